@@ -1,0 +1,1 @@
+"""The window's state, free of Qt."""

@@ -1,0 +1,97 @@
+"""Parses an ONNX graph and builds its engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from trtstudio.build.monitor import progress_monitor
+from trtstudio.build.targets import BuildSettings, apply_target
+from trtstudio.runtime import flavours
+from trtstudio.runtime.flavours import TensorRT
+from trtstudio.runtime.spec import SizeRange, TensorSpec
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """TensorRT's own words, with the ONNX node's name where it gives one."""
+
+    text: str
+    node: str = ""
+
+
+class Refused(Exception):
+    """TensorRT does not take the graph. Callers explain this to the user, on the source's nodes."""
+
+    def __init__(self, by_parser: bool, complaints: Sequence[Complaint]) -> None:
+        super().__init__(by_parser, complaints)
+        self.by_parser = by_parser
+        self.complaints = tuple(complaints)
+
+    def __str__(self) -> str:
+        return "\n".join(dict.fromkeys(complaint.text for complaint in self.complaints))
+
+
+class Network:
+    """A graph that the parser took. Raises Refused otherwise."""
+
+    def __init__(self, model: onnx.ModelProto | bytes, settings: BuildSettings) -> None:
+        self._settings = settings
+        self._trt = trt = flavours.load(settings.flavour)
+        self._builder = trt.api.Builder(trt.logger)
+        # Precision is written into the graph, which is the only way that every flavour shares.
+        self._network = self._builder.create_network(1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        self._parser = parser = trt.api.OnnxParser(self._network, trt.logger)  # owns the weights until the build ends
+        with trt.errors() as logged:
+            parsed = parser.parse(model if isinstance(model, bytes) else model.SerializeToString())
+        if not parsed:
+            errors = [parser.get_error(index) for index in range(parser.num_errors)]
+            cause = "".join(f"\n{line}" for line in logged if not line.startswith(("While parsing", "--- ", "ERROR:")))
+            raise Refused(
+                True, [Complaint(e.desc() + (cause if len(errors) == 1 else ""), e.node_name()) for e in errors]
+            )
+
+    def build(self, inputs: Sequence[TensorSpec] = (), report_progress: bool = False) -> memoryview:
+        """Build the engine. `inputs` gives the range of every size that the graph leaves free."""
+        trt = self._trt
+        config = self._builder.create_builder_config()
+        config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # lets layer times lead back to nodes
+        apply_target(trt, config, self._settings)
+        if report_progress:
+            config.progress_monitor = progress_monitor(trt)
+        with trt.errors() as logged:
+            _add_profile(self._builder, self._network, config, inputs)
+            engine = self._builder.build_serialized_network(self._network, config)
+        if engine is None:
+            raise Refused(False, [Complaint(line) for line in logged or ["The builder gave no reason."]])
+        return memoryview(engine)
+
+
+def _add_profile(builder: Any, network: Any, config: Any, inputs: Sequence[TensorSpec]) -> None:
+    tensors = map(network.get_input, range(network.num_inputs))
+    free = {tensor.name for tensor in tensors if -1 in tuple(tensor.shape)}
+    if not free:
+        return
+    profile = builder.create_optimization_profile()
+    for spec in inputs:
+        if spec.name in free and spec.shape is not None and None not in spec.shape:
+            sizes = [(s.least, s.usual, s.most) if isinstance(s, SizeRange) else (s, s, s) for s in spec.shape]
+            profile.set_shape(spec.name, *zip(*sizes, strict=True))
+    config.add_optimization_profile(profile)
+
+
+def library(settings: BuildSettings) -> TensorRT:
+    return flavours.load(settings.flavour)
+
+
+def build_engine(
+    model: onnx.ModelProto | bytes,
+    inputs: Sequence[TensorSpec] = (),
+    settings: BuildSettings = BuildSettings(),  # noqa: B008
+    report_progress: bool = False,
+) -> memoryview:
+    """The engine's bytes. Raises Refused."""
+    return Network(model, settings).build(inputs, report_progress)

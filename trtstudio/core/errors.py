@@ -1,0 +1,19 @@
+"""The errors that reach a user as a sentence."""
+
+from __future__ import annotations
+
+from trtstudio.core.findings import Question
+from trtstudio.runtime.errors import EngineDoesNotLoad, MachineError, OutOfGpuMemory, UserError
+
+__all__ = ["EngineDoesNotLoad", "MachineError", "OpenQuestion", "OutOfGpuMemory", "UserError"]
+
+
+class OpenQuestion(UserError):
+    """The job cannot go on without an answer. The window asks; the command line names the flag."""
+
+    def __init__(self, question: Question) -> None:
+        super().__init__(question)
+        self.question = question
+
+    def __str__(self) -> str:
+        return f"{self.question.text} Answer with {self.question.flag}"

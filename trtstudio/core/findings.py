@@ -1,0 +1,89 @@
+"""What reading and diagnosing a model found, always on the source's own nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from trtstudio.core.graph import Shape, SourceGraph
+from trtstudio.core.options import InputShape
+from trtstudio.runtime.spec import Detector, Picture, RunsOn, TensorSpec
+
+Support: TypeAlias = Literal["supported", "repaired", "unsupported", "unneeded"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A node in the way. Problems with one `reason` have one cause, so the reason does not name the node."""
+
+    node: str
+    op: str
+    reason: str
+    advice: str
+    detail: str = ""  # the library's own words
+    blocking: bool = False  # nothing can run it, not even the CPU, so a split does not help
+    classic_takes: bool = False
+    treat_name: str = ""  # the key for Options.treat, where it can be read as a standard layer or activation
+    treat_choices: tuple[str, ...] = ()  # likeliest first
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that the files leave open. `kind` says which field of Options answers it."""
+
+    kind: Literal["inputs", "values", "classes", "preset"]
+    subject: str  # the input's name, if it is about one
+    text: str
+    flag: str  # such as "--input image=1x224x224x3"
+    proposal: str = ""  # the value alone, such as "1x224x224x3"
+    shape: Shape | None = None  # what is known already
+
+
+@dataclass(frozen=True)
+class Change:
+    """A repair made without asking or, with `warning`, something that the user should look at."""
+
+    text: str
+    nodes: tuple[str, ...] = ()
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class SegmentOutline:
+    runs_on: RunsOn
+    nodes: tuple[str, ...]
+    share: float  # of the model's arithmetic
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Options that leave a part which TensorRT takes whole."""
+
+    text: str
+    inputs: tuple[InputShape, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """All that is known before converting. A scan fills what it can, and the diagnosis the rest."""
+
+    files: tuple[Path, ...]  # every file that is read, the one that names the model first
+    graph: SourceGraph
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    output_nodes: tuple[str, ...] = ()
+    questions: tuple[Question, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    changes: tuple[Change, ...] = ()
+    picture: Picture | None = None
+    detector: Detector | None = None
+    diagnosed: bool = False
+    support: dict[str, Support] = field(default_factory=dict)
+    segments: tuple[SegmentOutline, ...] = ()
+    proposed_cut: Cut | None = None
+
+    @property
+    def tensorrt_share(self) -> float:
+        return sum(segment.share for segment in self.segments if segment.runs_on == "tensorrt")

@@ -1,0 +1,168 @@
+"""What a conversion showed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from trtstudio.core.findings import Change, Inspection
+from trtstudio.core.options import Options
+from trtstudio.runtime.spec import Array, Arrays, Detection, Interface
+
+FORMAT_VERSION = 1
+Verdict: TypeAlias = Literal["built", "checked", "verified", "inconclusive", "mismatch"]
+Outcome: TypeAlias = Literal["passed", "failed", "inconclusive"]
+# Upper edges of the bins of `OutputError.histogram`; the last bin takes everything larger.
+HISTOGRAM_EDGES = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    error: float | None  # largest difference over largest reference value; None for a wrong shape or no finite value
+    outcome: Outcome
+    remark: str = ""  # such as "same top class on 20 of 20"
+    histogram: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outcome: Outcome
+    device: str  # where the candidate ran
+    on_gpu: bool  # the engine itself ran, not its ONNX graph
+    tolerance: float
+    outputs: tuple[OutputError, ...]
+    remark: str = ""
+
+    @property
+    def error(self) -> float | None:
+        errors = [output.error for output in self.outputs if output.error is not None]
+        return max(errors) if errors and len(errors) == len(self.outputs) else None
+
+
+@dataclass(frozen=True)
+class Timing:
+    label: str  # such as "TensorRT FP16" or "ONNX Runtime 1.30"
+    device: str
+    precision: str
+    batch: int
+    copies: bool  # host array to host array
+    median_ms: float
+    p95_ms: float
+    runs: int
+    steady: bool
+    memory_bytes: int | None = None  # on `device`
+
+    @property
+    def per_second(self) -> float:
+        return 1000 * self.batch / self.median_ms
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One precision that was tried."""
+
+    precision: Literal["fp32", "fp16", "mixed", "int8"]
+    engine_bytes: int = 0
+    comparison: Comparison | None = None
+    timing: Timing | None = None
+    fp32_nodes: tuple[str, ...] = ()  # source nodes that a mixed engine keeps in FP32
+    remark: str = ""  # why it was not built, or not kept
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    nodes: tuple[str, ...]  # source nodes; several where TensorRT fused them
+    milliseconds: float
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the answers were compared with, and on which inputs."""
+
+    name: str
+    independent: bool  # False: the reader's own FP32 graph, so the reading itself had no check
+    samples: int
+    sample_kind: Literal["generated", "pictures", "arrays"]
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Results:
+    verdict: Verdict
+    reference: Reference
+    candidates: tuple[Candidate, ...]
+    chosen: int
+    original: Timing | None = None
+    segment_times: tuple[Timing, ...] = ()
+    layer_times: tuple[LayerTime, ...] = ()
+    sweep: tuple[Timing, ...] = ()  # by batch size, where the batch is a range
+    node_errors: dict[str, float] = field(default_factory=dict)  # by source node, where they were traced
+    diverges_at: str | None = None
+    changes: tuple[Change, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> Candidate:
+        return self.candidates[self.chosen]
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    name: str
+    created: str  # ISO 8601
+    sources: tuple[SourceFile, ...]
+    options: Options
+    interface: Interface
+    versions: dict[str, str]
+    results: Results
+    verified_on: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Export:
+    """An export folder, read back."""
+
+    folder: Path
+    manifest: Manifest
+    inspection: Inspection
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one model gave for one input file."""
+
+    label: str  # who answered, and on which device
+    outputs: Arrays
+    detections: tuple[Detection, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One of the user's samples through the original and through the export."""
+
+    file: Path
+    picture: Array | None  # uint8, H x W x 3, in the pixels that boxes refer to
+    original: Answer
+    converted: Answer
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of the doctor's report."""
+
+    topic: str
+    status: Literal["ok", "note", "problem"]
+    text: str
+    remedy: str = ""

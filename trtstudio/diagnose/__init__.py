@@ -1,0 +1,1 @@
+"""What TensorRT will refuse, and how to cut or split around it."""

@@ -1,0 +1,84 @@
+"""What a reader hands on: the model as ONNX, and all that ONNX cannot hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import onnx
+
+from trtstudio.core.findings import Change, Problem
+from trtstudio.core.graph import Shape
+from trtstudio.runtime.spec import Arrays, Detector, Picture, TensorSpec
+
+# A region that only TensorFlow can run stays in the graph as one node of this kind. Its attributes are `graph_def`
+# (a serialised GraphDef) and `feeds` and `fetches` (tensors of it, one for each input and output of the node).
+# The types and shapes of its outputs are declared in the graph.
+FOREIGN_DOMAIN = "trtstudio"
+FOREIGN_OP = "TensorFlowGraph"
+
+
+class OriginalRunner(Protocol):
+    """The source model in its own framework. Arrays go by the names of the lowered graph's inputs and outputs."""
+
+    name: str  # such as "TensorFlow 2.22.0"
+
+    def run(self, inputs: Arrays) -> Arrays:
+        """Run it as a careful user would for speed: it is timed through this."""
+
+    def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
+        """The first output of each source node that can be fetched."""
+
+
+class Original(Protocol):
+    """A picklable recipe, opened in the TensorFlow process."""
+
+    def open(self) -> OriginalRunner:
+        """Raises UserError, with the reason, where the framework cannot open the model."""
+
+
+@dataclass(frozen=True)
+class InputHint:
+    """What the graph reveals of the values that an input accepts, for making up samples."""
+
+    low: float | None = None
+    high: float | None = None  # inclusive
+    whole_numbers: bool = False  # indices, even where the type is float
+    padding: float | None = None  # the value that masks a step of axis 1
+    files: tuple[bytes, ...] = ()  # valid contents for a string input
+
+
+@dataclass(frozen=True)
+class Head:
+    """A Darknet detection head, which reads one output of the lowered graph."""
+
+    node: str
+    output: str
+    kind: Literal["yolo", "gaussian", "region"]
+    classes: int
+    anchors: tuple[tuple[float, float], ...]  # the head's own, as the cfg gives them
+    scale_xy: float = 1.0
+    new_coords: bool = False
+    point: Literal["center", "left_top", "right_bottom"] = "center"
+    softmax: bool = False
+
+
+@dataclass
+class Lowered:
+    """`model` has the source's own inputs and outputs, in its order and layout, and uniquely named, tagged nodes."""
+
+    model: onnx.ModelProto
+    inputs: tuple[TensorSpec, ...]  # every size is a number or a range
+    batched: bool  # axis 0 is a batch on every input and output
+    changes: list[Change] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)  # why each foreign node is one
+    unneeded: set[str] = field(default_factory=set)  # source nodes that play no part in inference
+    shapes: dict[str, tuple[Shape | None, ...]] = field(default_factory=dict)  # by source node, beyond the scan's
+    original: Original | None = None
+    no_original: str = ""  # why there is none, as a sentence
+    hints: dict[str, InputHint] = field(default_factory=dict)
+    picture: Picture | None = None  # only where the files settle it
+    detector: Detector | None = None
+    heads: tuple[Head, ...] = ()
+    labels: tuple[str, ...] = ()

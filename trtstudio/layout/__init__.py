@@ -1,0 +1,1 @@
+"""Graph geometry for the window, SVG and the report."""

@@ -1,0 +1,1 @@
+"""One package a format, each loaded only when its files turn up."""

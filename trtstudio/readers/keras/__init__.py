@@ -1,0 +1,1 @@
+"""Reads keras files."""

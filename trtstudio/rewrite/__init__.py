@@ -1,0 +1,1 @@
+"""ONNX to ONNX, one pass a file."""

@@ -1,0 +1,118 @@
+"""What an export takes and gives, as its manifest records it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = dict[str, Array]
+Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
+RunsOn: TypeAlias = Literal["tensorrt", "onnxruntime", "tensorflow"]
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    """A size that the engine leaves free."""
+
+    least: int
+    usual: int
+    most: int
+
+    def __str__(self) -> str:
+        return f"{self.least}:{self.usual}:{self.most}"
+
+
+Size: TypeAlias = int | SizeRange
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. `None` is an unknown size or rank; `dtype` is NumPy's name, or "string"."""
+
+    name: str
+    dtype: str
+    shape: tuple[Size | None, ...] | None
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype == "string" else self.dtype)
+
+    @property
+    def usual_shape(self) -> tuple[int, ...]:
+        return tuple(size.usual if isinstance(size, SizeRange) else size or 0 for size in self.shape or ())
+
+
+@dataclass(frozen=True)
+class Picture:
+    """How a picture becomes the model's input: (pixel * scale - mean) / deviation, in the model's channel order.
+
+    With `in_engine`, the export takes uint8 RGB (or grey) as N x H x W x C and does that arithmetic itself.
+    """
+
+    input: str
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
+    scale: float = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    deviation: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+    fit: Fit = "stretch"
+    resize: Literal["darknet", "bilinear"] = "bilinear"
+    in_engine: bool = False
+
+
+@dataclass(frozen=True)
+class Detector:
+    """How the host turns a detector's candidates into detections.
+
+    The export's outputs are the K cells with the best class score, best first: `best` (N x K), `cells`
+    (N x K, each one's place among all the heads' cells) and `candidates` (N x K x 4+classes: centre x, centre y,
+    width and height as fractions of the input, then every class score).
+    """
+
+    classes: int
+    score_threshold: float = 0.25
+    overlap_threshold: float = 0.45
+    distance_exponent: float | None = None  # None compares by IoU alone
+
+
+@dataclass(frozen=True)
+class Detection:
+    class_id: int
+    label: str
+    score: float
+    box: tuple[float, float, float, float]  # left, top, right, bottom, in the picture's pixels
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One link of the chain. `graph` is an ONNX file or, for TensorFlow, a GraphDef fed at `feeds`."""
+
+    runs_on: RunsOn
+    graph: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    engine: str | None = None
+    feeds: tuple[str, ...] = ()
+    fetches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that the runtime needs from a manifest."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    segments: tuple[Segment, ...]
+    batched: bool = False  # axis 0 is a batch on every input and output
+    picture: Picture | None = None
+    detector: Detector | None = None
+    labels: tuple[str, ...] = ()
+    flavour: Literal["rtx", "classic"] = "rtx"
+    built_for: str = ""

@@ -1,0 +1,152 @@
+"""Calls functions in a child process, for libraries that abort, hang or keep GPU memory until they exit."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import importlib.util
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import IO, Any, ParamSpec, Self, TypeVar
+
+from trtstudio.core import events
+from trtstudio.core.errors import MachineError, UserError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class SidecarDied(UserError):
+    """The child ended without an answer."""
+
+
+class SidecarBug(Exception):
+    """An unexpected exception in the child; the message is its traceback."""
+
+
+def spawn(module: str, environment: Mapping[str, str], **popen: Any) -> subprocess.Popen[bytes]:
+    """Start a module with pipes to it. -P keeps a model's folder, which may hold anyone's code, off the import path."""
+    package_parent = str(Path(__file__).resolve().parent.parent)
+    start = f"import sys; sys.path.append({package_parent!r}); from {module} import serve; serve()"
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", start],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", **environment},
+        **popen,
+    )
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def attach_to_parent(on_close: Callable[[], None] = lambda: None) -> tuple[Callable[[], Any], Callable[[object], None]]:
+    """In a child: take over the pipes, so that a library's prints go to the log, and exit when the parent closes them."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    lock = threading.Lock()
+
+    def watch() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        except (EOFError, pickle.UnpicklingError):
+            on_close()
+        finally:
+            os._exit(0)
+
+    def reply(message: object) -> None:
+        with lock:
+            send(replies, message)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return lambda: pickle.loads(inbox.get()), reply
+
+
+def request(process: subprocess.Popen[bytes], message: object) -> None:
+    """Send to a child, pickled twice so that its watching thread never has to import anything."""
+    assert process.stdin
+    send(process.stdin, pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+
+class Sidecar:
+    """A child that starts on the first call and keeps its state between calls. After a crash it starts afresh."""
+
+    def __init__(self, title: str, environment: Mapping[str, str] | None = None) -> None:
+        self._title = title
+        self._environment = environment or {}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run a module-level function there. Its events and its UserError come back as they are."""
+        process = self._process = self._process or spawn(__name__, self._environment)
+        assert process.stdout
+        try:
+            request(process, (function, args, kwargs))
+            kind, value = pickle.load(process.stdout)
+            while kind == "event":
+                events.emit(value)
+                kind, value = pickle.load(process.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            self.close()
+            raise SidecarDied(
+                f"{self._title} stopped without an answer (exit status {process.returncode}). "
+                "It may have run out of memory: close other programs, or try a smaller input size."
+            ) from None
+        if kind == "error":
+            raise value
+        result: T = value
+        return result
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.communicate()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def has_tensorflow() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+@functools.cache
+def tensorflow_sidecar() -> Sidecar:
+    """The one TensorFlow process of this job, with the GPU hidden."""
+    if not has_tensorflow():
+        raise MachineError(
+            "This model needs TensorFlow, which is not installed here. Convert it on a computer with the full "
+            "install of TRT Studio, and bring the export folder back."
+        )
+    sidecar = Sidecar("TensorFlow", {"CUDA_VISIBLE_DEVICES": "-1"})
+    atexit.register(sidecar.close)
+    return sidecar
+
+
+def serve() -> None:
+    receive, reply = attach_to_parent()
+    with events.listening(lambda event: reply(("event", event))):
+        while True:
+            try:
+                function, args, kwargs = receive()
+                reply(("result", function(*args, **kwargs)))
+            except (UserError, MemoryError) as error:
+                reply(("error", error))
+            except Exception:
+                reply(("error", SidecarBug(traceback.format_exc())))

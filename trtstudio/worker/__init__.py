@@ -1,0 +1,1 @@
+"""Starts, watches and cancels the child process that does a job."""
