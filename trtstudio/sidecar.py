@@ -50,7 +50,7 @@ def send(pipe: IO[bytes], message: object) -> None:
 
 
 def attach_to_parent(on_close: Callable[[], None] = lambda: None) -> tuple[Callable[[], Any], Callable[[object], None]]:
-    """In a child: take over the pipes, so that a library's prints go to the log, and exit when the parent closes them."""
+    """In a child: take over the pipes, so that stray prints go to the log, and exit when the parent closes them."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -10,7 +10,6 @@ from trtstudio.core.findings import Change, Inspection
 from trtstudio.core.options import Options
 from trtstudio.runtime.spec import Array, Arrays, Detection, Interface
 
-FORMAT_VERSION = 1
 Verdict: TypeAlias = Literal["built", "checked", "verified", "inconclusive", "mismatch"]
 Outcome: TypeAlias = Literal["passed", "failed", "inconclusive"]
 # Upper edges of the bins of `OutputError.histogram`; the last bin takes everything larger.

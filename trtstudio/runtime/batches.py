@@ -1,0 +1,89 @@
+"""Fits the user's arrays to what an export takes, cutting them into batches where need be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .errors import UserError
+from .spec import Array, Arrays, Interface, SizeRange, TensorSpec
+
+
+def _fits(shape: Sequence[int], sizes: Sequence[int | SizeRange | None]) -> bool:
+    return len(shape) == len(sizes) and all(
+        want.least <= size <= want.most if isinstance(want, SizeRange) else want in (None, size)
+        for size, want in zip(shape, sizes, strict=True)
+    )
+
+
+def _text(sizes: Sequence[object] | None) -> str:
+    return "x".join("?" if size is None else str(size) for size in sizes or ()) or "a single value"
+
+
+def _typed(array: Array, spec: TensorSpec) -> Array:
+    wanted = spec.numpy_dtype
+    if array.dtype == wanted:
+        return array
+    if (spec.dtype == "string") != (array.dtype.kind in "SUO") or array.dtype.kind not in "SUObiuf":
+        raise UserError(f"The input '{spec.name}' takes {spec.dtype}, not {array.dtype}. Save the array as that type.")
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(wanted)
+    if wanted.kind in "biu" and not np.array_equal(cast, array):
+        raise UserError(
+            f"The input '{spec.name}' takes whole numbers that fit {spec.dtype}, and the array holds others. "
+            "Give the values as the model expects them, unscaled."
+        )
+    return cast
+
+
+def conform(inputs: Arrays, interface: Interface) -> Arrays:
+    """The inputs in their right types, with a batch axis where one was left out. Any number of rows may remain."""
+    arrays = {}
+    for spec in interface.inputs:
+        if spec.name not in inputs:
+            raise UserError(f"The input '{spec.name}' is missing. Give an array for each of the model's inputs.")
+        array, sizes = np.asarray(inputs[spec.name]), spec.shape
+        if sizes is not None and not _fits(array.shape, sizes):
+            if interface.batched and _fits(array.shape, sizes[1:]):
+                array = array[None]
+            elif not (interface.batched and array.ndim and len(array) and _fits(array.shape[1:], sizes[1:])):
+                raise UserError(
+                    f"The input '{spec.name}' takes {_text(sizes)}, and the array is {_text(array.shape)}. "
+                    "Give an array of that shape, or convert the model again for this one."
+                )
+        arrays[spec.name] = _typed(array, spec)
+    if interface.batched and len({len(array) for array in arrays.values()}) > 1:
+        counts = ", ".join(f"{len(array)} for '{name}'" for name, array in arrays.items())
+        raise UserError(f"The inputs hold different numbers of samples: {counts}. Give as many of each.")
+    return arrays
+
+
+def batch_range(interface: Interface) -> SizeRange:
+    size = interface.inputs[0].shape[0] if interface.batched and interface.inputs[0].shape else None
+    return size if isinstance(size, SizeRange) else SizeRange(size or 1, size or 1, size or 1)
+
+
+def rows_in(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def cut(inputs: Arrays, interface: Interface) -> Iterator[tuple[Arrays, int | None]]:
+    """Batches that the export takes, each with its number of true rows if it had to be filled up."""
+    sizes = batch_range(interface)
+    if not interface.batched or sizes.least <= rows_in(inputs) <= sizes.most:
+        yield inputs, None
+        return
+    for start in range(0, rows_in(inputs), sizes.usual):
+        batch = {name: array[start : start + sizes.usual] for name, array in inputs.items()}
+        rows = rows_in(batch)
+        if rows >= sizes.least:
+            yield batch, None
+        else:
+            yield {name: array[np.arange(sizes.least) % rows] for name, array in batch.items()}, rows
+
+
+def join(parts: Sequence[Arrays]) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

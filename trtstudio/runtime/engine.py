@@ -1,0 +1,169 @@
+"""Runs one TensorRT engine."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from . import flavours
+from .cuda import GPU_FULL, Gpu
+from .errors import EngineDoesNotLoad, MachineError, OutOfGpuMemory
+from .flavours import Flavour
+from .lane import Lane, Port
+from .spec import Arrays
+
+
+class EngineRunner:
+    """Holds GPU memory until it is closed. With a path, TensorRT-RTX's compiled kernels are kept beside the engine."""
+
+    def __init__(
+        self, engine: Path | bytes | memoryview, gpu: Gpu, flavour: Flavour = "rtx", memory_limit: int | None = None
+    ) -> None:
+        self.gpu = gpu
+        self.trt = trt = flavours.load(flavour)
+        self.memory_bytes = 0  # weights, contexts and buffers
+        self._memory_limit = memory_limit
+        self._lanes: list[Lane] = []
+        self._cache_file = engine.with_suffix(".kernels") if isinstance(engine, Path) else None
+        self._cached = b""
+        plan = engine.read_bytes() if isinstance(engine, Path) else engine
+        gpu.activate()
+        self._reserve(len(plan))
+        self._runtime = trt.api.Runtime(trt.logger)
+        with trt.errors() as logged:
+            self.engine = self._runtime.deserialize_cuda_engine(plan)
+        if self.engine is None:
+            raise self._load_failure(logged)
+        self._config, self._cache = self._rtx_config() if flavour == "rtx" else (None, None)
+        try:
+            self.lane = self._add_lane()
+        except BaseException:
+            self.close()
+            raise
+
+    def run(self, inputs: Arrays) -> Arrays:
+        self.lane.start(inputs)
+        return self.lane.finish()
+
+    def stream(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+        """The outputs of each batch in turn. The next is prepared and copied while the GPU works on this one."""
+        batches = iter(batches)
+        first = list(itertools.islice(batches, 2))
+        if len(first) == 2 and len(self._lanes) == 1:
+            with contextlib.suppress(OutOfGpuMemory):  # one lane gives the same answers, only later
+                self._add_lane()
+        busy: list[Lane] = []
+        try:
+            for lane, inputs in zip(itertools.cycle(self._lanes), itertools.chain(first, batches)):
+                done = busy.pop(0).finish() if len(busy) == len(self._lanes) else None
+                lane.start(inputs)
+                busy.append(lane)
+                if done is not None:
+                    yield done
+            while busy:
+                yield busy.pop(0).finish()
+        finally:
+            for lane in busy:
+                if lane in self._lanes:
+                    lane.stream.wait()
+
+    def close(self) -> None:
+        if self._lanes:
+            self._save_kernels()
+        while self._lanes:
+            lane = self._lanes.pop()
+            lane.stream.close()
+            lane.context = None
+        self._config = self._cache = None
+        self.engine = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _reserve(self, size: int) -> None:
+        needed = self.memory_bytes + size
+        if self._memory_limit is not None and needed > self._memory_limit:
+            raise OutOfGpuMemory(
+                f"The engine needs at least {needed / 2**20:,.1f} MB of GPU memory, and the limit is "
+                f"{self._memory_limit / 2**20:,.1f} MB. Raise the limit, or use a smaller batch or input size."
+            )
+        if size > self.gpu.free_bytes():
+            raise OutOfGpuMemory(GPU_FULL)
+        self.memory_bytes = needed
+
+    def _add_lane(self) -> Lane:
+        trt, engine = self.trt, self.engine
+        with trt.errors() as logged:
+            if self._config:
+                context = engine.create_execution_context(self._config)
+            else:
+                context = engine.create_execution_context(trt.api.ExecutionContextAllocationStrategy.USER_MANAGED)
+        if context is None:
+            raise self._load_failure(logged)
+        ports = self._ports(context)
+        scratch = engine.device_memory_size_v2
+        self._reserve(scratch + sum(port.most_bytes for port in ports))
+        stream = self.gpu.stream()
+        try:
+            context.set_device_memory(stream.allocate(scratch), scratch)
+            self._lanes.append(Lane(trt, context, stream, ports))
+        except BaseException:
+            stream.close()
+            raise
+        return self._lanes[-1]
+
+    def _ports(self, context: Any) -> list[Port]:
+        api, engine = self.trt.api, self.engine
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        inputs = [name for name in names if engine.get_tensor_mode(name) == api.TensorIOMode.INPUT]
+        for name in inputs:
+            if -1 in tuple(engine.get_tensor_shape(name)):
+                context.set_input_shape(name, engine.get_tensor_profile_shape(name, 0)[2])
+        ports = []
+        for name in names:
+            dtype, shape = np.dtype(api.nptype(engine.get_tensor_dtype(name))), tuple(context.get_tensor_shape(name))
+            size = math.prod(shape) * dtype.itemsize if name in inputs else context.get_max_output_size(name)
+            ports.append(Port(name, dtype, name in inputs, size, sized_by_data=-1 in shape))
+        return ports
+
+    def _rtx_config(self) -> tuple[Any, Any]:
+        api = self.trt.api
+        config = self.engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(api.ExecutionContextAllocationStrategy.USER_MANAGED)
+        # Otherwise a CUDA graph would keep the slow general kernels that stand in while the right ones compile.
+        config.dynamic_shapes_kernel_specialization_strategy = api.DynamicShapesKernelSpecializationStrategy.EAGER
+        if not self.gpu.records_graphs:
+            config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        cache = config.create_runtime_cache()
+        if self._cache_file and self._cache_file.is_file():
+            self._cached = self._cache_file.read_bytes()
+            with self.trt.errors():  # TensorRT ignores kernels from another GPU or version
+                cache.deserialize(self._cached)
+        config.set_runtime_cache(cache)
+        return config, cache
+
+    def _save_kernels(self) -> None:
+        if self._cache and self._cache_file and len(kernels := bytes(self._cache.serialize())) != len(self._cached):
+            partial = self._cache_file.with_suffix(f".{os.getpid()}.partial")
+            with contextlib.suppress(OSError):  # a read-only export only starts more slowly
+                try:
+                    partial.write_bytes(kernels)
+                    partial.replace(self._cache_file)
+                finally:
+                    partial.unlink(missing_ok=True)
+
+    def _load_failure(self, logged: list[str]) -> MachineError:
+        words = " ".join(dict.fromkeys(logged))
+        if "outofmemory" in words.lower().replace(" ", "").replace("_", ""):
+            return OutOfGpuMemory(GPU_FULL)
+        return EngineDoesNotLoad(f"{self.trt.title} does not load this engine on the {self.gpu.name}. It says: {words}")

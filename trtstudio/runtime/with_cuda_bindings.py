@@ -1,0 +1,110 @@
+"""The GPU through NVIDIA's cuda-bindings."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from .cuda import NO_GPU, gpu_error, missing_gpu
+from .errors import MachineError
+from .spec import Array
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status = result[0]
+    if status:
+        raise gpu_error(status.name, status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY)
+    return result[1] if len(result) > 1 else None
+
+
+class Gpu:
+    library = "cuda-bindings"
+    records_graphs = True
+
+    def __init__(self, index: int) -> None:
+        try:
+            (status,) = driver.cuInit(0)
+        except (RuntimeError, OSError) as error:
+            raise MachineError(NO_GPU.format("the NVIDIA driver is not installed")) from error
+        if status:
+            raise MachineError(NO_GPU.format(status.name))
+        count = _checked(driver.cuDeviceGetCount())
+        if not 0 <= index < count:
+            raise missing_gpu(index, count)
+        device = _checked(driver.cuDeviceGet(index))
+        self.name: str = _checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
+        attributes = driver.CUdevice_attribute
+        self.capability: tuple[int, int] = (
+            _checked(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)),
+            _checked(driver.cuDeviceGetAttribute(attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)),
+        )
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))  # the one that TensorRT uses
+
+    def activate(self) -> None:
+        _checked(driver.cuCtxSetCurrent(self._context))
+
+    def free_bytes(self) -> int:
+        return int(_checked(driver.cuMemGetInfo()))
+
+    def stream(self) -> Stream:
+        return Stream()
+
+
+class Stream:
+    def __init__(self) -> None:
+        self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.handle = int(self._stream)
+        self._graph: Any = None
+        self._owned = contextlib.ExitStack()
+        self._owned.callback(driver.cuStreamDestroy, self._stream)
+
+    def allocate(self, size: int) -> int:
+        address = _checked(driver.cuMemAlloc(max(size, 1)))
+        self._owned.callback(driver.cuMemFree, address)
+        return int(address)
+
+    def allocate_pinned(self, size: int) -> Array:
+        address = _checked(driver.cuMemAllocHost(max(size, 1)))
+        self._owned.callback(driver.cuMemFreeHost, address)
+        return np.frombuffer((ctypes.c_uint8 * size).from_address(int(address)), np.uint8)
+
+    def upload(self, address: int, host: Array) -> None:
+        _checked(driver.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, self._stream))
+
+    def download(self, host: Array, address: int) -> None:
+        _checked(driver.cuMemcpyDtoHAsync(host.ctypes.data, address, host.nbytes, self._stream))
+
+    def wait(self) -> None:
+        _checked(driver.cuStreamSynchronize(self._stream))
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object] | None:
+        self._drop_graph()
+        stream = self._stream
+        _checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL))
+        try:
+            work()
+            recorded = True
+        except MachineError:
+            recorded = False
+        status, graph = driver.cuStreamEndCapture(stream)
+        if status:
+            return None
+        if recorded:
+            self._graph = _checked(driver.cuGraphInstantiate(graph, 0))
+        driver.cuGraphDestroy(graph)
+        return (lambda: _checked(driver.cuGraphLaunch(self._graph, stream))) if recorded else None
+
+    def _drop_graph(self) -> None:
+        if self._graph is not None:
+            driver.cuGraphExecDestroy(self._graph)
+            self._graph = None
+
+    def close(self) -> None:
+        driver.cuStreamSynchronize(self._stream)
+        self._drop_graph()
+        self._owned.close()

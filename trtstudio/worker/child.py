@@ -1,0 +1,81 @@
+"""The worker process: does one job, sends its events and its result, and exits."""
+
+from __future__ import annotations
+
+import errno
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from trtstudio import scratch
+from trtstudio.core import events
+from trtstudio.core.errors import MachineError, OpenQuestion, OutOfGpuMemory, UserError
+from trtstudio.core.jobs import Failure
+from trtstudio.sidecar import attach_to_parent
+
+log = logging.getLogger(__name__)
+
+OUT_OF_RAM = "This computer ran out of memory. Close other programs, or use a smaller batch or input size."
+BUG = "TRT Studio met a fault of its own. Your files are unchanged. Please report it, and include the log."
+_FILE_REMEDIES = {
+    errno.ENOSPC: "The disk is full{}. Free some space, or choose another disk.",
+    errno.EDQUOT: "Your disk quota is used up{}. Free some space, or choose another disk.",
+    errno.EFBIG: "A file is larger than the disk allows{}. Choose another disk.",
+    errno.EROFS: "The disk is read-only{}. Choose another folder.",
+    errno.EACCES: "Permission was denied{}. Choose a file or folder that you may use.",
+    errno.EPERM: "Permission was denied{}. Choose a file or folder that you may use.",
+}
+
+
+class _Forwarder(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A traceback is for the log file alone, which is where DEBUG goes.
+        events.emit(events.Log(logging.DEBUG if record.exc_info else record.levelno, self.format(record)))
+
+
+def describe(error: Exception) -> Failure:
+    if isinstance(error, OpenQuestion):
+        return Failure("refused", str(error), question=error.question)
+    if isinstance(error, OutOfGpuMemory):
+        return Failure("out_of_memory", str(error), machine=True)
+    if isinstance(error, UserError):
+        return Failure("refused", str(error), machine=isinstance(error, MachineError))
+    if isinstance(error, MemoryError):
+        return Failure("out_of_memory", OUT_OF_RAM)
+    if isinstance(error, OSError) and error.errno:
+        where = f" ({error.filename})" if error.filename else ""
+        if remedy := _FILE_REMEDIES.get(error.errno):
+            return Failure("refused", remedy.format(where))
+        return Failure("refused", f"A file could not be used{where}: {error.strerror}. Check the path, and try again.")
+    return Failure("bug", BUG)
+
+
+def _leave() -> None:
+    """The app has gone, so nobody else will tidy up or end this worker's own children."""
+    scratch.clear_job(Path(os.environ[scratch.JOB_FOLDER_VARIABLE]))
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+
+
+def _work(receive: Callable[[], object]) -> object:
+    try:
+        from trtstudio.pipeline.dispatch import perform
+
+        return perform(receive())
+    except Exception as error:
+        log.exception("The job failed")
+        return describe(error)
+
+
+def serve() -> None:
+    receive, reply = attach_to_parent(_leave)
+    ours = logging.getLogger("trtstudio")
+    ours.setLevel(logging.DEBUG)
+    ours.addHandler(_Forwarder())
+    ours.propagate = False
+    with events.listening(lambda event: reply(("event", event))):
+        reply(("result", _work(receive)))
+    receive()  # the supervisor ends this process, which spares the wait for TensorRT's and CUDA's exit handlers
