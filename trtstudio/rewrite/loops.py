@@ -1,0 +1,171 @@
+"""Gives each counting loop its exact number of turns, which TensorRT needs to size what the loop collects."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from trtstudio.core.findings import Change
+from trtstudio.ir.provenance import all_nodes, sources_of
+from trtstudio.rewrite.editing import Editor, arrange, attributes, needed_nodes, operand, operator, reads, redirect
+from trtstudio.rewrite.shapes import Shapes
+
+ENDLESS = 2**31 - 1  # TensorRT reads a count from here up as no count at all
+_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
+# For each comparison: which operand counts up, and what to add to the other to make it a strict bound.
+_BOUNDS = {"Less": (0, 0), "LessOrEqual": (0, 1), "Greater": (1, 0), "GreaterOrEqual": (1, 1)}
+
+
+class Bound(NamedTuple):
+    """The loop goes on after turn k while start + k * step + offset < limit."""
+
+    start: str  # empty for the turn's own number
+    step: int
+    offset: int
+    limit: str
+
+
+def drop_idle_states(editor: Editor) -> None:
+    """Read what a loop only hands on from outside it, and stop carrying what nothing reads."""
+    for graph, loop in editor.nodes("Loop"):
+        body = attributes(loop)["body"]
+        carried = range(len(loop.input) - 2)
+        fixed = [i for i in carried if _origin(editor, body.output[i + 1].name) == body.input[i + 2].name]
+        redirect(all_nodes(body), {body.input[i + 2].name: loop.input[i + 2] for i in fixed})
+        kept = _results_in_use(editor, loop, body, set(fixed))
+        if not kept or len(kept) == len(loop.output):
+            continue
+        for index in fixed:
+            if loop.output[index]:
+                editor.add(graph, loop, "Identity", loop.input[index + 2], output=loop.output[index])
+        states = [index for index in kept if index in carried]
+        loop.input[2:] = [loop.input[index + 2] for index in states]
+        loop.output[:] = [loop.output[index] for index in kept]
+        arrange(body.input, [*body.input[:2], *(body.input[index + 2] for index in states)])
+        arrange(body.output, [body.output[0], *(body.output[index + 1] for index in kept)])
+
+
+def _results_in_use(editor: Editor, loop: onnx.NodeProto, body: onnx.GraphProto, fixed: set[int]) -> list[int]:
+    used = {index for index, name in enumerate(loop.output) if name and editor.uses[name]} - fixed
+    while True:
+        results = [body.output[0].name, *(body.output[index + 1].name for index in used)]
+        holder = needed_nodes(body.node, results)
+        read = {name for node in holder for name in reads(node)}
+        fed_back = {index for index, value in enumerate(body.input[2:]) if value.name in read}
+        if fed_back <= used:
+            return sorted(used)
+        used |= fed_back
+
+
+def _origin(editor: Editor, name: str) -> str:
+    while (node := editor.producers.get(name)) and operator(node) == "Identity":
+        name = node.input[0]
+    return name
+
+
+def count_turns(editor: Editor, shapes: Shapes) -> list[Change]:
+    repaired: list[onnx.NodeProto] = []
+    for graph, loop in editor.nodes("Loop"):
+        body = attributes(loop)["body"]
+        most = shapes.values.get(operand(loop, 0))
+        endless = not operand(loop, 0) or (most is not None and most.item() >= ENDLESS)
+        bounds = _Condition(editor, shapes, loop, body).bounds(body.output[0].name) if operand(loop, 1) else None
+        if bounds or (bounds is not None and not endless):
+            _set_count(editor, graph, loop, bounds, endless)
+            repaired += [loop] if endless else []
+        elif endless and editor.uses[body.input[0].name]:
+            _carry_the_counter(editor, loop, body)
+            repaired.append(loop)
+    text = "Rewrote how a loop counts its turns, as TensorRT cannot take an open-ended count."
+    return [Change(text, sources_of(*repaired))] if repaired else []
+
+
+class _Condition:
+    """Reads a loop's condition as bounds on its counters."""
+
+    def __init__(self, editor: Editor, shapes: Shapes, loop: onnx.NodeProto, body: onnx.GraphProto) -> None:
+        self.editor, self.shapes, self.loop, self.body = editor, shapes, loop, body
+        self.inputs = [value.name for value in body.input]
+        self.inner = {name for node in body.node for name in node.output} | set(self.inputs)
+
+    def bounds(self, condition: str) -> list[Bound] | None:
+        """None where the condition is anything but such bounds."""
+        found, terms = [], [condition]
+        while terms:
+            name = _origin(self.editor, terms.pop())
+            node, value = self.editor.producers.get(name), self.shapes.values.get(name)
+            if name == self.inputs[1] or (value is not None and value.all()):
+                continue
+            if node and operator(node) == "And":
+                terms += node.input
+            elif node and operator(node) in _BOUNDS and (bound := self._bound(node)):
+                found.append(bound)
+            else:
+                return None
+        return found
+
+    def _bound(self, comparison: onnx.NodeProto) -> Bound | None:
+        side, slack = _BOUNDS[comparison.op_type]
+        counter, offset = self._less_constants(comparison.input[side])
+        limit = _origin(self.editor, comparison.input[1 - side])
+        if limit in self.inner or counter not in self.inputs or self.shapes[limit].element not in _INTEGERS:
+            return None
+        if self.shapes[limit].shape != () or self.shapes[counter].shape != ():
+            return None
+        if (index := self.inputs.index(counter)) == 0:
+            return Bound("", 1, offset - slack, limit)
+        stepped, step = self._less_constants(self.body.output[index - 1].name)
+        return Bound(self.loop.input[index], step, offset - slack, limit) if stepped == counter and step > 0 else None
+
+    def _less_constants(self, name: str) -> tuple[str, int]:
+        """Split an integer into another tensor and a constant that is added to it."""
+        offset = 0
+        while (node := self.editor.producers.get(name)) and name in self.inner:
+            if self.shapes[operand(node, 0)].element not in _INTEGERS:
+                break
+            unknown = [item for item in node.input if item not in self.shapes.values]
+            if operator(node) not in ("Add", "Cast", "Identity") or len(unknown) != 1:
+                break
+            offset += sum(int(self.shapes.values[item].sum()) for item in node.input if item not in unknown)
+            name = unknown[0]
+        return name, offset
+
+
+def _set_count(
+    editor: Editor, graph: onnx.GraphProto, loop: onnx.NodeProto, bounds: list[Bound], endless: bool
+) -> None:
+    add: Callable[..., str] = functools.partial(editor.add, graph, loop)
+
+    def number(value: int) -> str:
+        return editor.constant(np.array(value, np.int64))
+
+    def wide(name: str) -> str:
+        return add("Cast", name, to=TensorProto.INT64)
+
+    counts = [] if endless else [loop.input[0]]
+    for start, step, offset, limit in bounds:
+        distance = add("Sub", wide(limit), wide(start)) if start else wide(limit)
+        further = add("Div", add("Add", distance, number(step - 1 - offset)), number(step))
+        counts.append(add("Add", add("Max", further, number(0)), number(1)))
+    loop.input[:2] = [add("Mul", add("Min", *counts), wide(loop.input[1])), ""]
+    body, true = attributes(loop)["body"], editor.constant(np.array(True))
+    redirect(all_nodes(body), {body.input[1].name: true})
+    body.output[0].CopyFrom(
+        helper.make_tensor_value_info(editor.add(body, loop, "Identity", true), TensorProto.BOOL, [])
+    )
+
+
+def _carry_the_counter(editor: Editor, loop: onnx.NodeProto, body: onnx.GraphProto) -> None:
+    """Without a count TensorRT does not number the turns, so the number becomes a state of the loop."""
+    states, counter = len(loop.input) - 2, body.input[0].name
+    body.input[0].name = editor.fresh("turn")
+    following = editor.add(body, loop, "Add", counter, editor.constant(np.array(1, np.int64)))
+    body.input.append(helper.make_tensor_value_info(counter, TensorProto.INT64, []))
+    body.output.insert(states + 1, helper.make_tensor_value_info(following, TensorProto.INT64, []))
+    loop.input.append(editor.constant(np.array(0, np.int64)))
+    loop.output.insert(states, editor.fresh("turns"))
