@@ -1,0 +1,144 @@
+"""Proposes where to cut the source graph so that one engine holds the bulk of its arithmetic."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from trtstudio.core.findings import Cut, Inspection
+from trtstudio.core.graph import SourceNode
+from trtstudio.core.options import InputShape
+from trtstudio.diagnose.plan import Planner, Stage
+from trtstudio.diagnose.work import HEAVY
+from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs
+from trtstudio.runtime.spec import Size
+
+Edges = Mapping[str, Sequence[str]]
+WIDEST = 32  # a cut through more tensors than this is of no use to anyone
+_MEASURES = {"Shape", "ShapeN", "Size", "Rank"}
+
+
+def propose_cut(inspection: Inspection, planner: Planner, stages: Sequence[Stage], batch: Size | None) -> Cut | None:
+    """The narrowest cut around the heavy layers of the largest engine that leaves out as little as it can."""
+    engines = [stage for stage in stages if stage.runs_on == "tensorrt"]
+    if not engines or not inspection.problems:
+        return None
+    largest = max(engines, key=lambda stage: planner.work_of(stage.nodes))
+    nodes = {node.name: node for node in inspection.graph.nodes if inspection.support[node.name] != "unneeded"}
+    before = {name: [other for other in node.inputs if other in nodes] for name, node in nodes.items()}
+    after: dict[str, list[str]] = {name: [] for name in nodes}
+    for name, earlier in before.items():
+        for other in earlier:
+            after[other].append(name)
+    bad = {problem.node for problem in inspection.problems} & nodes.keys()
+    core = _heavy_sources(planner, largest) & nodes.keys() - bad
+    if not core:
+        return None
+    cuttable = _cuttable(planner, nodes)
+
+    front = bad & _reach(core, before)
+    shapes = {name: shape for name in cuttable if (shape := _whole_shape(nodes[name], batch)) is not None}
+    starts = _narrowest(front, core, after, shapes.keys() - core)
+    if starts is None:
+        return None
+    # Whatever a start or a bad node leads to is lost, unless it is reached from the starts.
+    lost = _reach(bad, after, stop=starts)
+    results = {name for name in inspection.output_nodes if name in nodes}
+    ends: list[str] | None = []
+    if results & lost or results - _reach(core, after):
+        values = {name: [] if nodes[name].op in _MEASURES else earlier for name, earlier in before.items()}
+        ends = _narrowest(results, core, values, cuttable - lost)
+    if ends is None or not (starts or ends):
+        return None
+    kept = _reach(ends or results, before, stop=starts)
+    if kept & bad:
+        return None
+    order = {name: place for place, name in enumerate(nodes)}
+    starts, ends = sorted(starts, key=order.__getitem__), sorted(ends, key=order.__getitem__)
+    inputs = [InputShape(name, shapes[name]) for name in starts]
+    for spec in inspection.inputs if starts else ():
+        if spec.name.removesuffix(":0") in kept and spec.shape is not None and None not in spec.shape:
+            inputs.append(InputShape(spec.name, tuple(size for size in spec.shape if size is not None)))
+    share = planner.work_of(largest.nodes) / max(planner.total, 1)
+    return Cut(_describe(starts, ends, share), tuple(inputs), tuple(ends))
+
+
+def _heavy_sources(planner: Planner, stage: Stage) -> set[str]:
+    """The sources of a stage's layers or, where it has none, of its busiest node."""
+    nodes = [planner.survey.named[name] for name in stage.nodes]
+    heavy = [
+        item
+        for node in nodes
+        for item in (node, *(inner for body in subgraphs(node) for inner in all_nodes(body)))
+        if item.op_type in HEAVY
+    ]
+    return {name for node in heavy or [max(nodes, key=lambda n: planner.work[n.name])] for name in sources_of(node)[:1]}
+
+
+def _cuttable(planner: Planner, nodes: Mapping[str, SourceNode]) -> set[str]:
+    """Source nodes with one result, outside every loop."""
+    survey = planner.survey
+    looped = [node for node in survey.nodes if any(subgraphs(node))]
+    inner = [item for node in looped for body in subgraphs(node) for item in all_nodes(body)]
+    outer = [node for node in survey.nodes if survey.sized(node.output)]
+    names = set(sources_of(*outer)) - set(sources_of(*looped, *inner))
+    return {name for name in names & nodes.keys() if len(nodes[name].shapes) <= 1}
+
+
+def _whole_shape(node: SourceNode, batch: Size | None) -> tuple[Size, ...] | None:
+    if not node.shapes or node.shapes[0] is None:
+        return None
+    sizes = [batch if size is None and axis == 0 else size for axis, size in enumerate(node.shapes[0])]
+    return tuple(size for size in sizes if size) if all(sizes) else None
+
+
+def _reach(names: Iterable[str], edges: Edges, stop: Collection[str] = ()) -> set[str]:
+    found = {name for name in names if name not in stop}
+    waiting = list(found)
+    while waiting:
+        fresh = {name for name in edges[waiting.pop()] if name not in found and name not in stop}
+        found |= fresh
+        waiting += fresh
+    return found
+
+
+Port = tuple[str, bool]  # a node's way in, or (True) its way out
+
+
+def _narrowest(starts: set[str], goals: set[str], edges: Edges, allowed: Collection[str]) -> list[str] | None:
+    """The fewest allowed nodes that every path from `starts` to `goals` passes, as near the starts as possible.
+
+    This is a minimum vertex cut, found by augmenting paths.
+    """
+    room: dict[Port, Counter[Port]] = {(name, out): Counter() for name in edges for out in (False, True)}
+    for name, following in edges.items():
+        room[name, False][name, True] = 1 if name in allowed else WIDEST + 1
+        room[name, True].update({(other, False): WIDEST + 1 for other in following})
+    for _ in range(WIDEST + 1):
+        came_from: dict[Port, Port | None] = {(name, False): None for name in sorted(starts)}
+        queue = deque(came_from)
+        while queue and not (queue[0][1] and queue[0][0] in goals):
+            port = queue.popleft()
+            fresh = [other for other, free in room[port].items() if free and other not in came_from]
+            came_from.update(dict.fromkeys(fresh, port))
+            queue += fresh
+        if not queue:
+            return [name for name, out in came_from if not out and (name, True) not in came_from]
+        port = queue[0]
+        while previous := came_from[port]:
+            room[previous][port] -= 1
+            room[port][previous] += 1
+            port = previous
+    return None
+
+
+def _describe(starts: Sequence[str], ends: Sequence[str], share: float) -> str:
+    def listed(names: Sequence[str]) -> str:
+        return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} other nodes"
+
+    where = " and ".join(filter(None, [starts and f"start after {listed(starts)}", ends and f"end at {listed(ends)}"]))
+    left = " and ".join(filter(None, [starts and "before", ends and "after"]))
+    return (
+        f"{where[0].upper()}{where[1:]}. One engine then holds about {share:.0%} of the arithmetic, "
+        f"and the steps {left} it are left to your own program."
+    )

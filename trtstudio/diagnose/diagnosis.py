@@ -1,0 +1,157 @@
+"""Finds what stands in TensorRT's way, and says it on the source's own nodes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+
+from trtstudio.build.targets import BuildSettings
+from trtstudio.core.findings import Change, Inspection, Problem, SegmentOutline, Support
+from trtstudio.core.graph import SourceGraph
+from trtstudio.diagnose import causes
+from trtstudio.diagnose.causes import Fault
+from trtstudio.diagnose.cut import propose_cut
+from trtstudio.diagnose.plan import Planner, Stage
+from trtstudio.diagnose.search import find_faults
+from trtstudio.diagnose.survey import Survey
+from trtstudio.ir.lowered import FOREIGN_DOMAIN, Lowered
+from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs
+from trtstudio.rewrite.editing import operator
+from trtstudio.rewrite.evaluate import RANDOM, plain_session
+from trtstudio.runtime.spec import TensorSpec
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    inspection: Inspection
+    faults: dict[str, Fault]  # by ONNX node name
+    stages: tuple[Stage, ...]
+    inputs: tuple[TensorSpec, ...]
+    settings: BuildSettings
+
+
+def diagnose(
+    model: onnx.ModelProto, lowered: Lowered, scanned: Inspection, settings: BuildSettings, trial_build: bool = True
+) -> Diagnosis:
+    """`model` is simplified, and `lowered.inputs` describes its inputs. A clean one costs one parse, and one build."""
+    survey = Survey(model, lowered.inputs)
+    planner = Planner(survey)
+    faults = _with_those_nothing_runs(survey, find_faults(planner, settings, trial_build))
+    stages = planner.plan(faults) if faults else [Stage("tensorrt", tuple(planner.work))]
+
+    graph = scanned.graph
+    graph = replace(graph, nodes=tuple(replace(n, shapes=lowered.shapes.get(n.name, n.shapes)) for n in graph.nodes))
+    problems = _problems([*scanned.problems, *lowered.problems], survey, faults, graph, settings)
+    changes = tuple(dict.fromkeys([*scanned.changes, *lowered.changes, *_randomness(survey)]))
+    support: dict[str, Support] = {node.name: "supported" for node in graph.nodes} | scanned.support
+    support |= {name: "repaired" for change in changes if not change.warning for name in change.nodes}
+    support |= dict.fromkeys(lowered.unneeded, "unneeded")
+    support |= {problem.node: "unsupported" for problem in problems}
+    inspection = replace(
+        scanned,
+        graph=graph,
+        problems=problems,
+        changes=changes,
+        picture=lowered.picture or scanned.picture,
+        detector=lowered.detector or scanned.detector,
+        diagnosed=True,
+        support={node.name: support[node.name] for node in graph.nodes},
+    )
+    batch = lowered.inputs[0].shape[0] if lowered.batched and lowered.inputs and lowered.inputs[0].shape else None
+    inspection = replace(
+        inspection,
+        inputs=lowered.inputs,
+        outputs=tuple(map(survey.sizes.spec, survey.outputs)),
+        segments=_outlines(inspection, planner, stages),
+        proposed_cut=propose_cut(inspection, planner, stages, batch),
+    )
+    return Diagnosis(inspection, faults, tuple(stages), lowered.inputs, settings)
+
+
+def _with_those_nothing_runs(survey: Survey, faults: Mapping[str, Fault]) -> dict[str, Fault]:
+    """A split cannot help with a node that ONNX Runtime lacks too."""
+    refusals: dict[object, str] = {}
+    completed = dict(faults)
+    for name, fault in faults.items():
+        node = survey.named[name]
+        if node.domain == FOREIGN_DOMAIN or any(subgraphs(node)):
+            continue
+        kind = (operator(node), *(survey.types[item].element for item in node.input))
+        if kind not in refusals:
+            refusals[kind] = _onnxruntime_refusal(survey.excerpt([node]).model)
+        if refusals[kind]:
+            completed[name] = Fault(causes.NOBODY, f"{fault.detail}\n{refusals[kind]}".strip(), fault.found_by, True)
+    return completed
+
+
+def _onnxruntime_refusal(model: onnx.ModelProto) -> str:
+    try:
+        plain_session(model.SerializeToString())
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        if any(words in str(error) for words in ("NOT_IMPLEMENTED", "not a registered", "No Op registered")):
+            return str(error)
+    return ""
+
+
+def _problems(
+    known: Sequence[Problem], survey: Survey, faults: Mapping[str, Fault], graph: SourceGraph, settings: BuildSettings
+) -> tuple[Problem, ...]:
+    """One problem a source node, in the graph's order. The reader's own account of a node comes first."""
+    operators = {node.name: node.op for node in graph.nodes}
+    problems = {problem.node: problem for problem in reversed(known)}
+    explained = set(problems)
+    for name, fault in sorted(faults.items(), key=lambda item: not item[1].blocking):
+        sources = [source for source in sources_of(survey.named[name]) if source in operators]
+        if not sources or sources[0] in problems or (not fault.detail and explained.intersection(sources)):
+            continue
+        cause, source = fault.cause, sources[0]
+        classic_takes = cause.classic_takes and settings.flavour != "classic"
+        problems[source] = Problem(
+            source, operators[source], cause.reason, cause.advice, fault.detail, fault.blocking, classic_takes
+        )
+    places = {name: place for place, name in enumerate(operators)}
+    return tuple(sorted(problems.values(), key=lambda problem: places.get(problem.node, -1)))
+
+
+def _randomness(survey: Survey) -> list[Change]:
+    nodes = [node for node in survey.named.values() if operator(node) in RANDOM]
+    text = "The model draws random numbers, so no two runs give the same answers and a comparison cannot match."
+    return [Change(text, sources_of(*nodes), warning=True)] if nodes else []
+
+
+def _outlines(inspection: Inspection, planner: Planner, stages: Sequence[Stage]) -> tuple[SegmentOutline, ...]:
+    """Put each source node that is needed in one segment. One that left no node of its own joins a neighbour."""
+    named, needed = (
+        planner.survey.named,
+        [n for n in inspection.graph.nodes if inspection.support[n.name] != "unneeded"],
+    )
+    claims = []
+    for index, stage in enumerate(stages):
+        for node in map(named.__getitem__, stage.nodes):
+            for source in sources_of(node, *(inner for body in subgraphs(node) for inner in all_nodes(body))):
+                belongs = stage.runs_on != "tensorrt" and inspection.support.get(source) == "unsupported"
+                claims.append((belongs, planner.work[node.name], index, source))
+    homes = {source: index for *_, index, source in sorted(claims)}
+    earlier = {node.name: node.inputs for node in needed}
+    later: dict[str, list[str]] = {}
+    for node in needed:
+        for name in node.inputs:
+            later.setdefault(name, []).append(node.name)
+    for neighbours in (later, earlier):
+        queue = deque(homes)
+        while queue:
+            name = queue.popleft()
+            fresh = [other for other in neighbours.get(name, ()) if other not in homes]
+            homes.update(dict.fromkeys(fresh, homes[name]))
+            queue += fresh
+    members: list[list[str]] = [[] for _ in stages]
+    for node in needed if stages else ():
+        members[homes.get(node.name, 0)].append(node.name)
+    weights = [planner.work_of(stage.nodes) or 1e-9 for stage in stages]
+    return tuple(
+        SegmentOutline(stage.runs_on, tuple(names), weight / sum(weights))
+        for stage, names, weight in zip(stages, members, weights, strict=True)
+    )

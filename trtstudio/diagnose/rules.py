@@ -1,0 +1,81 @@
+"""Faults that need no trial, among them those that TensorRT accepts and then gets wrong."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import TensorProto
+
+from trtstudio.diagnose import causes
+from trtstudio.diagnose.causes import Cause, Fault
+from trtstudio.diagnose.survey import Survey
+from trtstudio.ir.lowered import FOREIGN_DOMAIN
+from trtstudio.rewrite.editing import operand, operator
+from trtstudio.rewrite.shapes import dtype_name
+from trtstudio.runtime.flavours import Flavour
+
+_MISSING_TYPES = {
+    *(TensorProto.DOUBLE, TensorProto.COMPLEX64, TensorProto.COMPLEX128),
+    *(TensorProto.INT16, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+}
+_QUANTISED = {"DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"}
+_OPERATORS = {
+    **dict.fromkeys(_QUANTISED, causes.QUANTISED),
+    **dict.fromkeys(("DFT", "MelWeightMatrix"), causes.SIGNAL),
+    **dict.fromkeys(("Unique", "Compress"), causes.SELECTION),
+}
+# Classic TensorRT has these, but an engine's outputs must still have known sizes.
+_DATA_SIZED = {"NonMaxSuppression": causes.SUPPRESSION, "NonZero": causes.NON_ZERO}
+# The inputs whose values set the size of the result.
+_SIZING_INPUTS = {
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "OneHot", "Pad", "Split"), slice(1, 2)),
+    **dict.fromkeys(("Slice", "Resize"), slice(1, None)),
+    **dict.fromkeys(("ConstantOfShape", "Loop"), slice(0, 1)),
+    "Range": slice(0, None),
+}
+
+
+def certain_faults(survey: Survey, flavour: Flavour) -> dict[str, Fault]:
+    """By ONNX node name, inside bodies too."""
+    found = {name: _cause(node, survey, flavour) for name, node in survey.named.items()}
+    return {name: Fault(cause) for name, cause in found.items() if cause}
+
+
+def _cause(node: onnx.NodeProto, survey: Survey, flavour: Flavour) -> Cause | None:
+    kind = operator(node)
+    types = [survey.types[name] for name in (*node.input, *node.output) if name]
+    elements = {item.element for item in types}
+    if node.domain == FOREIGN_DOMAIN:
+        return causes.MISSING
+    if node.domain == "ai.onnx.ml":
+        return causes.CLASSICAL
+    if kind in _OPERATORS:
+        return _OPERATORS[kind]
+    if kind in _DATA_SIZED and flavour == "rtx":
+        return _DATA_SIZED[kind]
+    if kind in ("QuantizeLinear", "DequantizeLinear") and TensorProto.UINT8 in elements:
+        return causes.QUANTISED
+    if TensorProto.STRING in elements:
+        return causes.TEXT
+    if any(item.container for item in types):
+        return causes.LIST
+    if missing := elements & _MISSING_TYPES:
+        return causes.missing_type(dtype_name(min(missing)))
+    # TensorRT pads what such a loop collects to the greatest number of turns, with only a warning.
+    if kind == "Loop" and operand(node, 1) and len(node.output) > len(node.input) - 2:
+        return causes.OPEN_LOOP
+    return None
+
+
+def data_sized(survey: Survey) -> dict[str, Fault]:
+    """The nodes at which a size first comes to depend on the data. An engine may hold some, but cannot end on one."""
+    data = {spec.name for spec in survey.inputs}
+    faults = {}
+    for node in survey.nodes:
+        kind, names = operator(node), survey.reads[node.name]
+        if kind in _DATA_SIZED:
+            faults[node.name] = Fault(_DATA_SIZED[kind])
+        elif survey.sized(names) and kind not in ("Shape", "Size") and not data.isdisjoint(names):
+            if not data.isdisjoint(node.input[_SIZING_INPUTS.get(kind, slice(0))]) and not survey.sized(node.output):
+                faults[node.name] = Fault(causes.OPEN_LOOP if kind == "Loop" else causes.COMPUTED_SIZE)
+            data.update(filter(None, node.output))
+    return faults

@@ -1,0 +1,200 @@
+"""Finds every node that TensorRT refuses, with as few and as small trials as it can.
+
+The parser stops at its first error and the builder seldom names a node. So the parser gets small windows, unusual
+nodes are built alone, once for each kind, and only a segment that still fails is taken apart.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import re
+from collections.abc import Hashable, Iterator, Sequence
+
+import onnx
+from onnx import TensorProto
+
+from trtstudio.build.targets import BuildSettings
+from trtstudio.core.events import Progress, emit
+from trtstudio.diagnose import rules
+from trtstudio.diagnose.causes import Fault
+from trtstudio.diagnose.plan import Planner, is_blocked
+from trtstudio.diagnose.survey import Survey
+from trtstudio.diagnose.trials import Refusal, Trials, attempt
+from trtstudio.ir.provenance import all_nodes, subgraphs
+from trtstudio.rewrite.editing import operator
+
+Nodes = Sequence[onnx.NodeProto]
+WINDOW = 48
+# On floating-point tensors these all but never fail, so they are built only together with the rest.
+_ORDINARY = {
+    *("Abs", "Add", "AveragePool", "BatchNormalization", "Cast", "Clip", "Concat", "Conv", "ConvTranspose"),
+    *("DepthToSpace", "Div", "Elu", "Erf", "Exp", "Expand", "Flatten", "Gather", "Gemm", "GlobalAveragePool"),
+    *("GlobalMaxPool", "HardSigmoid", "HardSwish", "Identity", "LayerNormalization", "LeakyRelu", "Log", "MatMul"),
+    *("Max", "MaxPool", "Min", "Mish", "Mul", "Neg", "PRelu", "Pad", "Pow", "Reciprocal", "ReduceMax", "ReduceMean"),
+    *("ReduceSum", "Relu", "Reshape", "Resize", "Shape", "Sigmoid", "Slice", "Softmax", "Softplus", "Split", "Sqrt"),
+    *("Squeeze", "Sub", "Tanh", "Transpose", "Unsqueeze"),
+}
+
+
+def find_faults(planner: Planner, settings: BuildSettings, build: bool) -> dict[str, Fault]:
+    """The faults by ONNX node name. Without `build`, only rules and the parser are asked."""
+    survey = planner.survey
+    faults = rules.certain_faults(survey, settings.flavour)
+    data_sized = rules.data_sized(survey)
+    with contextlib.closing(Trials(settings)) as trials:
+        refusal = None
+        if not faults and (survey.sized(survey.outputs) or not data_sized):
+            if build and any(operator(node) not in _ORDINARY for node in survey.named.values()):
+                refusal = trials.run(survey.model, survey.inputs, build)
+            else:
+                refusal = attempt(survey.model.SerializeToString(), survey.inputs, settings, build)
+            if not refusal:
+                return {}
+        search = _Search(planner, trials, data_sized | faults)
+        search.run(build)
+        if refusal and not search.faults:  # it fails only as a whole, or where the sizes are unknown
+            search.blame(survey.nodes, refusal, build)
+            search.confirm(build)
+        return search.faults
+
+
+class _Search:
+    def __init__(self, planner: Planner, trials: Trials, faults: dict[str, Fault]) -> None:
+        self.planner, self.survey, self.trials, self.faults = planner, planner.survey, trials, faults
+        self._results: dict[Hashable, Refusal | None] = {}
+
+    def run(self, build: bool) -> None:
+        self._screen([node for node in self.survey.named.values() if not self._is_sized(node)])
+        self._sweep(self.survey.nodes, build=False)
+        for node in self.survey.nodes:
+            if is_blocked(node, self.faults):
+                self._look_inside(node, build=False)
+        if build:
+            self._build_unusual(self.survey.nodes)
+        self.confirm(build)
+
+    def confirm(self, build: bool) -> None:
+        """Try the very segments that will become engines, and what is too small to, until all pass."""
+        known = -1
+        while known != len(self.faults):
+            known = len(self.faults)
+            stages = [stage.nodes for stage in self.planner.plan(self.faults) if stage.runs_on == "tensorrt"]
+            planned = {name for stage in stages for name in stage}
+            devices = self.planner.devices(self.faults)
+            rest = tuple(name for name, device in devices.items() if device == "tensorrt" and name not in planned)
+            for index, names in enumerate([*stages, rest]):
+                emit(Progress(index / (len(stages) + 1), "Trying each segment"))
+                self._clear([self.survey.named[name] for name in names], build)
+
+    def _clear(self, nodes: Nodes, build: bool) -> None:
+        """Mark at least one of `nodes`, if TensorRT refuses them together."""
+        if not nodes or not (refusal := self._try(nodes, build)):
+            return
+        known = len(self.faults)
+        if len(nodes) > WINDOW:
+            self._sweep(nodes, build)
+        if known == len(self.faults):
+            self.blame(nodes, refusal, build)
+
+    def _sweep(self, nodes: Nodes, build: bool) -> None:
+        for window in _windows(self._open(nodes)):
+            while window and (refusal := self._try(window, build)):
+                self.blame(window, refusal, build)
+                window = self._open(window)
+
+    def _build_unusual(self, nodes: Nodes) -> None:
+        unusual = [node for node in self._open(nodes) if not self._is_ordinary(node) and self._stands_alone(node)]
+        for index, node in enumerate(unusual):
+            emit(Progress(index / len(unusual), "Trying single nodes"))
+            if refusal := self._try([node], build=True):
+                self._mark(node, refusal, build=True)
+
+    def _screen(self, nodes: Nodes) -> None:
+        """Ask about nodes of unknown sizes. One unknown operator stops the parser after its checks of settings."""
+        nodes = [node for node in nodes if node.name not in self.faults and not any(subgraphs(node))]
+        if not nodes:
+            return
+        model = self.survey.excerpt(nodes).model
+        for value in model.graph.input:
+            value.type.tensor_type.shape.SetInParent()
+        model.graph.node.add(op_type="NoSuchOperator", output=["no such tensor"])
+        if refusal := self.trials.run(model, (), build=False):
+            for node in self._named_by_parser(nodes, refusal):
+                self.faults[node.name] = refusal.fault(node)
+
+    def blame(self, nodes: Nodes, refusal: Refusal, build: bool) -> None:
+        """Mark the cause of a refusal of `nodes`: always one or more of them, or of the nodes inside them."""
+        if named := self._named_by_parser(nodes, refusal):
+            self.faults.update({node.name: refusal.fault(node) for node in named})
+            return
+        for node in [node for node in nodes if _mentions(refusal.words, node.name) and self._stands_alone(node)][:4]:
+            if alone := self._try([node], build):
+                self._mark(node, alone, build)
+                return
+        count = bisect.bisect_left(range(1, len(nodes)), True, key=lambda n: bool(self._try(nodes[:n], build))) + 1
+        self._mark(nodes[count - 1], count < len(nodes) and self._try(nodes[:count], build) or refusal, build)
+
+    def _mark(self, node: onnx.NodeProto, refusal: Refusal, build: bool) -> None:
+        self._look_inside(node, build)
+        if not is_blocked(node, self.faults):
+            self.faults[node.name] = refusal.fault(node)
+
+    def _look_inside(self, node: onnx.NodeProto, build: bool) -> None:
+        for body in subgraphs(node):
+            self._sweep(list(body.node), build=False)
+            for inner in body.node:
+                if is_blocked(inner, self.faults):
+                    self._look_inside(inner, build)
+            if build:
+                self._build_unusual(list(body.node))
+
+    def _named_by_parser(self, nodes: Nodes, refusal: Refusal) -> list[onnx.NodeProto]:
+        names = {complaint.node for complaint in refusal.complaints} - self.faults.keys()
+        inner = (item for node in nodes for body in subgraphs(node) for item in all_nodes(body))
+        return [node for node in (*nodes, *inner) if node.name in names]
+
+    def _try(self, nodes: Nodes, build: bool) -> Refusal | None:
+        nodes = self.survey.with_repeats(nodes, never=self.faults)
+        alike = len(nodes) == 1 and not any(subgraphs(nodes[0]))
+        key = (build, self._signature(nodes[0]) if alike else tuple(node.name for node in nodes))
+        # The parser's words name their node, so one of its refusals cannot stand for another.
+        if key not in self._results or (alike and (known := self._results[key]) and known.by_parser):
+            excerpt = self.survey.excerpt(nodes)
+            self._results[key] = self.trials.run(excerpt.model, excerpt.inputs, build)
+        return self._results[key]
+
+    def _signature(self, node: onnx.NodeProto) -> Hashable:
+        """All that TensorRT's answer about a lone node can depend on."""
+        survey, inputs = self.survey, []
+        for name in node.input:
+            value, spec = survey.types.values.get(name), survey.sizes.spec(name)
+            setting = value.tobytes() if value is not None and (value.dtype.kind != "f" or value.size <= 8) else None
+            inputs.append((spec.dtype, spec.shape, name in survey.weights, setting))
+        settings = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        return operator(node), settings, tuple(inputs), tuple(map(bool, node.output))
+
+    def _open(self, nodes: Nodes) -> list[onnx.NodeProto]:
+        """Those that a trial can still say something about."""
+        return [node for node in nodes if not is_blocked(node, self.faults) and self._is_sized(node)]
+
+    def _is_sized(self, node: onnx.NodeProto) -> bool:
+        return self.survey.sized(self.survey.reads[node.name])
+
+    def _stands_alone(self, node: onnx.NodeProto) -> bool:
+        """Whether a build of the node alone is a fair trial. Quantisation has a meaning only beside its layer."""
+        fair = self._is_sized(node) and "uantizeLinear" not in node.op_type and node.name not in self.survey.repeated
+        return fair and (self.survey.sized(node.output) or any(subgraphs(node)))
+
+    def _is_ordinary(self, node: onnx.NodeProto) -> bool:
+        floating = self.survey.types[node.output[0]].element in (TensorProto.FLOAT, TensorProto.FLOAT16)
+        return floating and operator(node) in _ORDINARY
+
+
+def _windows(nodes: Nodes) -> Iterator[list[onnx.NodeProto]]:
+    for start in range(0, len(nodes), WINDOW):
+        yield list(nodes[start : start + WINDOW])
+
+
+def _mentions(words: str, name: str) -> bool:
+    return name in words and bool(re.search(rf"(?<![\w/]){re.escape(name)}(_\d+)?(?![\w/])", words))
