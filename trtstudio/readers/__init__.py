@@ -1,1 +1,59 @@
 """One package a format, each loaded only when its files turn up."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.graph import FORMAT_TITLES, Format
+from trtstudio.readers import impostors
+from trtstudio.readers.base import Kind, SourceModel
+from trtstudio.readers.grouping import group_files
+from trtstudio.readers.identify import identify, kind_of
+
+__all__ = ["group_files", "open_model"]
+
+_FORMATS: dict[Kind, Format] = {
+    Kind.DARKNET_CFG: "darknet",
+    Kind.DARKNET_WEIGHTS: "darknet",
+    Kind.NAMES: "darknet",
+    Kind.H5: "keras",
+    Kind.KERAS_ARCHIVE: "keras",
+    Kind.KERAS_JSON: "keras",
+    Kind.GRAPHDEF: "tensorflow",
+    Kind.GRAPHDEF_TEXT: "tensorflow",
+    Kind.SAVED_MODEL: "tensorflow",
+    Kind.ONNX: "onnx",
+}
+
+
+def open_model(paths: Sequence[Path]) -> SourceModel:
+    """Open the files of one model, given in any order and under any names, or the folder that holds them."""
+    unique = {file.resolve(): file for path in paths for file in _files_of(path)}
+    files = {file: identify(file) for file in unique.values()}
+    formats = {_FORMATS[kind]: file for file, kind in files.items() if kind is not Kind.NAMES}
+    if len(formats) > 1:
+        listed = " and ".join(f"{file.name} ({FORMAT_TITLES[name]})" for name, file in formats.items())
+        raise UserError(f"{listed} belong to different models. Give the files of one model at a time.")
+    for file, kind in files.items():
+        if kind is Kind.NAMES and "darknet" not in formats:
+            raise UserError(
+                f"{file.name} is plain text, not a model. A list of class names goes only with a Darknet cfg and "
+                f"weights. {'Leave it out.' if formats else impostors.TAKEN}"
+            )
+    if not formats:
+        raise UserError(f"No file was given. {impostors.TAKEN}")
+    model: SourceModel = importlib.import_module(f"{__name__}.{next(iter(formats))}").open_model(files)
+    return model
+
+
+def _files_of(path: Path) -> tuple[Path, ...]:
+    if not path.is_dir() or kind_of(path):
+        return (path,)
+    groups = group_files([path])
+    if len(groups) > 1:
+        listed = ", ".join(group[-1].name for group in groups[:5])
+        raise UserError(f"The folder {path} holds {len(groups)} models, such as {listed}. Give the files of one.")
+    return groups[0]

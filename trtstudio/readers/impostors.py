@@ -1,0 +1,110 @@
+"""The files that people bring in place of a model: how each is known, what it is, and what to do."""
+
+from __future__ import annotations
+
+import re
+
+TAKEN = "Choose a frozen graph (.pb), a SavedModel, a Darknet cfg and weights, a Keras file or an ONNX file."
+
+EMPTY = "is empty. The download or copy probably failed: get the file again."
+CUT_OFF = "is cut off: it ends in the middle of its data. The download or copy did not finish: get the file again."
+UNKNOWN = f"is not a kind of model file that TRT Studio reads, or it is damaged. {TAKEN}"
+ARCHIVE = "is an archive. Unpack it, and choose the model inside."
+CHECKPOINT = (
+    "is part of a TensorFlow checkpoint, which is for resuming training and is not a whole model. Load it with the "
+    "code that trained it, and save a SavedModel, a Keras file or a frozen graph."
+)
+PYTORCH = (
+    "is a PyTorch file, which needs its author's code to run. Export it with torch.onnx.export (for Ultralytics "
+    "YOLO: yolo export format=onnx), and choose the .onnx file."
+)
+ARRAYS = f"holds NumPy arrays, not a model. Arrays can be given as samples once a model is open. {TAKEN}"
+WEB_PAGE = (
+    "is a web page that was saved in place of the model. Open the link in a browser, and use the page's Download "
+    "(on GitHub, Raw) button."
+)
+_CAFFE = "is a Caffe file. Convert the model to ONNX, and choose the .onnx file."
+_OTHER_FRAMEWORK = "belongs to another framework ({}). Export the model from there to ONNX, and choose the .onnx file."
+
+
+def _table(*rows: tuple[bytes, str]) -> tuple[tuple[re.Pattern[bytes], str], ...]:
+    return tuple((re.compile(pattern, re.DOTALL), text) for pattern, text in rows)
+
+
+# Matched against the start of the file.
+BY_SIGNATURE = _table(
+    (
+        rb"version https://(git-lfs|hawser)",
+        "is a Git LFS pointer, a short note that stands in for the real file. Run 'git lfs pull' in its repository, "
+        "or use the Download button on the file's web page.",
+    ),
+    (
+        rb"(/annex/objects/|(\.\./)*\.git/annex/)",
+        "is a git-annex pointer, a short note that stands in for the real file. Run 'git annex get' on it.",
+    ),
+    (rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body|meta|script)\b", WEB_PAGE),
+    (rb'\{"payload":', WEB_PAGE),
+    (rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ\0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]", ARCHIVE),
+    (
+        rb".{4}TFL3",
+        "is a TensorFlow Lite file. Choose the Keras file, SavedModel or frozen graph that it was made from, or "
+        "convert it with: python -m tf2onnx.convert --tflite FILE --output model.onnx",
+    ),
+    (rb"\x80\x02\x8a\x0al\xfc\x9c", PYTORCH),
+    (
+        rb"\x80[\x02-\x05][\x95c}\](]",
+        "is a Python pickle (PyTorch or scikit-learn, perhaps), which would run its author's code if it were opened. "
+        "Export the model to ONNX, and choose the .onnx file.",
+    ),
+    (
+        rb'.{4}\0{4}\{"',
+        "is a safetensors file, which holds weights but no network. Export the model to ONNX with the code that "
+        "made it, and choose the .onnx file.",
+    ),
+    (rb"GGUF", _OTHER_FRAMEWORK.format("GGUF")),
+    (rb"7767517\s", _OTHER_FRAMEWORK.format("ncnn")),
+    (rb"<\?xml[^>]*>\s*<net\b", _OTHER_FRAMEWORK.format("OpenVINO")),
+    (rb"\x93NUMPY", ARRAYS),
+    (
+        rb"[fvp]trt",
+        "is a TensorRT engine already, and an engine cannot be converted again. Choose the model that it was built "
+        "from, or open the export folder that holds it.",
+    ),
+    (
+        rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*|BM.{4}\0{4}",
+        f"is a picture, not a model. Pictures can be given as samples once a model is open. {TAKEN}",
+    ),
+    (rb"%PDF-", f"is a PDF document, not a model. {TAKEN}"),
+    (rb"\xff\xfe[^\0]\0|\xfe\xff\0[^\0]", "is text saved as UTF-16. Open it in an editor, and save it as UTF-8."),
+    (rb"\0\x05\x16\x07", "is a macOS side file, not the model. Choose the file of the same name without the '._'."),
+    (rb"model_checkpoint_path:|\0\0.\x08.\x1a\x02\x08\x01", CHECKPOINT),
+    (rb"\0{4096}", "holds only zeros where a model would start. The download did not finish: get the file again."),
+)
+
+# Searched for in a text file that is no kind of model.
+BY_TEXT = _table(
+    (
+        rb'"modelTopology"',
+        "is a TensorFlow.js model. Convert it with tensorflowjs_converter --output_format keras, and choose that file.",
+    ),
+    (rb'\A\s*[\[{]\s*["{\[\]}]', f"is a JSON file, but not a Keras architecture. {TAKEN}"),
+    (rb"(?m)^[ \t]*layers? *\{", _CAFFE),
+    (
+        rb"(?m)^[ \t]*(names|train|valid) *=[^\n]*\.(names|txt|list)\b",
+        "is a Darknet .data file, which only lists other files. Choose the cfg, the weights and the names file.",
+    ),
+    (rb"(?m)^(import \w|from [\w.]+ import )", f"is Python code. Run it to save the trained model first. {TAKEN}"),
+    (rb"\A\s*<[?\w]", WEB_PAGE),
+)
+
+# For a binary file whose content says nothing. Searched for in its name.
+BY_NAME = _table(
+    (rb"\.(data-\d+-of-\d+|index|meta|ckpt(-\d+)?)$", CHECKPOINT),
+    (rb"\.(pt|pth)$", PYTORCH),
+    (rb"\.caffemodel$", _CAFFE),
+    (rb"\.(mlmodel|mlpackage)$", _OTHER_FRAMEWORK.format("Core ML")),
+    (rb"\.(pdmodel|pdiparams|pdparams)$", _OTHER_FRAMEWORK.format("PaddlePaddle")),
+    (rb"\.onnx[._]data$", "holds only the weights of an ONNX model. Choose the .onnx file beside it."),
+    (rb"^(keras_metadata|fingerprint)\.pb$", "is a side file of a SavedModel. Choose the saved_model.pb beside it."),
+    (rb"\.(crdownload|part|partial|download)$", "is a download that has not finished. Wait for it, or start it again."),
+)

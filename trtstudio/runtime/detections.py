@@ -1,0 +1,93 @@
+"""Turns a detector's candidates into detections, with Darknet's greedy suppression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .pictures import Placement
+from .spec import Array, Detection, Detector
+
+MOST_CANDIDATES = 1024
+
+
+def is_saturated(best: Array, detector: Detector) -> bool:
+    """Whether every row that the engine has room for passes the threshold, so that more may have been left out."""
+    return len(best) == MOST_CANDIDATES and bool(best[-1] > detector.score_threshold)
+
+
+def detect(
+    best: Array, candidates: Array, detector: Detector, labels: Sequence[str], placement: Placement
+) -> tuple[Detection, ...]:
+    """The detections in one picture's rows of the outputs, best first. As in Darknet, boxes are not clipped."""
+    rows = candidates[: np.count_nonzero(best > detector.score_threshold)]
+    if not len(rows):
+        return ()
+    # One box may pass for several classes, and each class is suppressed apart from the others.
+    boxes, classes = np.divmod(np.flatnonzero(rows[:, 4:] > detector.score_threshold), detector.classes)
+    scores = rows[boxes, classes + 4]
+    order = np.lexsort((-scores, classes))
+    boxes, classes, scores = boxes[order], classes[order], scores[order]
+    x, y, width, height = rows[boxes, :4].T
+    corners = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+    kept = _survivors(corners, classes, detector)
+    kept = kept[np.argsort(-scores[kept], kind="stable")]
+    scale, origin = (placement.width, placement.height) * 2, (placement.left, placement.top) * 2
+    placed = map(tuple, (corners.T[kept] * scale + origin).tolist())
+    numbers = classes[kept].tolist()
+    names = [labels[number] if number < len(labels) else str(number) for number in numbers]
+    return tuple(map(Detection, numbers, names, scores[kept].tolist(), placed))
+
+
+def _survivors(corners: Array, classes: Array, detector: Detector) -> Array:
+    """The places of the boxes that no better box of their class suppresses. They come by class, best first."""
+    count = len(classes)
+    kept: list[int] = []
+    start = 0
+    while start < count:
+        # Small classes share one matrix, since each call of NumPy costs more than a few thousand pairs do.
+        stop = count if count - start <= 128 else int(np.searchsorted(classes, classes[start + 64], "right"))
+        clashes = _clashes(corners[:, start:stop], detector)
+        if classes[start] != classes[stop - 1]:
+            clashes &= classes[start:stop, None] == classes[start:stop]
+        kept += _greedy(clashes, start)
+        start = stop
+    return np.array(kept, np.intp)
+
+
+def _clashes(corners: Array, detector: Detector) -> Array:
+    """For every pair of boxes, whether they overlap by more than the threshold."""
+    low, high = corners[:2], corners[2:]
+    sides = high - low
+    common = np.minimum(high[:, :, None], high[:, None])
+    common -= np.maximum(low[:, :, None], low[:, None])
+    np.maximum(common, np.float32(0), out=common)
+    shared, areas = common[0] * common[1], sides[0] * sides[1]
+    union = areas[:, None] + areas
+    union -= shared
+    clashes: Array = shared > detector.overlap_threshold * union
+    if detector.distance_exponent is not None:
+        # The distance only ever lowers the measure, so it matters only where the overlap is enough.
+        pairs = np.flatnonzero(clashes)
+        one, other = (corners.take(index, 1) for index in np.divmod(pairs, len(areas)))
+        offset = one - other
+        apart = np.square(offset[:2] + offset[2:]).sum(0) / 4
+        diagonal = np.square(np.maximum(one[2:], other[2:]) - np.minimum(one[:2], other[:2])).sum(0)
+        measure = shared.take(pairs) / union.take(pairs) - (apart / diagonal) ** detector.distance_exponent
+        clashes.put(pairs, measure > detector.overlap_threshold)
+    return clashes
+
+
+def _greedy(clashes: Array, first: int) -> list[int]:
+    """Keep the best box, drop all that it clashes with, and repeat. Each row is one integer, a bit a box."""
+    bits = np.packbits(clashes, 1, bitorder="little")
+    stride, rows = bits.shape[1], bits.tobytes()
+    kept = []
+    left = (1 << len(clashes)) - 1
+    while left:
+        lowest = left & -left
+        index = lowest.bit_length() - 1
+        kept.append(first + index)
+        left &= ~(lowest | int.from_bytes(rows[index * stride : (index + 1) * stride], "little"))
+    return kept
