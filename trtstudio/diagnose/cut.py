@@ -57,7 +57,7 @@ def propose_cut(inspection: Inspection, planner: Planner, stages: Sequence[Stage
     starts, ends = sorted(starts, key=order.__getitem__), sorted(ends, key=order.__getitem__)
     inputs = [InputShape(name, shapes[name]) for name in starts]
     for spec in inspection.inputs if starts else ():
-        if spec.name.removesuffix(":0") in kept and spec.shape is not None and None not in spec.shape:
+        if kept & {spec.name, spec.name.removesuffix(":0")} and spec.shape is not None and None not in spec.shape:
             inputs.append(InputShape(spec.name, tuple(size for size in spec.shape if size is not None)))
     share = planner.work_of(largest.nodes) / max(planner.total, 1)
     return Cut(_describe(starts, ends, share), tuple(inputs), tuple(ends))

@@ -19,7 +19,6 @@ from trtstudio.core.events import Progress, emit
 from trtstudio.diagnose import rules
 from trtstudio.diagnose.causes import Fault
 from trtstudio.diagnose.plan import Planner, is_blocked
-from trtstudio.diagnose.survey import Survey
 from trtstudio.diagnose.trials import Refusal, Trials, attempt
 from trtstudio.ir.provenance import all_nodes, subgraphs
 from trtstudio.rewrite.editing import operator
@@ -133,7 +132,8 @@ class _Search:
                 self._mark(node, alone, build)
                 return
         count = bisect.bisect_left(range(1, len(nodes)), True, key=lambda n: bool(self._try(nodes[:n], build))) + 1
-        self._mark(nodes[count - 1], count < len(nodes) and self._try(nodes[:count], build) or refusal, build)
+        first = self._try(nodes[:count], build) if count < len(nodes) else None
+        self._mark(nodes[count - 1], first or refusal, build)
 
     def _mark(self, node: onnx.NodeProto, refusal: Refusal, build: bool) -> None:
         self._look_inside(node, build)

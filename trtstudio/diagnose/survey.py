@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import onnx
 from onnx import TensorProto, helper
 
-from trtstudio.ir.builder import IR_VERSION
 from trtstudio.ir.lowered import FOREIGN_DOMAIN
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.rewrite.editing import reads
@@ -72,7 +71,7 @@ class Survey:
         made = dict.fromkeys(name for node in nodes for name in node.output if name)
         if outputs is None:
             outputs = [name for name in made if name not in read]
-        model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="trtstudio")
+        model = onnx.ModelProto(ir_version=self.model.ir_version, producer_name="trtstudio")
         model.opset_import.extend(opset for opset in self.model.opset_import if opset.domain != FOREIGN_DOMAIN)
         graph = model.graph
         graph.name = self.model.graph.name or "model"

@@ -75,12 +75,13 @@ def _completed(found: TensorType, hint: TensorType) -> TensorType:
 class Shapes:
     """The types of a model whose nodes are in running order. `given` fixes the shapes of its inputs."""
 
-    def __init__(self, model: onnx.ModelProto, given: Mapping[str, Shape] | None = None) -> None:
+    def __init__(self, model: onnx.ModelProto, given: Mapping[str, Shape | None] | None = None) -> None:
         self.types: dict[str, TensorType] = {}
         self.values: dict[str, Array] = {}  # of small tensors that no input's values affect
         self.misfits: dict[str, str] = {}  # by node name: why its inputs do not fit it
         self._partial: dict[str, Array] = {}  # shapes that hold None for an unknown size
         self._opsets = tuple((opset.domain, opset.version) for opset in model.opset_import)
+        self._computes = dict(self._opsets).get("", 0) >= 13  # older operators take their settings otherwise
         self._named: dict[str, int] = {}
         for value in model.graph.input:
             self.types[value.name] = declared = read_type(value.type)
@@ -109,7 +110,8 @@ class Shapes:
                 self.types[name] = kind
                 self.values.pop(name, None)
                 self._partial.pop(name, None)
-            self._compute(node)
+            if self._computes:
+                self._compute(node)
         self.types.pop("", None)
         return [self[value.name] for value in graph.output]
 
@@ -151,8 +153,12 @@ class Shapes:
                     for size in self._partial[target].flat
                 ]
                 found[0] = _completed(found[0], TensorType(shape=tuple(sizes)))
+            elif node.op_type == "Reshape" and (rank := self[target].elements) is not None and rank <= SMALL:
+                found[0] = _completed(found[0], TensorType(shape=(None,) * rank))
         elif node.op_type == "Reshape" and first.sized and first.elements != found[0].elements:
             self.misfits[node.name] = f"{first.elements} numbers cannot be reshaped to {found[0].shape}"
+        elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape and not found[0].elements:
+            self.misfits[node.name] = f"{first.shape} is smaller than the window"
         if node.op_type in _KEEPS_TYPE:
             found[0] = _completed(found[0], first)
         if node.op_type in _KEEPS_RANK and found[0].shape is None and first.shape is not None:
@@ -248,6 +254,7 @@ class Shapes:
 
 
 _SHAPE_OPERANDS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
+_WINDOWED = {"Conv", "MaxPool", "AveragePool"}
 _KEEPS_TYPE = {"GroupNormalization", "MeanVarianceNormalization"}
 _KEEPS_RANK = {"Slice", "Pad", "Tile", "Resize", "Split", "TopK"}
 # No value of an input changes these operators' shapes, so leaving values out lets more answers be reused.

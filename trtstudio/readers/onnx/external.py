@@ -1,0 +1,55 @@
+"""Weights that a model keeps in other files, which must lie inside its own folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import TensorProto
+
+from trtstudio.core.errors import UserError
+from trtstudio.readers.onnx.file import byte_size, damaged
+
+
+@dataclass(frozen=True)
+class Stored:
+    file: Path
+    offset: int
+    length: int
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def locate(tensor: TensorProto, model: Path) -> Stored:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_size(tensor)))
+        file = model.parent / location.replace("\\", "/")
+        real = file.resolve()
+    except (ValueError, TypeError, RuntimeError):
+        raise damaged(model, f"the place of the tensor '{tensor.name}' is garbled") from None
+    # A download cache links the model and its weights into one store, which is then the model's own folder.
+    if not any(real.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
+        raise UserError(
+            f"{model.name} keeps its weights in '{location}', which leads outside its own folder and is not read. "
+            "Put the file of weights itself beside the model, or export the model again as one file."
+        )
+    if not real.is_file():
+        raise UserError(f"{model.name} keeps its weights in '{location}', which is missing. Put that file beside it.")
+    if offset < 0 or not 0 <= length <= byte_size(tensor):
+        raise damaged(model, f"the place of the tensor '{tensor.name}' is garbled")
+    if offset + length > real.stat().st_size:
+        raise UserError(f"{file.name}, which holds the weights of {model.name}, is cut off. Download it again.")
+    return Stored(file, offset, length)
+
+
+def bring_in(tensor: TensorProto, model: Path) -> None:
+    stored = locate(tensor, model)
+    with stored.file.open("rb") as file:
+        file.seek(stored.offset)
+        tensor.raw_data = file.read(stored.length)
+    tensor.ClearField("data_location")
+    del tensor.external_data[:]

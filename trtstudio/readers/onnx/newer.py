@@ -1,0 +1,71 @@
+"""Declares a model of a newer operator set in the oldest one, from ours up, in which every node means the same."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import TensorProto, helper
+
+from trtstudio.ir.builder import OPSET
+from trtstudio.ir.provenance import all_nodes
+from trtstudio.rewrite.editing import attributes, set_attributes
+from trtstudio.rewrite.shapes import Shapes
+
+# Versions at which an operator's meaning changed, and settings that first appeared in one.
+_REDEFINED = {("DFT", 20), ("GridSample", 20), ("GroupNormalization", 21)}
+_NEW_VALUES = {
+    ("AveragePool", 22): ("ceil_mode", 1),
+    ("LpPool", 22): ("ceil_mode", 1),
+    ("MaxPool", 22): ("ceil_mode", 1),
+    ("Pad", 19): ("mode", "wrap"),
+    ("Resize", 19): ("coordinate_transformation_mode", "half_pixel_symmetric"),
+}
+
+
+def downgrade(model: onnx.ModelProto, version: int) -> int:
+    """Returns the operator set that the nodes now follow."""
+    shapes = Shapes(model)
+    nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type, version)]
+    target = max((_oldest(node, version, shapes) for node in nodes), default=OPSET)
+    for node in nodes:
+        known = onnx.defs.get_schema(node.op_type, target).attributes
+        if extra := [attribute.name for attribute in node.attribute if attribute.name not in known]:
+            set_attributes(node, **dict.fromkeys(extra))
+    return target
+
+
+def _oldest(node: onnx.NodeProto, version: int, shapes: Shapes) -> int:
+    schema = onnx.defs.get_schema(node.op_type, version)
+    while (since := schema.since_version) > OPSET and onnx.defs.has(node.op_type, since - 1):
+        older = onnx.defs.get_schema(node.op_type, since - 1)
+        if not _means_the_same(node, schema, older) or not _takes_types(node, older, shapes):
+            break
+        schema = older
+    return max(schema.since_version, OPSET)
+
+
+def _means_the_same(node: onnx.NodeProto, schema: onnx.defs.OpSchema, older: onnx.defs.OpSchema) -> bool:
+    step = (node.op_type, schema.since_version)
+    if step in _REDEFINED or _NEW_VALUES.get(step, ("", 0)) in attributes(node).items():
+        return False
+    return all(
+        attribute.name in older.attributes or attribute.name not in schema.attributes or _is_default(attribute, schema)
+        for attribute in node.attribute
+    )
+
+
+def _is_default(attribute: onnx.AttributeProto, schema: onnx.defs.OpSchema) -> bool:
+    value, default = helper.get_attribute_value(attribute), schema.attributes[attribute.name].default_value
+    if attribute.name == "dilations":
+        return set(value) <= {1}
+    return bool(default.type and value == helper.get_attribute_value(default))
+
+
+def _takes_types(node: onnx.NodeProto, schema: onnx.defs.OpSchema, shapes: Shapes) -> bool:
+    if len(node.input) > schema.max_input or len(node.output) > schema.max_output:
+        return False
+    for names, parameters in ((node.input, schema.inputs), (node.output, schema.outputs)):
+        for index, name in enumerate(names):
+            allowed, element = parameters[min(index, len(parameters) - 1)].types, shapes[name].element
+            if element and f"tensor({TensorProto.DataType.Name(element).lower()})" not in allowed:
+                return False
+    return True

@@ -1,0 +1,128 @@
+"""An ONNX file as a source model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from trtstudio.core.errors import OpenQuestion, UserError
+from trtstudio.core.findings import Change, Inspection, Support
+from trtstudio.core.graph import SourceGraph
+from trtstudio.core.options import Options
+from trtstudio.ir.builder import value_info
+from trtstudio.ir.lowered import FOREIGN_DOMAIN, Lowered
+from trtstudio.ir.provenance import all_nodes, sources_of
+from trtstudio.readers.onnx import external, file, prepare, sizes
+from trtstudio.readers.onnx.drawing import source_nodes
+from trtstudio.readers.onnx.interface import Interface
+from trtstudio.rewrite.names import normalise
+from trtstudio.rewrite.shapes import SMALL, Sizes
+
+NO_ORIGINAL = (
+    "An ONNX file holds no trace of the framework that it came from, so the file's own graph is the reference."
+)
+_WIDENED = "The model's 16-bit floats are read as 32-bit ones, inputs and outputs too. Choose FP16 for a 16-bit engine."
+
+
+class OnnxModel:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._last: _Reading | None = None  # kept from the scan for the lowering, so that the file is read once
+
+    def scan(self, options: Options) -> Inspection:
+        self._last = None
+        self._last = _Reading(self._path, options)
+        return self._last.inspection
+
+    def lower(self, options: Options) -> Lowered:
+        reading, self._last = self._last, None
+        if reading is None or reading.options != options:
+            reading = _Reading(self._path, options)
+        return reading.lowered()
+
+
+class _Reading:
+    """The model with the options applied. Its large weights are not touched until it is lowered."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        _refuse_other_formats_options(options)
+        self.path, self.options = path, options
+        self.model = model = file.load(path)
+        if any(node.domain == FOREIGN_DOMAIN for node in all_nodes(model.graph)):
+            raise UserError(f"{path.name} holds a part that only TensorFlow can run. Open the model that it came from.")
+        stores = [external.locate(tensor, path).file for tensor in file.tensors(model) if external.is_external(tensor)]
+        description = _describe(model)
+        changes = [Change(_WIDENED)] if prepare.has_halves(model) else []
+        prepare.widen_types(model)
+        prepare.drop_declarations(model)
+        prepare.name_nodes(model)
+        self._read_weights(large=False)
+        normalise(model)
+        nodes = source_nodes(model.graph)
+        results = {node.name: tuple(node.output) for node in all_nodes(model.graph)}
+        makers = {name: node for node, names in results.items() for name in names}
+        changes += prepare.change_opset(model, path)
+
+        interface = Interface(model, options)
+        inputs = sizes.settle_inputs(model.graph, interface.given, options.batch)
+        found = Sizes(model, inputs)
+        sizes.require_fit(model, inputs, found)
+        outputs = [found.spec(value.name) for value in model.graph.output]
+        needed = {*sources_of(*all_nodes(model.graph)), *(makers.get(spec.name, spec.name) for spec in inputs)}
+        support: dict[str, Support] = {node.name: "unneeded" for node in nodes if node.name not in needed}
+        for place, node in enumerate(nodes):
+            shapes = (sizes.known_sizes(found.spec(name)) for name in results.get(node.name, [node.name]) if name)
+            nodes[place] = replace(node, shapes=() if node.name in support else tuple(shapes))
+        self.inspection = Inspection(
+            (path, *dict.fromkeys(stores)),
+            SourceGraph("onnx", tuple(nodes), description),
+            tuple(inputs),
+            tuple(outputs),
+            tuple(dict.fromkeys(makers.get(spec.name, spec.name) for spec in outputs)),
+            tuple(sizes.questions(model, inputs)),
+            changes=(*changes, *interface.changes),
+            support=support,
+        )
+
+    def _read_weights(self, large: bool) -> None:
+        """Small ones may be shapes, so the scan needs them."""
+        for tensor in file.tensors(self.model):
+            if (math.prod(tensor.dims) > SMALL) == large:
+                if external.is_external(tensor):
+                    external.bring_in(tensor, self.path)
+                file.check_contents(tensor, self.path)
+                prepare.widen_weight(tensor)
+
+    def lowered(self) -> Lowered:
+        model, inspection = self.model, self.inspection
+        if inspection.questions:
+            raise OpenQuestion(inspection.questions[0])
+        self._read_weights(large=True)
+        batched = sizes.is_batched(model, inspection.inputs, inspection.outputs)
+        for value, spec in zip(model.graph.input, inspection.inputs, strict=True):
+            value.CopyFrom(value_info(spec))
+        for value, spec in zip(model.graph.output, inspection.outputs, strict=True):
+            shape = sizes.known_sizes(spec)
+            value.CopyFrom(onnx.helper.make_tensor_value_info(spec.name, value.type.tensor_type.elem_type, shape))
+        return Lowered(
+            model,
+            inspection.inputs,
+            batched,
+            unneeded=set(inspection.support),
+            no_original=NO_ORIGINAL,
+            hints=sizes.input_hints(model.graph, inspection.inputs),
+        )
+
+
+def _describe(model: onnx.ModelProto) -> str:
+    text = f"ONNX operator set {prepare.standard_version(model)}"
+    return f"{text}, written by {model.producer_name} {model.producer_version}".strip() if model.producer_name else text
+
+
+def _refuse_other_formats_options(options: Options) -> None:
+    given = {"--treat": options.treat, "--custom-code": options.custom_code, "--classes": options.classes}
+    if flag := next((flag for flag, value in given.items() if value), None):
+        raise UserError(f"{flag} has no meaning for an ONNX file. Leave it out.")
