@@ -1,5 +1,8 @@
+import functools
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +10,8 @@ import pytest
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
-CORPUS = Path(os.environ.get("TRTSTUDIO_CORPUS", Path(__file__).resolve().parents[2] / "shared" / "corpus"))
+ROOT = Path(__file__).resolve().parent.parent
+CORPUS = Path(os.environ.get("TRTSTUDIO_CORPUS", ROOT.parent / "shared" / "corpus"))
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +25,22 @@ def corpus():
 @pytest.fixture(scope="session")
 def cases(corpus):
     return {case["name"]: case for case in json.loads((corpus / "cases.json").read_text())}
+
+
+@functools.cache
+def has_gpu():
+    """Asked in a child, so that the window's tests can show that their own process never loads CUDA."""
+    probe = "from trtstudio.runtime.cuda import open_gpu; open_gpu()"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True, cwd=ROOT).returncode == 0
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _gpu_only_where_marked(request, monkeypatch):
+    """Workers of unmarked tests see no GPU, so those tests mean the same on every computer."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -38,7 +39,7 @@ class Refused(Exception):
 class Network:
     """A graph that the parser took. Raises Refused otherwise."""
 
-    def __init__(self, model: onnx.ModelProto | bytes, settings: BuildSettings) -> None:
+    def __init__(self, model: onnx.ModelProto | bytes | Path, settings: BuildSettings) -> None:
         self._settings = settings
         self._trt = trt = flavours.load(settings.flavour)
         self._builder = trt.api.Builder(trt.logger)
@@ -46,10 +47,13 @@ class Network:
         self._network = self._builder.create_network(1 << int(trt.api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         self._parser = parser = trt.api.OnnxParser(self._network, trt.logger)  # owns the weights until the build ends
         with trt.errors() as logged:
-            parsed = parser.parse(model if isinstance(model, bytes) else model.SerializeToString())
+            if isinstance(model, Path):
+                parsed = parser.parse_from_file(str(model))
+            else:
+                parsed = parser.parse(model if isinstance(model, bytes) else model.SerializeToString())
         if not parsed:
             errors = [parser.get_error(index) for index in range(parser.num_errors)]
-            cause = "".join(f"\n{line}" for line in logged if not line.startswith(("While parsing", "--- ", "ERROR:")))
+            cause = "".join(f"\n{line}" for line in logged if not line.startswith("ModelImporter"))
             raise Refused(
                 True, [Complaint(e.desc() + (cause if len(errors) == 1 else ""), e.node_name()) for e in errors]
             )
@@ -88,7 +92,7 @@ def library(settings: BuildSettings) -> TensorRT:
 
 
 def build_engine(
-    model: onnx.ModelProto | bytes,
+    model: onnx.ModelProto | bytes | Path,
     inputs: Sequence[TensorSpec] = (),
     settings: BuildSettings = BuildSettings(),  # noqa: B008
     report_progress: bool = False,

@@ -50,6 +50,21 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Head:
+    """A Darknet detection head, which reads one output of the lowered graph."""
+
+    node: str
+    output: str
+    kind: Literal["yolo", "gaussian", "region"]
+    classes: int
+    anchors: tuple[tuple[float, float], ...]  # the head's own, as the cfg gives them
+    scale_xy: float = 1.0
+    new_coords: bool = False
+    point: Literal["center", "left_top", "right_bottom"] = "center"
+    softmax: bool = False
+
+
+@dataclass(frozen=True)
 class SegmentOutline:
     runs_on: RunsOn
     nodes: tuple[str, ...]

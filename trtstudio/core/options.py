@@ -56,6 +56,10 @@ class Machine:
     cuda: CudaLibrary = "auto"
     memory_limit_mb: int | None = None
 
+    @property
+    def memory_limit(self) -> int | None:
+        return self.memory_limit_mb and self.memory_limit_mb << 20
+
 
 @dataclass(frozen=True)
 class Options:

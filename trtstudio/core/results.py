@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from trtstudio.core.findings import Change, Inspection
+from trtstudio.core.findings import Change, Head, Inspection
 from trtstudio.core.options import Options
 from trtstudio.runtime.spec import Array, Arrays, Detection, Interface
 
@@ -33,6 +33,12 @@ class Comparison:
     tolerance: float
     outputs: tuple[OutputError, ...]
     remark: str = ""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.outcome == "passed":
+            return "verified" if self.on_gpu else "checked"
+        return "mismatch" if self.outcome == "failed" else "inconclusive"
 
     @property
     def error(self) -> float | None:
@@ -107,6 +113,9 @@ class Results:
     def engine(self) -> Candidate:
         return self.candidates[self.chosen]
 
+    def with_engine(self, engine: Candidate) -> Results:
+        return replace(self, candidates=(*self.candidates[: self.chosen], engine, *self.candidates[self.chosen + 1 :]))
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -126,6 +135,7 @@ class Manifest:
     versions: dict[str, str]
     results: Results
     verified_on: tuple[str, ...] = ()
+    heads: tuple[Head, ...] = ()  # to decode the baseline graph's outputs
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 import onnx
 
 from trtstudio.core.findings import Change, Problem
+from trtstudio.core.findings import Head as Head
 from trtstudio.core.graph import Shape
 from trtstudio.runtime.spec import Arrays, Detector, Picture, TensorSpec
 
@@ -47,21 +48,6 @@ class InputHint:
     whole_numbers: bool = False  # indices, even where the type is float
     padding: float | None = None  # the value that masks a step of axis 1
     files: tuple[bytes, ...] = ()  # valid contents for a string input
-
-
-@dataclass(frozen=True)
-class Head:
-    """A Darknet detection head, which reads one output of the lowered graph."""
-
-    node: str
-    output: str
-    kind: Literal["yolo", "gaussian", "region"]
-    classes: int
-    anchors: tuple[tuple[float, float], ...]  # the head's own, as the cfg gives them
-    scale_xy: float = 1.0
-    new_coords: bool = False
-    point: Literal["center", "left_top", "right_bottom"] = "center"
-    softmax: bool = False
 
 
 @dataclass

@@ -83,6 +83,11 @@ def cut(inputs: Arrays, interface: Interface) -> Iterator[tuple[Arrays, int | No
             yield {name: array[np.arange(sizes.least) % rows] for name, array in batch.items()}, rows
 
 
+def trim(outputs: Arrays, rows: int | None) -> Arrays:
+    """Drop the rows that only filled a batch up."""
+    return outputs if rows is None else {name: array[:rows] for name, array in outputs.items()}
+
+
 def join(parts: Sequence[Arrays]) -> Arrays:
     if len(parts) == 1:
         return parts[0]

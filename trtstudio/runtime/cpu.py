@@ -23,6 +23,8 @@ def _library(name: str) -> Any:
 
 
 class CpuRunner:
+    title: str
+
     def run(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError
 

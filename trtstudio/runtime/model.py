@@ -15,7 +15,7 @@ from typing import Any, Self
 from . import batches
 from .cpu import CpuRunner, OnnxRunner, TensorFlowRunner
 from .cuda import open_gpu
-from .detections import detect
+from .detections import detect, is_saturated
 from .engine import EngineRunner
 from .errors import EngineDoesNotLoad, UserError
 from .files import Sample, list_inputs, load_sample
@@ -47,6 +47,17 @@ def reading_manifest(folder: Path) -> Iterator[dict[str, Any]]:
         raise UserError(f"The export in {folder} is damaged ({error}). Copy or convert it again.") from error
 
 
+def read_interface(folder: Path) -> Interface:
+    with reading_manifest(folder) as manifest:
+        return from_plain(Interface, manifest["interface"])
+
+
+def segment_file(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise UserError(f"The export in {folder} has lost its {name}. Copy the whole folder, or convert again.")
+    return folder / name
+
+
 class Model:
     """Runs an export on the GPU or, with `cpu`, runs its ONNX graphs. Close it, or use `with`, to free the GPU."""
 
@@ -61,10 +72,7 @@ class Model:
         interface: Interface | None = None,
     ) -> None:
         self.folder = Path(folder)
-        if interface is None:
-            with reading_manifest(self.folder) as manifest:
-                interface = from_plain(Interface, manifest["interface"])
-        self.interface = interface
+        self.interface = interface = interface or read_interface(self.folder)
         self.gpu = None if cpu else open_gpu(gpu, cuda)
         self.runners: list[EngineRunner | CpuRunner] = []
         self._output_names = [spec.name for spec in interface.outputs]
@@ -101,8 +109,7 @@ class Model:
         parts = []
         for values in self.runners[0].stream(feed()) if len(self.runners) == 1 else map(self._run_chain, feed()):
             batch, rows, is_last = pending.popleft()
-            outputs = self._outputs(batch | values)
-            parts.append(outputs if rows is None else {name: array[:rows] for name, array in outputs.items()})
+            parts.append(batches.trim(self._outputs(batch | values), rows))
             if is_last:
                 yield batches.join(parts)
                 parts = []
@@ -116,6 +123,13 @@ class Model:
             for row, sample in enumerate(group):
                 own = outputs if len(group) == 1 else {name: array[row : row + 1] for name, array in outputs.items()}
                 yield Prediction(sample.file, own, find_detections(own, sample, self.interface))
+
+    def trace(self, batch: Arrays) -> Arrays:
+        """One batch's inputs and outputs, and every array that passes between segments."""
+        values = dict(batch)
+        for runner in self.runners:
+            values.update(runner.run(values))
+        return values
 
     def close(self) -> None:
         while self.runners:
@@ -135,10 +149,7 @@ class Model:
         return True
 
     def _run_chain(self, inputs: Arrays) -> Arrays:
-        values = dict(inputs)
-        for runner in self.runners:
-            values.update(runner.run(values))
-        return self._outputs(values)
+        return self._outputs(self.trace(inputs))
 
     def _outputs(self, values: Arrays) -> Arrays:
         return {name: values[name] for name in self._output_names}
@@ -149,21 +160,15 @@ class Model:
             while group := list(itertools.islice(run, size if is_picture else 1)):
                 yield group
 
-    def _file(self, name: str) -> Path:
-        file = self.folder / name
-        if Path(name).name != name or not file.is_file():
-            raise UserError(
-                f"The export in {self.folder} has lost its {name}. Copy the whole folder, or convert again."
-            )
-        return file
-
     def _open(self, segment: Segment, memory_limit: int | None) -> EngineRunner | CpuRunner:
         if segment.runs_on == "tensorflow":
-            return TensorFlowRunner(self._file(segment.graph), segment)
+            return TensorFlowRunner(segment_file(self.folder, segment.graph), segment)
         if self.gpu is None or segment.engine is None:
-            return OnnxRunner(self._file(segment.graph))
+            return OnnxRunner(segment_file(self.folder, segment.graph))
         try:
-            return EngineRunner(self._file(segment.engine), self.gpu, self.interface.flavour, memory_limit)
+            return EngineRunner(
+                segment_file(self.folder, segment.engine), self.gpu, self.interface.flavour, memory_limit
+            )
         except EngineDoesNotLoad as error:
             raise EngineDoesNotLoad(f"The engine was built for {self.interface.built_for}. {error}") from error
 
@@ -174,7 +179,7 @@ def find_detections(outputs: Arrays, sample: Sample, interface: Interface) -> tu
     if detector is None or sample.placement is None:
         return None
     best = outputs["best"][0]
-    if len(best) == 1024 and best[-1] > detector.score_threshold:
+    if is_saturated(best, detector):
         warnings.warn(
             f"In {sample.file.name} more than {len(best)} boxes pass the score threshold, and only the best "
             f"{len(best)} were kept. Raise the threshold.",

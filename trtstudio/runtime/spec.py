@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -101,6 +102,11 @@ class Segment:
     engine: str | None = None
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
+    profile: tuple[TensorSpec, ...] = ()  # the inputs with their ranges, for building the engine again
+
+    def __post_init__(self) -> None:
+        if any(PurePath(name).name != name for name in (self.graph, self.engine or "")):
+            raise ValueError("a segment's files must lie in the export folder itself")
 
 
 @dataclass(frozen=True)

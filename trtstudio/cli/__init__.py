@@ -1,0 +1,33 @@
+"""The command line. It runs the same jobs as the window, through the same supervisor."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+COMMANDS = ("check", "convert", "run", "verify", "bench", "triton", "doctor")
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments and (arguments[0] in COMMANDS or arguments[0].startswith("-") or _is_mistyped(arguments[0])):
+        from trtstudio.cli.commands import app
+
+        app(prog_name="trtstudio")
+    else:
+        sys.exit(_open_window([Path(argument) for argument in arguments]))
+
+
+def _is_mistyped(argument: str) -> bool:
+    return argument.isalpha() and not Path(argument).exists()
+
+
+def _open_window(files: list[Path]) -> int:
+    from trtstudio.core.qt_libraries import window_obstacle
+
+    if obstacle := window_obstacle():
+        print(obstacle, file=sys.stderr)
+        return 1
+    from trtstudio.ui.main import main as window
+
+    return window(files)

@@ -1,0 +1,132 @@
+"""The flags that stand for the fields of Options and Machine, declared once for every command that takes them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.options import Backend, CudaLibrary, InputShape, Machine, Options, Precision, Target, parse_size
+from trtstudio.core.presets import PRESETS
+from trtstudio.runtime.spec import Fit
+
+_MODEL, _PICTURES, _BUILD, _MACHINE = "The model", "Pictures", "The engine", "This computer"
+
+
+def _flag(panel: str, name: str, text: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.rpartition("=") for text in texts or ()]
+    if not all(name and value for name, _, value in pairs):
+        raise typer.BadParameter("Write it as NAME=VALUE.", param_hint=flag)
+    return {name: value for name, _, value in pairs}
+
+
+def machine_flags(
+    gpu: Annotated[int, _flag(_MACHINE, "--gpu", "Which GPU, from 0.", "N", min=0)] = 0,
+    backend: Annotated[Backend, _flag(_MACHINE, "--backend", "TensorRT-RTX or classic TensorRT.")] = "auto",
+    cuda: Annotated[CudaLibrary, _flag(_MACHINE, "--cuda", "The library for GPU memory.")] = "auto",
+    memory_limit: Annotated[
+        int | None, _flag(_MACHINE, "--memory-limit", "Most GPU memory for weights, context and buffers.", "MB", min=1)
+    ] = None,
+) -> Machine:
+    return Machine(gpu, backend, cuda, memory_limit)
+
+
+def option_flags(
+    inputs: Annotated[
+        list[str] | None,
+        _flag(
+            _MODEL,
+            "--input",
+            "An input's whole shape, such as 1x224x224x3. A size may be a range, least:usual:most. "
+            "A NAME inside the graph cuts there. Repeats.",
+            "[NAME=]SHAPE",
+        ),
+    ] = None,
+    outputs: Annotated[list[str] | None, _flag(_MODEL, "--output", "Cut the graph here. Repeats.", "NAME")] = None,
+    batch: Annotated[str, _flag(_MODEL, "--batch", "A free batch size, or a range such as 1:8:32.", "N")] = "1",
+    values: Annotated[list[str] | None, _flag(_MODEL, "--set", "Fix an input to a value.", "NAME=VALUE")] = None,
+    treat: Annotated[
+        list[str] | None,
+        _flag(_MODEL, "--treat", "Read an unknown Keras layer or activation as a standard one.", "OWN=STANDARD"),
+    ] = None,
+    custom_code: Annotated[
+        Path | None,
+        _flag(_MODEL, "--custom-code", "RUN this file, which defines the author's Keras layers.", "FILE.py"),
+    ] = None,
+    classes: Annotated[int | None, _flag(_MODEL, "--classes", "Replace a cfg's class count.", "N", min=1)] = None,
+    raw: Annotated[bool, _flag(_PICTURES, "--raw", "Keep the source's own inputs and outputs.")] = False,
+    preset: Annotated[
+        str | None, _flag(_PICTURES, "--preset", f"How pixels were scaled in training: {', '.join(PRESETS)}.", "NAME")
+    ] = None,
+    fit: Annotated[Fit | None, _flag(_PICTURES, "--fit", "How a picture is brought to the model's size.")] = None,
+    score_threshold: Annotated[
+        float, _flag(_PICTURES, "--score-threshold", "Least score of a detection.", "X", min=0, max=1)
+    ] = Options.score_threshold,
+    overlap_threshold: Annotated[
+        float, _flag(_PICTURES, "--overlap-threshold", "Overlap above which two boxes are one.", "X", min=0, max=1)
+    ] = Options.overlap_threshold,
+    precision: Annotated[Precision, _flag(_BUILD, "--precision", "auto keeps the fastest that passes.")] = "auto",
+    samples: Annotated[
+        list[Path] | None, _flag(_BUILD, "--samples", "Your own inputs, or a folder of them. Repeats.", "PATH")
+    ] = None,
+    no_timing: Annotated[bool, _flag(_BUILD, "--no-timing", "Skip the timing.")] = False,
+    accept_mismatch: Annotated[bool, _flag(_BUILD, "--accept-mismatch", "Export even if the answers differ.")] = False,
+    target: Annotated[Target, _flag(_BUILD, "--target", "Any RTX card, this GPU alone, or Turing cards.")] = "rtx",
+    machine: Machine = Machine(),  # noqa: B008
+) -> Options:
+    if preset not in (None, *PRESETS):
+        raise typer.BadParameter(f"Choose one of: {', '.join(PRESETS)}.", param_hint="--preset")
+    try:
+        shapes, batch_size = tuple(map(InputShape.parse, inputs or ())), parse_size(batch)
+    except UserError as error:
+        raise typer.BadParameter(str(error)) from error
+    return Options(
+        inputs=shapes,
+        outputs=tuple(outputs or ()),
+        batch=batch_size,
+        values=_pairs("--set", values),
+        treat=_pairs("--treat", treat),
+        custom_code=custom_code,
+        classes=classes,
+        raw=raw,
+        preset=preset,
+        fit=fit,
+        score_threshold=score_threshold,
+        overlap_threshold=overlap_threshold,
+        precision=precision,
+        samples=tuple(samples or ()),
+        timing=not no_timing,
+        accept_mismatch=accept_mismatch,
+        target=target,
+        machine=machine,
+    )
+
+
+def _expanding(name: str, make: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator that offers the flags of `make` in place of a command's parameter `name`."""
+    flags = inspect.signature(make).parameters
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def expanded(**given: Any) -> Any:
+            made = make(**{flag: given.pop(flag) for flag in flags})
+            return command(**given, **{name: made})
+
+        own = [parameter for parameter in inspect.signature(command).parameters.values() if parameter.name != name]
+        parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *flags.values())]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return expanded
+
+    return decorate
+
+
+with_machine = _expanding("machine", machine_flags)
+with_options = _expanding("options", with_machine(option_flags))

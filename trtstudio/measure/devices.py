@@ -1,0 +1,18 @@
+"""Names the CPU, so that a timing on it is never taken for one on the GPU."""
+
+from __future__ import annotations
+
+import functools
+import platform
+import re
+from pathlib import Path
+
+import psutil
+
+
+@functools.cache
+def cpu_name() -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*:\s*(.+)", listing.read_text()) if listing.exists() else None
+    model = re.sub(r"\((R|TM)\)", "", found[1]) if found else platform.processor() or platform.machine()
+    return f"CPU ({' '.join(model.split())}, {psutil.cpu_count()} threads)"

@@ -1,0 +1,179 @@
+"""The inputs on which answers are compared: the user's own, or made-up ones that can expose an error."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from trtstudio.core.errors import OpenQuestion, UserError
+from trtstudio.core.events import tell
+from trtstudio.core.findings import Question
+from trtstudio.ir.lowered import InputHint
+from trtstudio.measure.compare import telling_power
+from trtstudio.rewrite.picture import picture_layout
+from trtstudio.runtime import batches
+from trtstudio.runtime.cpu import CpuRunFailed
+from trtstudio.runtime.files import is_picture, list_inputs, load_sample, takes_any_file
+from trtstudio.runtime.pictures import fit_picture
+from trtstudio.runtime.spec import Array, Arrays, Interface, SizeRange, TensorSpec
+
+MOST_SAMPLES = 128
+MOST_BYTES = 256 << 20
+MADE_UP_RUNS = 4
+TELLING_ENOUGH = 0.1
+# Models are trained on such ranges; the first on which the outputs vary and do not saturate is used.
+FLOAT_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0), (-0.05, 0.05), (-8.0, 8.0))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Each batch is one run of the export. The first has the usual shape, and is the one that is timed."""
+
+    batches: tuple[Arrays, ...]
+    count: int
+    kind: Literal["generated", "pictures", "arrays"]
+
+
+def users_samples(paths: Sequence[Path], interface: Interface) -> Samples:
+    files = list_inputs(paths, interface)
+    if not interface.picture and not takes_any_file(interface) and picture_layout(interface.inputs):
+        if any(map(is_picture, files)):
+            text = "The model file does not say how pixels were scaled in training, and the samples are pictures."
+            raise OpenQuestion(Question("preset", interface.inputs[0].name, text, "--preset (see --help for the list)"))
+    if len(files) > MOST_SAMPLES:  # folders are often sorted by class, so the first few would not do
+        tell(f"Using {MOST_SAMPLES} of your {len(files):,} sample files.")
+        files = sorted(random.Random(0).sample(files, MOST_SAMPLES))
+    rows: list[Arrays] = []
+    size, pictures = 0, True
+    for file in files:
+        sample = load_sample(file, interface)
+        pictures &= sample.placement is not None
+        if not all(np.isfinite(array).all() for array in sample.inputs.values() if array.dtype.kind == "f"):
+            raise UserError(f"{file.name} holds NaN or infinite values. Remove them, or leave that sample out.")
+        for row in _rows(sample.inputs, interface.batched):
+            if len(rows) < MOST_SAMPLES and size < MOST_BYTES:
+                rows.append(row)
+                size += sum(array.nbytes for array in row.values())
+    return Samples(tuple(_packed(rows, interface)), len(rows), "pictures" if pictures else "arrays")
+
+
+def _rows(inputs: Arrays, batched: bool) -> list[Arrays]:
+    if not batched:
+        return [inputs]
+    count = batches.rows_in(inputs)
+    chosen = np.linspace(0, count - 1, min(count, MOST_SAMPLES)).round().astype(int)
+    return [{name: array[row : row + 1].copy() for name, array in inputs.items()} for row in chosen]
+
+
+def _packed(rows: list[Arrays], interface: Interface) -> list[Arrays]:
+    """Rows of one shape share batches of the usual size; a short batch is filled up with its own rows."""
+    size = batches.batch_range(interface).usual
+    if size == 1:
+        return rows
+    alike: dict[object, list[Arrays]] = {}
+    for row in rows:
+        alike.setdefault(tuple(array.shape for array in row.values()), []).append(row)
+    groups = [same[start : start + size] for same in alike.values() for start in range(0, len(same), size)]
+    return [batches.join([group[index % len(group)] for index in range(size)]) for group in groups]
+
+
+def made_up_samples(interface: Interface, hints: Mapping[str, InputHint], run: Callable[[Arrays], Arrays]) -> Samples:
+    floats = any(spec.dtype.startswith("float") for spec in interface.inputs) and not interface.picture
+    best: tuple[float, list[Arrays]] | None = None
+    failure = None
+    for span in FLOAT_RANGES if floats else FLOAT_RANGES[:1]:
+        rng = np.random.default_rng(0)
+        count = MADE_UP_RUNS if batches.batch_range(interface).usual < 8 else 2
+        tried = [_made_up(interface, hints, span, rng, number, "usual") for number in range(count)]
+        try:
+            power = telling_power([run(sample) for sample in tried])
+        except CpuRunFailed as error:
+            failure = failure or error
+            continue
+        if best is None or power > best[0]:
+            ends = _range_ends(interface, hints, span, rng)
+            best = power, tried + ends
+        if power >= TELLING_ENOUGH:
+            break
+    if best is None:
+        raise UserError(
+            f"The model accepts none of the inputs made up for it, so give it samples (--samples). {failure}"
+        )
+    return Samples(tuple(best[1]), sum(_count(sample, interface) for sample in best[1]), "generated")
+
+
+def _count(sample: Arrays, interface: Interface) -> int:
+    return batches.rows_in(sample) if interface.batched else 1
+
+
+def _range_ends(
+    interface: Interface, hints: Mapping[str, InputHint], span: tuple[float, float], rng: np.random.Generator
+) -> list[Arrays]:
+    """An engine with free sizes is also compared at the ends of their ranges."""
+    ranges = [size for spec in interface.inputs for size in spec.shape or () if isinstance(size, SizeRange)]
+    ends = [end for end in ("least", "most") if any(getattr(size, end) != size.usual for size in ranges)]
+    return [_made_up(interface, hints, span, rng, 0, end) for end in ends]
+
+
+def _made_up(
+    interface: Interface,
+    hints: Mapping[str, InputHint],
+    span: tuple[float, float],
+    rng: np.random.Generator,
+    number: int,
+    end: str,
+) -> Arrays:
+    sample = {}
+    for spec in interface.inputs:
+        shape = tuple(getattr(size, end) if isinstance(size, SizeRange) else size or 1 for size in spec.shape or ())
+        picture = interface.picture
+        if picture and picture.input == spec.name and not picture.in_engine and shape == spec.usual_shape:
+            scenes = _scenes((shape[0] if len(shape) == 4 else 1, picture.height, picture.width, 3), rng)
+            fitted = [fit_picture((255 * scene).astype(np.uint8), picture)[0] for scene in scenes]
+            sample[spec.name] = np.stack(fitted).reshape(shape).astype(spec.numpy_dtype)
+        else:
+            sample[spec.name] = _values(spec, shape, hints.get(spec.name, InputHint()), span, rng, number)
+    return sample
+
+
+def _values(
+    spec: TensorSpec,
+    shape: tuple[int, ...],
+    hint: InputHint,
+    span: tuple[float, float],
+    rng: np.random.Generator,
+    number: int,
+) -> Array:
+    kind = spec.numpy_dtype.kind
+    if kind == "O":
+        if not hint.files:
+            raise UserError(f"No input can be made up for '{spec.name}', which takes a file. Give samples (--samples).")
+        return np.array([hint.files[number % len(hint.files)]] * math.prod(shape), object).reshape(shape)
+    whole = kind in "biu" or hint.whole_numbers
+    if whole:
+        span = (0, 255 if spec.dtype == "uint8" else 1)
+    low = span[0] if hint.low is None else hint.low
+    high = max(span[1], low) if hint.high is None else hint.high
+    unit = _scenes(shape, rng) if len(shape) >= 3 and not hint.whole_numbers else rng.random(shape)
+    values = np.asarray(np.floor(low + unit * (high + 1 - low)).clip(low, high) if whole else low + unit * (high - low))
+    if hint.padding is not None and len(shape) > 1 and shape[1] > 1:
+        for row in values:  # an unpadded sequence would hide a wrong mask
+            steps = rng.integers(1, max(2, shape[1] // 2))
+            row[slice(steps) if number % 2 else slice(-steps, None)] = hint.padding
+    return values.astype(spec.numpy_dtype)
+
+
+def _scenes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Values from 0 to 1 in patches with noise on top. Plain noise pools to the same answer every time."""
+    values = rng.random(shape, np.float32)
+    for row in values:
+        coarse = rng.random([min(size, int(rng.integers(2, 9))) for size in row.shape], np.float32)
+        spread = [np.arange(size) * few // size for size, few in zip(row.shape, coarse.shape, strict=True)]
+        row[...] = 0.25 * row + 0.75 * coarse[np.ix_(*spread)]
+    return values

@@ -1,0 +1,163 @@
+"""The whole job, from files to an export folder."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import importlib.metadata
+import logging
+import platform
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import trtstudio
+from trtstudio.build.engine import Refused
+from trtstudio.build.targets import BuildSettings, find_gpu, settings_for
+from trtstudio.core import summary
+from trtstudio.core.errors import UserError
+from trtstudio.core.events import StageStarted, emit, tell
+from trtstudio.core.findings import Inspection
+from trtstudio.core.jobs import Convert
+from trtstudio.core.options import Options
+from trtstudio.core.results import Candidate, Export, Manifest, Results, Verdict
+from trtstudio.export.folder import check_destination, write_export
+from trtstudio.measure.samples import Samples
+from trtstudio.pipeline.plan import Plan, make_plan
+from trtstudio.pipeline.read import require_convertible, scan
+from trtstudio.pipeline.reference import Baseline, establish, gather_samples
+from trtstudio.pipeline.source import fingerprints
+from trtstudio.pipeline.timing import with_details, with_original
+from trtstudio.readers.base import SourceModel
+from trtstudio.runtime import flavours
+from trtstudio.runtime.model import FORMAT_VERSION
+from trtstudio.tune import int8
+from trtstudio.tune.search import search
+from trtstudio.tune.workbench import Attempt, Workbench, build_segments, open_model
+
+log = logging.getLogger(__name__)
+_LIBRARIES = ("onnx", "onnxruntime", "numpy")
+_READER_LIBRARIES = {"tensorflow": ("tensorflow", "tf2onnx"), "keras": ("h5py",)}
+
+
+def convert(job: Convert) -> Export:
+    options = job.options
+    model, scanned = scan(job.files, options)
+    check_destination(job.destination, job.overwrite, [*scanned.files, *options.samples])
+    require_convertible(scanned)
+    settings = settings_for(options)
+    with tempfile.TemporaryDirectory() as work:
+        plan, fp32 = _plan_and_build(model, scanned, options, settings, Path(work))
+        samples = gather_samples(plan, options)
+        if options.precision == "int8" and (obstacle := int8.obstacle(samples, settings)):
+            raise UserError(obstacle)
+        baseline = establish(plan, samples)
+        results, kept = _tune(plan, baseline, fp32, options, settings)
+        if results.verdict == "mismatch" and not (options.accept_mismatch or job.draft):
+            raise UserError(
+                f"{summary.verdict_text(results)} Nothing was exported; --accept-mismatch exports it anyway."
+            )
+        emit(StageStarted("export"))
+        export = Export(job.destination.resolve(), _manifest(plan, options, results), _located(plan.inspection))
+        runs = kept.runs or range(len(samples.batches))
+        inputs, outputs = ([side[run] for run in runs] for side in (samples.batches, baseline.standard.expected))
+        assert kept.folder
+        check_destination(job.destination, job.overwrite, scanned.files)  # it may have appeared meanwhile
+        write_export(export, kept.folder, plan.source.baseline, inputs, outputs)
+    return export
+
+
+def _plan_and_build(
+    model: SourceModel, scanned: Inspection, options: Options, settings: BuildSettings, work: Path
+) -> tuple[Plan, Attempt]:
+    """The real build doubles as the trial, so only a model that it refuses pays for a closer diagnosis."""
+    for trial_build in (False, True):
+        plan = make_plan(model, scanned, options, settings, work / str(trial_build), trial_build)
+        emit(StageStarted("build", "FP32"))
+        try:
+            return plan, Attempt(Candidate("fp32", build_segments(plan.folder, plan.interface, settings)), plan.folder)
+        except Refused as refusal:
+            words = str(refusal)
+            log.info("%s", words)
+            tell("TensorRT read the graph but could not build it.", logging.WARNING)
+    raise UserError(
+        "TensorRT cannot build this model, and no single node is to blame. Try a smaller input size, or cut the graph. "
+        f"It says: {' '.join(words.split())[:400]}"
+    )
+
+
+def _tune(
+    plan: Plan, baseline: Baseline, fp32: Attempt, options: Options, settings: BuildSettings
+) -> tuple[Results, Attempt]:
+    interface, samples, machine = plan.interface, baseline.samples, options.machine
+    has_gpu = find_gpu(machine) is not None
+    bench = Workbench(
+        plan.folder, interface, settings, machine, samples.batches, baseline.standard, has_gpu, options.timing
+    )
+    if baseline.on_cpu.outcome == "failed":  # no precision can mend a graph that is wrong in FP32
+        kept = replace(fp32, candidate=replace(fp32.candidate, comparison=baseline.on_cpu))
+        attempts = [kept]
+    else:
+        attempts, kept = search(bench, options.precision, samples, fp32, baseline.on_cpu)
+    for attempt in attempts:
+        tell(f"{summary.PRECISION_TITLES[attempt.candidate.precision]}: {summary.candidate_text(attempt.candidate)}")
+    reference = baseline.reference
+    if kept.runs:
+        reference = replace(reference, samples=max(1, reference.samples * len(kept.runs) // len(samples.batches)))
+    results = Results(
+        _verdict(kept.candidate, is_its_own_reference=not (reference.independent or plan.rewritten)),
+        reference,
+        tuple(attempt.candidate for attempt in attempts),
+        attempts.index(kept),
+        node_errors=baseline.node_errors,
+        diverges_at=baseline.diverges_at,
+        changes=plan.inspection.changes,
+        remarks=(*bench.remarks, *_caveats(kept.candidate, samples)),
+    )
+    if kept.candidate.timing and kept.folder:
+        with open_model(kept.folder, interface, machine) as model:
+            results = with_details(results, model, samples.batches[0])
+        results = with_original(results, plan.source, interface, samples.batches[0], machine.gpu)
+    if results.verdict == "built":
+        unproved = replace(kept.candidate, comparison=None, remark="Built, with nothing to compare it with.")
+        results = results.with_engine(unproved)
+    return results, kept
+
+
+def _verdict(candidate: Candidate, is_its_own_reference: bool) -> Verdict:
+    assert candidate.comparison
+    if is_its_own_reference and candidate.precision == "fp32" and not candidate.comparison.on_gpu:
+        return "mismatch" if candidate.comparison.outcome == "failed" else "built"
+    return candidate.comparison.verdict
+
+
+def _caveats(candidate: Candidate, samples: Samples) -> list[str]:
+    if candidate.precision == "fp32" or samples.kind != "generated":
+        return []
+    return ["FP16 was judged on made-up inputs. Your own samples would show more surely that it holds for your data."]
+
+
+def _located(inspection: Inspection) -> Inspection:
+    return replace(inspection, files=tuple(file.absolute() for file in inspection.files))
+
+
+def _manifest(plan: Plan, options: Options, results: Results) -> Manifest:
+    inspection, comparison = plan.inspection, results.engine.comparison
+    tensorrt, version = flavours.load(plan.interface.flavour).title.split()
+    versions = {"TRT Studio": trtstudio.__version__, tensorrt: version, "Python": platform.python_version()}
+    for library in (*_LIBRARIES, *_READER_LIBRARIES.get(inspection.graph.format, ())):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # installed under another name
+            versions[library] = importlib.metadata.version(library)
+    first = inspection.files[0].absolute()
+    return Manifest(
+        FORMAT_VERSION,
+        first.parent.name if first.stem == "saved_model" else first.stem,
+        datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        fingerprints(inspection.files),
+        options,
+        plan.interface,
+        versions,
+        results,
+        verified_on=(comparison.device,) if comparison and results.verdict == "verified" else (),
+        heads=plan.source.heads,
+    )

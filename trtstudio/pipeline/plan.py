@@ -1,0 +1,73 @@
+"""Everything up to the first build, leaving the graphs on disk so that none is held while TensorRT works."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from trtstudio.build.targets import BuildSettings
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Inspection
+from trtstudio.core.options import Options
+from trtstudio.diagnose.split import Part, split
+from trtstudio.ir.lowered import InputHint
+from trtstudio.pipeline.check import diagnose_stage
+from trtstudio.pipeline.read import require_convertible
+from trtstudio.pipeline.rewrite import rewrite
+from trtstudio.pipeline.source import Source
+from trtstudio.readers.base import SourceModel
+from trtstudio.runtime.spec import Interface, Segment
+
+
+@dataclass(frozen=True)
+class Plan:
+    folder: Path  # the FP32 graph of each segment
+    interface: Interface
+    inspection: Inspection
+    source: Source
+    hints: Mapping[str, InputHint]
+    rewritten: bool  # the graphs differ from the baseline
+
+
+def make_plan(
+    model: SourceModel, scanned: Inspection, options: Options, settings: BuildSettings, work: Path, trial_build: bool
+) -> Plan:
+    lowered = model.lower(options)
+    folder, baseline = work / "fp32", work / "baseline.onnx"
+    folder.mkdir(parents=True)
+    onnx.save(lowered.model, baseline)
+    source = Source(baseline, lowered.inputs, lowered.original, lowered.no_original, lowered.heads)
+    rewritten = rewrite(lowered, options)
+    diagnosis = diagnose_stage(lowered, scanned, settings, trial_build)
+    inspection = diagnosis.inspection
+    require_convertible(inspection)
+    parts = split(lowered.model, lowered.inputs, diagnosis)
+    if not any(part.runs_on == "tensorrt" for part in parts):
+        first = f" {inspection.problems[0].reason} {inspection.problems[0].advice}" if inspection.problems else ""
+        raise UserError(f"No part of this model that is worth an engine can run in TensorRT.{first}")
+    stems = ["model"] if len(parts) == 1 else [f"segment{number}" for number in range(1, len(parts) + 1)]
+    interface = Interface(
+        inputs=inspection.inputs,
+        outputs=inspection.outputs,
+        segments=tuple(_write_part(part, folder, stem) for part, stem in zip(parts, stems, strict=True)),
+        batched=lowered.batched,
+        picture=lowered.picture,
+        detector=lowered.detector,
+        labels=lowered.labels,
+        flavour=settings.flavour,
+        built_for=settings.built_for,
+    )
+    return Plan(folder, interface, inspection, source, lowered.hints, rewritten or len(parts) > 1)
+
+
+def _write_part(part: Part, folder: Path, stem: str) -> Segment:
+    inputs = tuple(spec.name for spec in part.inputs)
+    if part.model is None:
+        (folder / f"{stem}.pb").write_bytes(part.graph_def)
+        return Segment(part.runs_on, f"{stem}.pb", inputs, part.outputs, feeds=part.feeds, fetches=part.fetches)
+    onnx.save(part.model, folder / f"{stem}.onnx")
+    engine = f"{stem}.engine" if part.runs_on == "tensorrt" else None
+    return Segment(part.runs_on, f"{stem}.onnx", inputs, part.outputs, engine, profile=part.inputs if engine else ())

@@ -1,0 +1,101 @@
+"""The first half of the verify stage: the samples, the answers to hold to, and the FP32 graph's check on the CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.events import StageStarted, emit, tell
+from trtstudio.core.options import Options
+from trtstudio.core.results import Comparison, Reference
+from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, Standard
+from trtstudio.measure.devices import cpu_name
+from trtstudio.measure.divergence import find_divergence
+from trtstudio.measure.samples import Samples, made_up_samples, users_samples
+from trtstudio.pipeline.plan import Plan
+from trtstudio.rewrite.simplify import simplify
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Arrays
+
+OWN_GRAPH = "the model's FP32 graph as it was read"
+# FP32's own rounding, met at every layer, moves an answer several times further than one nudge of the inputs does.
+NUDGE, NUDGE_FACTOR = 2.0**-22, 10
+
+
+@dataclass(frozen=True)
+class Baseline:
+    samples: Samples
+    standard: Standard
+    reference: Reference
+    on_cpu: Comparison  # of the FP32 graphs
+    diverges_at: str | None = None
+    node_errors: dict[str, float] = field(default_factory=dict)
+
+
+def gather_samples(plan: Plan, options: Options) -> Samples:
+    if options.samples:
+        return users_samples(options.samples, plan.interface)
+    with Model(plan.folder, cpu=True, interface=plan.interface) as model:
+        return made_up_samples(plan.interface, plan.hints, model.run)
+
+
+def establish(plan: Plan, samples: Samples) -> Baseline:
+    emit(StageStarted("verify", "the graph, on the CPU"))
+    interface, source = plan.interface, plan.source
+    answers = source.ask(samples.batches, interface)
+    independent = source.original is not None
+    remark = "" if independent else f"The reading of the file had no independent check. {source.no_original}".strip()
+    reference = Reference(answers.by if independent else OWN_GRAPH, independent, samples.count, samples.kind, remark)
+    standard = Standard(tuple(answers.outputs), interface.detector)
+    tell(f"The reference is {reference.name}.")
+    with Model(plan.folder, cpu=True, interface=interface) as model:
+        got = [model.run(sample) for sample in samples.batches]
+        on_cpu = standard.compare(got, CPU_TOLERANCE, cpu_name(), on_gpu=False)
+        if on_cpu.outcome == "failed" and (allowance := _rounding_allowance(model, samples, got)) > CPU_TOLERANCE:
+            on_cpu = standard.compare(got, allowance, cpu_name(), on_gpu=False)
+    if on_cpu.outcome != "failed":
+        return Baseline(samples, standard, reference, on_cpu)
+    return Baseline(samples, standard, reference, on_cpu, *_divergence(plan, samples.batches[0], on_cpu.tolerance))
+
+
+def _rounding_allowance(model: Model, samples: Samples, got: list[Arrays]) -> float:
+    """What a model that magnifies rounding may be off by, judged from how far the last bits of its inputs move it."""
+    rng = np.random.default_rng(0)
+
+    def nudged(sample: Arrays) -> Arrays:
+        return {
+            name: np.asarray(array * (1 + NUDGE * rng.uniform(-1, 1, array.shape)), array.dtype)
+            if array.dtype.kind == "f" and (array != np.rint(array)).any()
+            else array
+            for name, array in sample.items()
+        }
+
+    moved = [model.run(nudged(sample)) for sample in samples.batches]
+    error = Standard(tuple(got), model.interface.detector).compare(moved, CPU_TOLERANCE, "", on_gpu=False).error
+    allowance = NUDGE_FACTOR * (error or 0.0)
+    return allowance if allowance <= GPU_TOLERANCE else 0.0  # past that, the model is random or chaotic
+
+
+def _divergence(plan: Plan, sample: Arrays, tolerance: float) -> tuple[str | None, dict[str, float]]:
+    source, interface = plan.source, plan.interface
+    tell("The answers differ. Looking for the first node at which they part.")
+    comparable = len(interface.segments) == 1 and not (interface.picture and interface.picture.in_engine)
+    rewritten = plan.folder / interface.segments[0].graph if comparable else _simplified(plan)
+    try:
+        own = source.own_inputs(sample, interface)
+        return find_divergence(source.original, source.baseline, rewritten, own, plan.inspection.graph, tolerance)
+    except UserError as error:
+        tell(f"The nodes could not be traced. {error}")
+        return None, {}
+
+
+def _simplified(plan: Plan) -> Path:
+    """The rewritten graph in one piece, with the source's own inputs."""
+    model, file = onnx.load(plan.source.baseline), plan.folder.with_name("simplified.onnx")
+    simplify(model)
+    onnx.save(model, file)
+    return file

@@ -1,0 +1,31 @@
+"""The time stage for the engine that was kept: its original, its segments, its batch sizes and its layers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trtstudio.core.events import StageStarted, emit
+from trtstudio.core.results import Results
+from trtstudio.core.summary import PRECISION_TITLES
+from trtstudio.measure.layers import time_layers
+from trtstudio.measure.timing import sweep_batches, time_segments
+from trtstudio.pipeline.source import Source
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Arrays, Interface
+
+
+def with_details(results: Results, model: Model, sample: Arrays) -> Results:
+    emit(StageStarted("time", "layer by layer"))
+    precision = PRECISION_TITLES[results.engine.precision]
+    return replace(
+        results,
+        segment_times=time_segments(model, sample, precision),
+        sweep=sweep_batches(model, sample, precision),
+        layer_times=time_layers(model, sample),
+    )
+
+
+def with_original(results: Results, source: Source, interface: Interface, sample: Arrays, gpu: int) -> Results:
+    """Call it with no engine open, so that the original has the GPU to itself."""
+    emit(StageStarted("time", "the original"))
+    return replace(results, original=source.time(sample, interface, gpu))

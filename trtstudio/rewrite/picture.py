@@ -1,0 +1,101 @@
+"""Lets the engine take uint8 pictures, with layout, scale, mean and channel order inside it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.graph import shape_text
+from trtstudio.core.options import Options
+from trtstudio.core.presets import PRESETS
+from trtstudio.ir.builder import GraphBuilder, value_info
+from trtstudio.ir.provenance import all_nodes
+from trtstudio.rewrite.editing import arrange, redirect
+from trtstudio.runtime.spec import Array, Picture, TensorSpec
+
+
+def picture_layout(inputs: tuple[TensorSpec, ...]) -> Picture | None:
+    """The size and layout of the only input, where it has the shape of a picture."""
+    if len(inputs) != 1 or len(shape := inputs[0].usual_shape) not in (3, 4):
+        return None
+    first, middle, last = shape[-3:]
+    if last in (1, 3) and first > 1:
+        return Picture(inputs[0].name, first, middle, last, channels_first=False)
+    if first in (1, 3) and len(shape) == 4:
+        return Picture(inputs[0].name, middle, last, first, channels_first=True)
+    return None
+
+
+def choose_picture(inputs: tuple[TensorSpec, ...], settled: Picture | None, options: Options) -> Picture | None:
+    """What the files settle, else the user's preset, else plain pixels for a uint8 input. Nothing is guessed."""
+    if settled:
+        if options.preset:
+            raise UserError("This model's own files say how it wants pictures, so leave the picture preset out.")
+        return replace(settled, in_engine=not options.raw)
+    layout = picture_layout(inputs)
+    if layout:
+        layout = replace(layout, fit=options.fit or "stretch")
+    takes_bytes = layout is not None and inputs[0].dtype == "uint8"
+    if options.preset is None:
+        return layout if takes_bytes else None
+    if options.preset not in PRESETS:
+        raise UserError(f"There is no picture preset '{options.preset}'. Choose one of: {', '.join(PRESETS)}.")
+    if layout is None:
+        shapes = ", ".join(f"{spec.name} of {shape_text(spec.shape)}" for spec in inputs)
+        raise UserError(
+            f"A picture preset needs one input with 1 or 3 channels, and the model takes {shapes}. Leave the preset out."
+        )
+    preset = PRESETS[options.preset]
+    if layout.channels == 1 and (len(preset.mean) > 1 or preset.bgr):
+        raise UserError(f"The preset '{options.preset}' is for colour, and the model takes grey. Choose another.")
+    if takes_bytes and (preset.scale != 1 or any(preset.mean)):
+        raise UserError("This model takes pixels as they are, from 0 to 255. Leave the picture preset out.")
+    in_engine = not options.raw and inputs[0].dtype == "float32" and len(inputs[0].usual_shape) == 4
+    return replace(
+        layout, scale=preset.scale, mean=preset.mean, deviation=preset.deviation, bgr=preset.bgr, in_engine=in_engine
+    )
+
+
+def add_picture_input(model: onnx.ModelProto, source: TensorSpec, picture: Picture) -> TensorSpec:
+    """Put the preparation in front of the graph, in place, and return the new input. It keeps the source's name."""
+    graph = model.graph
+    sizes = source.shape or ()
+    order = (0, 2, 3, 1) if picture.channels_first else (0, 1, 2, 3)
+    pixels = TensorSpec(source.name, "uint8", tuple(sizes[axis] for axis in order))
+    consumers = list(all_nodes(graph))
+    earlier = len(graph.node)
+    builder = GraphBuilder(graph)
+    tensor = builder.node("Cast", [pixels.name], 1, to=onnx.TensorProto.FLOAT)[0]
+    if picture.bgr:
+        tensor = builder.op("Gather", tensor, builder.integers([2, 1, 0]), axis=3)
+    factor, offset = _factor_and_offset(picture)
+    if (factor != 1).any():
+        tensor = builder.op("Mul", tensor, builder.constant(factor))
+    if offset.any():
+        tensor = builder.op("Add", tensor, builder.constant(offset))
+    if picture.channels_first:
+        tensor = builder.op("Transpose", tensor, perm=[0, 3, 1, 2])
+    redirect(consumers, {source.name: tensor})
+    arrange(graph.node, [*graph.node[earlier:], *graph.node[:earlier]])
+    declared = next(value for value in graph.input if value.name == source.name)
+    names = [size.dim_param for size in declared.type.tensor_type.shape.dim]
+    declared.CopyFrom(value_info(pixels))
+    for size, axis in zip(declared.type.tensor_type.shape.dim, order, strict=True):
+        if size.HasField("dim_param") and names[axis]:
+            size.dim_param = names[axis]  # the rest of the graph knows each free size by its name
+    return pixels
+
+
+def source_input(pixels: Array, picture: Picture) -> Array:
+    """What the original model takes for a batch of N x H x W x C pixels."""
+    values = (pixels[..., ::-1] if picture.bgr else pixels) * picture.scale
+    values = (values - np.array(picture.mean)) / np.array(picture.deviation)
+    return np.ascontiguousarray(values.transpose(0, 3, 1, 2) if picture.channels_first else values, np.float32)
+
+
+def _factor_and_offset(picture: Picture) -> tuple[Array, Array]:
+    deviation = np.array(picture.deviation)
+    return picture.scale / deviation, -np.array(picture.mean) / deviation

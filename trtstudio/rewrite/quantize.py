@@ -1,0 +1,68 @@
+"""Writes INT8 into the graph as Q/DQ nodes: symmetric, weights by channel, biases left alone, as TensorRT requires."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.provenance import sources_of
+from trtstudio.rewrite.prune import prune
+
+_LEVELS = 127
+
+
+def _channel_axis(node: onnx.NodeProto, weights: Mapping[str, onnx.TensorProto]) -> int | None:
+    """The axis of the output channels in the node's weights; None where the node stays in FP32."""
+    if node.op_type not in ("Conv", "Gemm", "MatMul") or node.input[0] in weights or node.input[1] not in weights:
+        return None
+    weight = weights[node.input[1]]
+    if weight.data_type != onnx.TensorProto.FLOAT or len(weight.dims) < 2:
+        return None
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    return 0 if node.op_type == "Conv" or transposed else len(weight.dims) - 1
+
+
+def calibrated_tensors(model: onnx.ModelProto) -> list[str]:
+    """The activations whose ranges `to_int8` needs."""
+    weights = {weight.name: weight for weight in model.graph.initializer}
+    return list(dict.fromkeys(node.input[0] for node in model.graph.node if _channel_axis(node, weights) is not None))
+
+
+def to_int8(model: onnx.ModelProto, ranges: Mapping[str, float]) -> None:
+    """Quantise, in place, the inputs and weights of every convolution and dense layer."""
+    graph = model.graph
+    weights = {weight.name: weight for weight in graph.initializer}
+    builder = GraphBuilder(graph)
+    nodes = list(graph.node)
+    del graph.node[:]
+    activations: dict[str, str] = {}
+    for node in nodes:
+        axis = _channel_axis(node, weights)
+        with builder.source(*sources_of(node)):
+            if axis is not None:
+                data, weight = node.input[:2]
+                if data not in activations:
+                    activations[data] = _quantised_activation(builder, data, ranges[data])
+                node.input[0], node.input[1] = activations[data], _quantised_weight(builder, weights[weight], axis)
+            elif node.op_type == "Add":
+                # A shortcut that reads the INT8 form lets TensorRT fuse the sum into the convolution.
+                node.input[:] = [activations.get(name, name) for name in node.input]
+        graph.node.append(node)
+    prune(model)
+
+
+def _quantised_activation(builder: GraphBuilder, name: str, largest: float) -> str:
+    scale, zero = builder.constant((largest or 1.0) / _LEVELS), builder.constant(0, np.int8)
+    return builder.op("DequantizeLinear", builder.op("QuantizeLinear", name, scale, zero), scale, zero)
+
+
+def _quantised_weight(builder: GraphBuilder, weight: onnx.TensorProto, axis: int) -> str:
+    values = numpy_helper.to_array(weight)
+    largest = np.abs(values).max(tuple(other for other in range(values.ndim) if other != axis), keepdims=True)
+    scale = np.where(largest > 1e-30, largest, 1) / _LEVELS
+    levels, zero = builder.constant(np.rint(values / scale), np.int8), builder.constant(np.zeros(scale.size), np.int8)
+    return builder.op("DequantizeLinear", levels, builder.constant(scale.ravel()), zero, axis=axis)

@@ -1,0 +1,125 @@
+"""The FP16 candidate and, where it fails, the layers at fault."""
+
+from __future__ import annotations
+
+import collections
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from onnx import TensorProto
+
+from trtstudio.build.engine import Refused
+from trtstudio.core.events import Progress, StageStarted, emit, tell
+from trtstudio.core.results import Candidate
+from trtstudio.ir.provenance import sources_of
+from trtstudio.measure.compare import GPU_TOLERANCE
+from trtstudio.measure.ranges import largest_values
+from trtstudio.rewrite.half import HALF_MAX, element_types, half_nodes, to_half
+from trtstudio.tune.workbench import Attempt, Workbench, build_segments
+
+HEADROOM = 2  # other inputs will go further than the samples did
+SEARCH_SECONDS = 120
+
+
+def try_fp16(bench: Workbench) -> list[Attempt]:
+    """Plain FP16 and, if that fails or comes near overflow, FP16 with the layers at fault kept in FP32."""
+    emit(StageStarted("rewrite", "FP16"))
+    sources, overflowing = _survey(bench)
+    if not sources:
+        return [Attempt(Candidate("fp16", remark="The model has no layer that gains from FP16."))]
+    plain = _attempt(bench, set(), sources)
+    if plain.folder is None or (plain.acceptable and not overflowing):
+        return [plain]
+    if overflowing:
+        remark = f"Values grow too large for FP16 in {_named(overflowing, sources)}."
+        tell(remark)
+        plain = Attempt(replace(plain.candidate, remark=remark))
+        mixed = _attempt(bench, overflowing, sources)
+        if mixed.acceptable or mixed.folder is None:
+            return [plain, mixed]
+    tell("FP16 changes the answers. Looking for the layers at fault.")
+    emit(StageStarted("verify", "finding the layers that need FP32"))
+    suspects = [name for name in sources if name not in overflowing]
+    keep = overflowing | at_fault(suspects, lambda kept: _passes(bench, overflowing | kept))
+    return [plain] if len(keep) == len(sources) else [plain, _attempt(bench, keep, sources)]
+
+
+def at_fault(suspects: Sequence[str], passes: Callable[[set[str]], bool], seconds: float = SEARCH_SECONDS) -> set[str]:
+    """Starting from all in FP32, give ever smaller runs back to FP16 while `passes` holds. The rest are at fault."""
+    kept = set(suspects)
+    runs = collections.deque(_halves(suspects))
+    started = time.monotonic()
+    while runs and (spent := time.monotonic() - started) < seconds:
+        emit(Progress(spent / seconds, f"{len(kept)} layers left to clear"))
+        run = runs.popleft()
+        if passes(kept.difference(run)):
+            kept.difference_update(run)
+        else:
+            runs.extend(_halves(run))
+    return kept
+
+
+def _halves(run: Sequence[str]) -> list[Sequence[str]]:
+    return [run[: len(run) // 2], run[len(run) // 2 :]] if len(run) > 1 else []
+
+
+def _survey(bench: Workbench) -> tuple[dict[str, tuple[str, ...]], set[str]]:
+    """The source nodes of each ONNX node that can run in FP16, and those of them that would overflow."""
+    sources, overflowing = {}, set()
+    inputs = bench.segment_inputs()
+    for segment in bench.engine_segments:
+        model = bench.graph(segment)
+        names, types = set(half_nodes(model)), element_types(model)
+        weights = {weight.name for weight in model.graph.initializer}
+        touched = {}
+        for node in model.graph.node:
+            if node.name in names:
+                sources[node.name] = sources_of(node)
+                floats = (name for name in (*node.input, *node.output) if types.get(name) == TensorProto.FLOAT)
+                touched[node.name] = [name for name in floats if name not in weights]
+        largest = largest_values(model, dict.fromkeys(name for names in touched.values() for name in names), inputs)
+        overflowing |= {
+            node for node, names in touched.items() if any(largest[name] > HALF_MAX / HEADROOM for name in names)
+        }
+    return sources, overflowing
+
+
+def _passes(bench: Workbench, keep: set[str]) -> bool:
+    with bench.scrap(lambda _, model: to_half(model, keep, imitate=not bench.has_gpu)) as folder:
+        if not bench.has_gpu:
+            return bench.compare_on_cpu(folder, GPU_TOLERANCE).outcome != "failed"
+        try:
+            build_segments(folder, bench.interface, bench.settings)
+        except Refused:
+            return False
+        return bench.compare_on_gpu(folder, GPU_TOLERANCE).outcome != "failed"
+
+
+def _source_nodes(keep: set[str], sources: dict[str, tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(source for name, own in sources.items() if name in keep for source in own))
+
+
+def _named(keep: set[str], sources: dict[str, tuple[str, ...]]) -> str:
+    nodes = _source_nodes(keep, sources)
+    return ", ".join(f"'{node}'" for node in nodes[:4]) + (f" and {len(nodes) - 4} more" if len(nodes) > 4 else "")
+
+
+def _attempt(bench: Workbench, keep: set[str], sources: dict[str, tuple[str, ...]]) -> Attempt:
+    candidate = Candidate("fp16")
+    if keep:
+        candidate = Candidate(
+            "mixed", fp32_nodes=_source_nodes(keep, sources), remark=f"Kept in FP32: {_named(keep, sources)}."
+        )
+    folder = bench.write(lambda _, model: to_half(model, keep))
+    try:
+        size = bench.build(folder, candidate.precision)
+    except Refused:
+        return Attempt(replace(candidate, remark="TensorRT does not build this model in FP16."))
+    attempt = bench.judge(Attempt(replace(candidate, engine_bytes=size), folder), GPU_TOLERANCE)
+    if bench.has_gpu or not attempt.acceptable:
+        return attempt
+    with bench.scrap(lambda _, model: to_half(model, keep, imitate=True)) as rounded:
+        return replace(
+            attempt, candidate=replace(attempt.candidate, comparison=bench.compare_on_cpu(rounded, GPU_TOLERANCE))
+        )

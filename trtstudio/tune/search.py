@@ -1,0 +1,62 @@
+"""Tries the precisions that were asked for, and keeps the fastest that gives the right answers."""
+
+from __future__ import annotations
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.options import Precision
+from trtstudio.core.results import Candidate, Comparison
+from trtstudio.measure.compare import GPU_TOLERANCE
+from trtstudio.measure.samples import Samples
+from trtstudio.tune import int8
+from trtstudio.tune.fp16 import try_fp16
+from trtstudio.tune.workbench import Attempt, Workbench
+
+# A lower precision is less exact, so it must win by more than a timing's own noise.
+WORTH_IT = 0.98
+
+
+def search(
+    bench: Workbench, precision: Precision, samples: Samples, fp32: Attempt, on_cpu: Comparison
+) -> tuple[list[Attempt], Attempt]:
+    """Every candidate, and the one to export. `fp32` is built already, and `on_cpu` is its graph's comparison."""
+    if precision == "int8":
+        return _insist([int8.try_int8(bench)])
+    if precision == "fp16":
+        attempts = try_fp16(bench)
+        if attempts[-1].folder:
+            return attempts, attempts[-1]
+        bench.remarks.append(f"{attempts[-1].candidate.remark} The engine is FP32.")
+        attempts.insert(0, bench.judge(fp32, GPU_TOLERANCE, on_cpu))
+        return attempts, attempts[0]
+    attempts = [bench.judge(fp32, GPU_TOLERANCE, on_cpu)]
+    if precision == "fp32":
+        return attempts, attempts[0]
+    if not bench.has_gpu and samples.kind == "generated":
+        remark = "Not tried: with no GPU, only your own samples can show that FP16 is safe."
+        return [*attempts, Attempt(Candidate("fp16", remark=remark))], attempts[0]
+    attempts += try_fp16(bench)
+    untimed = "" if bench.has_gpu and bench.timing else "Not tried: only a timing on a GPU can show that INT8 pays."
+    obstacle = int8.obstacle(samples, bench.settings) or untimed
+    attempts.append(Attempt(Candidate("int8", remark=obstacle)) if obstacle else int8.try_int8(bench))
+    chosen = fastest(attempts)
+    if not bench.has_gpu:
+        bench.remarks.append("With no GPU to time them, the precision was chosen from the comparison on the CPU.")
+    return attempts, chosen
+
+
+def fastest(attempts: list[Attempt]) -> Attempt:
+    """`attempts` runs from the most exact to the least. Only a proof, never an inconclusive result, displaces FP32."""
+    best = attempts[0]
+    for attempt in attempts[1:]:
+        comparison, timing = attempt.candidate.comparison, attempt.candidate.timing
+        if attempt.acceptable and comparison and comparison.outcome == "passed":
+            to_beat = best.candidate.timing
+            if not (best.acceptable and timing and to_beat) or timing.median_ms < WORTH_IT * to_beat.median_ms:
+                best = attempt
+    return best
+
+
+def _insist(attempts: list[Attempt]) -> tuple[list[Attempt], Attempt]:
+    if attempts[-1].folder is None:
+        raise UserError(f"{attempts[-1].candidate.remark} Choose another precision.")
+    return attempts, attempts[-1]

@@ -1,0 +1,147 @@
+"""Builds, compares and times one candidate at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx
+
+from trtstudio.build.engine import build_engine
+from trtstudio.build.targets import BuildSettings
+from trtstudio.core.errors import EngineDoesNotLoad
+from trtstudio.core.events import StageStarted, emit, tell
+from trtstudio.core.options import Machine
+from trtstudio.core.results import Candidate, Comparison
+from trtstudio.core.summary import PRECISION_TITLES
+from trtstudio.measure.compare import Standard
+from trtstudio.measure.devices import cpu_name
+from trtstudio.measure.timing import time_model
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Arrays, Interface, Segment
+
+# Gives the graph that takes the place of one TensorRT segment's FP32 graph.
+Recast = Callable[[Segment, onnx.ModelProto], onnx.ModelProto]
+
+
+def open_model(folder: Path, interface: Interface, machine: Machine, cpu: bool = False) -> Model:
+    return Model(
+        folder, cpu=cpu, gpu=machine.gpu, cuda=machine.cuda, memory_limit=machine.memory_limit, interface=interface
+    )
+
+
+def build_segments(folder: Path, interface: Interface, settings: BuildSettings) -> int:
+    """Build each segment's engine beside its graph, and return their size. Raises Refused."""
+    return sum(
+        (folder / segment.engine).write_bytes(
+            build_engine(folder / segment.graph, segment.profile, settings, report_progress=True)
+        )
+        for segment in interface.segments
+        if segment.engine
+    )
+
+
+@dataclass(frozen=True)
+class Attempt:
+    candidate: Candidate
+    folder: Path | None = None  # its engines and graphs
+    runs: tuple[int, ...] | None = None  # the sample batches that it was judged on, where not all
+
+    @property
+    def acceptable(self) -> bool:
+        comparison = self.candidate.comparison
+        return self.folder is not None and comparison is not None and comparison.outcome != "failed"
+
+
+@dataclass
+class Workbench:
+    folder: Path  # the FP32 graphs and their engines
+    interface: Interface
+    settings: BuildSettings
+    machine: Machine
+    samples: Sequence[Arrays]
+    standard: Standard
+    has_gpu: bool
+    timing: bool
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def engine_segments(self) -> list[Segment]:
+        return [segment for segment in self.interface.segments if segment.engine]
+
+    def graph(self, segment: Segment) -> onnx.ModelProto:
+        return onnx.load(self.folder / segment.graph)
+
+    def segment_inputs(self) -> Sequence[Arrays]:
+        """For each sample batch, the inputs of every segment."""
+        if len(self.interface.segments) == 1:
+            return self.samples
+        with open_model(self.folder, self.interface, self.machine, cpu=True) as model:
+            return [model.trace(sample) for sample in self.samples]
+
+    def write(self, recast: Recast) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.folder.parent))
+        for segment in self.interface.segments:
+            if segment.engine:
+                onnx.save(recast(segment, self.graph(segment)), folder / segment.graph)
+            else:
+                shutil.copyfile(self.folder / segment.graph, folder / segment.graph)
+        return folder
+
+    @contextlib.contextmanager
+    def scrap(self, recast: Recast) -> Iterator[Path]:
+        folder = self.write(recast)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder)
+
+    def build(self, folder: Path, precision: str) -> int:
+        emit(StageStarted("build", PRECISION_TITLES[precision]))
+        return build_segments(folder, self.interface, self.settings)
+
+    def compare_on_cpu(self, folder: Path, tolerance: float, runs: Sequence[int] | None = None) -> Comparison:
+        with open_model(folder, self.interface, self.machine, cpu=True) as model:
+            return self._compare(model, tolerance, runs)
+
+    def judge(self, attempt: Attempt, tolerance: float, on_cpu: Comparison | None = None) -> Attempt:
+        """Compare and time a built candidate on the GPU. With none, its graph is compared on the CPU."""
+        assert attempt.folder
+        title = PRECISION_TITLES[attempt.candidate.precision]
+        emit(StageStarted("verify", title))
+        timing = None
+        if model := self._load(attempt.folder):
+            with model:
+                comparison = self._compare(model, tolerance, attempt.runs)
+                if self.timing:
+                    emit(StageStarted("time", title))
+                    timing = time_model(model, self.samples[0], title)
+        else:
+            comparison = on_cpu or self.compare_on_cpu(attempt.folder, tolerance, attempt.runs)
+        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison, timing=timing))
+
+    def compare_on_gpu(self, folder: Path, tolerance: float) -> Comparison:
+        with open_model(folder, self.interface, self.machine) as model:
+            return self._compare(model, tolerance, None)
+
+    def _load(self, folder: Path) -> Model | None:
+        if not self.has_gpu:
+            return None
+        try:
+            return open_model(folder, self.interface, self.machine)
+        except EngineDoesNotLoad as error:
+            self.has_gpu = False
+            self.remarks.append(f"{error} The doctor can say more.")
+            tell(self.remarks[-1], logging.WARNING)
+            return None
+
+    def _compare(self, model: Model, tolerance: float, runs: Sequence[int] | None) -> Comparison:
+        chosen = range(len(self.samples)) if runs is None else runs
+        standard = replace(self.standard, expected=tuple(self.standard.expected[run] for run in chosen))
+        got = [model.run(self.samples[run]) for run in chosen]
+        return standard.compare(got, tolerance, model.gpu.name if model.gpu else cpu_name(), model.gpu is not None)
