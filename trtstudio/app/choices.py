@@ -1,0 +1,141 @@
+"""Turns what the user clicks or types into Options, and lists those choices so that each can be taken back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Cut, Inspection, Question
+from trtstudio.core.graph import SourceGraph, shape_text
+from trtstudio.core.options import InputShape, Options
+
+
+@dataclass(frozen=True)
+class Choice:
+    text: str
+    without: Options
+
+
+def answered(options: Options, inspection: Inspection | None, question: Question, text: str) -> Options:
+    """Raises UserError where the text does not answer the question."""
+    text = text.strip()
+    match question.kind:
+        case "inputs":
+            if "?" in text:
+                raise UserError("Put a whole number in place of each ?, as in 1x224x224x3.")
+            given = InputShape(question.subject or None, InputShape.parse(text).shape)
+            if inspection and _node(given.name) in _inner_nodes(inspection.graph):
+                return starting_at(options, inspection, given)
+            return with_input(options, given)
+        case "values":
+            try:
+                json.loads(text)
+            except ValueError:
+                raise UserError(f"'{text}' is not a value. Give one such as 0.7, false or [0.6, 0.7, 0.7].") from None
+            return replace(options, values={**options.values, question.subject: text})
+        case "classes":
+            return replace(options, classes=int(text))
+        case "preset":
+            return replace(options, preset=text)
+
+
+def current_answer(options: Options, question: Question) -> str:
+    """What the form opens with: the user's last try, or else the proposal."""
+    if question.kind == "inputs":
+        given = [item for item in options.inputs if _node(item.name) == _node(question.subject)]
+        return shape_text(given[0].shape) if given else question.proposal
+    return options.values.get(question.subject, question.proposal) if question.kind == "values" else question.proposal
+
+
+def with_input(options: Options, given: InputShape) -> Options:
+    names = [_node(item.name) for item in options.inputs]
+    place = names.index(_node(given.name)) if _node(given.name) in names else len(names)
+    return replace(options, inputs=(*options.inputs[:place], given, *options.inputs[place + 1 :]))
+
+
+def with_cut(options: Options, cut: Cut) -> Options:
+    return replace(options, inputs=cut.inputs or options.inputs, outputs=cut.outputs or options.outputs)
+
+
+def ending_at(options: Options, inspection: Inspection, node: str) -> Options:
+    """An earlier end on the same path moves here; one on another branch stays."""
+    graph = inspection.graph
+    before = _upstream(graph, [node])
+    kept = [end for end in options.outputs if _node(end) not in before and node not in _upstream(graph, [_node(end)])]
+    return _without_unreached(replace(options, outputs=(*kept, node)), inspection)
+
+
+def starting_at(options: Options, inspection: Inspection, given: InputShape) -> Options:
+    """An earlier start further down the same path moves here."""
+    graph = inspection.graph
+    kept = [item for item in options.inputs if given.name not in _upstream(graph, [_node(item.name)]) - {item.name}]
+    return _without_unreached(with_input(replace(options, inputs=tuple(kept)), given), inspection)
+
+
+def start_question(options: Options, graph: SourceGraph, node: str) -> Question:
+    """Asks for the size of a new input, proposing the node's own. The proposal has a ? where that is unknown."""
+    known = next((each.shapes[0] for each in graph.nodes if each.name == node and each.shapes), None)
+    proposal = "" if known is None else shape_text((options.batch, *known[1:]) if known[:1] == (None,) else known)
+    text = f"The engine will start after '{node}'. The file does not say how large that node's result is."
+    return Question("inputs", node, text, "", proposal, known)
+
+
+def choices_made(options: Options, graph: SourceGraph | None) -> Iterator[Choice]:
+    inner = _inner_nodes(graph) if graph else set()
+    for item in options.inputs:
+        size = shape_text(item.shape)
+        text = (
+            f"Starts after {item.name} ({size})" if _node(item.name) in inner else f"{item.name or 'Input'} is {size}"
+        )
+        yield Choice(text, replace(options, inputs=tuple(other for other in options.inputs if other != item)))
+    for end in options.outputs:
+        yield Choice(f"Ends at {end}", replace(options, outputs=tuple(o for o in options.outputs if o != end)))
+    for name, value in options.values.items():
+        yield Choice(f"{name} is fixed at {value}", replace(options, values=_less(options.values, name)))
+    for name, standard in options.treat.items():
+        yield Choice(f"{name} is read as {standard}", replace(options, treat=_less(options.treat, name)))
+    if options.custom_code:
+        yield Choice(f"Runs the code in {options.custom_code.name}", replace(options, custom_code=None))
+    if options.classes:
+        yield Choice(f"Number of classes: {options.classes}", replace(options, classes=None))
+
+
+def _inner_nodes(graph: SourceGraph) -> set[str]:
+    return {node.name for node in graph.nodes if node.role != "input"}
+
+
+def _less(mapping: Mapping[str, str], key: str) -> dict[str, str]:
+    return {name: value for name, value in mapping.items() if name != key}
+
+
+def _node(tensor: str | None) -> str:
+    return (tensor or "").removesuffix(":0")
+
+
+def _without_unreached(options: Options, inspection: Inspection) -> Options:
+    """Forget the sizes and values of inputs that a cut has left outside the model."""
+    ends = [_node(end) for end in options.outputs or inspection.output_nodes]
+    if not ends:
+        return options
+    graph = inspection.graph
+    reached = _upstream(graph, ends, stop={_node(item.name) for item in options.inputs})
+    outside = {node.name for node in graph.nodes} - reached
+    newest = options.inputs[-1:]
+    inputs = tuple(item for item in options.inputs if _node(item.name) not in outside) or newest
+    values = {name: value for name, value in options.values.items() if _node(name) not in outside}
+    return replace(options, inputs=inputs, values=values)
+
+
+def _upstream(graph: SourceGraph, names: Iterable[str], stop: Collection[str] = ()) -> set[str]:
+    """The nodes themselves and all that feed them."""
+    feeds = {node.name: node.inputs for node in graph.nodes}
+    pending = list(names)
+    seen = set(pending)
+    while pending:
+        name = pending.pop()
+        fresh = set() if name in stop else set(feeds.get(name, ())) - seen
+        seen |= fresh
+        pending += fresh
+    return seen

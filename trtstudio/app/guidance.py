@@ -1,0 +1,119 @@
+"""What the window says about a model as it stands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from trtstudio.app.model import OpenModel
+from trtstudio.core import jobs, summary
+from trtstudio.core.events import STAGE_TITLES
+from trtstudio.core.graph import FORMAT_TITLES
+from trtstudio.core.results import Results, Verdict
+
+Tone: TypeAlias = Literal["accent", "good", "warning", "bad"]
+STEPS = ("Open", "Check", "Convert", "Export")
+VERDICT_TONES: dict[Verdict, Tone] = {
+    "verified": "good",
+    "checked": "good",
+    "built": "accent",
+    "inconclusive": "warning",
+    "mismatch": "bad",
+}
+FAILURE_TITLES = {
+    "bug": "TRT Studio ran into a fault of its own",
+    "not_started": "The work could not start",
+    "crashed": "The work stopped suddenly",
+    "out_of_memory": "There was not enough memory",
+    "cancelled": "Cancelled",
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    tone: Tone
+    glyph: str
+    title: str
+    text: str = ""
+
+
+def status(model: OpenModel) -> Status:
+    inspection = model.inspection
+    support = summary.support_text(inspection) if inspection else ""
+    match model.phase:
+        case "queued":
+            return Status("accent", "clock", "Waiting its turn", "It starts when the model before it has finished.")
+        case "checking" if isinstance(model.last_job, jobs.OpenExport):
+            return Status("accent", "clock", "Opening the results")
+        case "checking":
+            return Status("accent", "clock", "Checking the model", "TensorRT is asked about every part of it.")
+        case "converting":
+            return Status("accent", "bolt", "Converting", "The engine is built, compared with your model, and timed.")
+        case "measuring":
+            return Status("accent", "bolt", "Testing on this computer", "The engine is compared, and then timed.")
+        case "failed":
+            return _failed(model)
+        case "asking":
+            title = "One question" if len(model.questions) == 1 else summary.count(len(model.questions), "question")
+            return Status("accent", "question", title, "The files do not say everything that an engine needs.")
+        case "blocked":
+            return Status("bad", "bad", "Something is in the way", f"{support} The ways round it are below.")
+        case "done" if model.export:
+            return verdict_status(model.export.manifest.results)
+    if not model.problems:
+        return Status("good", "good", "Ready to convert", support)
+    if inspection and not any(segment.runs_on == "tensorrt" for segment in inspection.segments):
+        return Status("bad", "bad", "No part is worth an engine", support)
+    return Status("warning", "warning", "Ready, in parts", f"{support} Convert runs the rest on the CPU.")
+
+
+def verdict_status(results: Results) -> Status:
+    tone = VERDICT_TONES[results.verdict]
+    glyph = "info" if tone == "accent" else tone
+    return Status(tone, glyph, summary.VERDICT_TITLES[results.verdict], summary.headline(results))
+
+
+def _failed(model: OpenModel) -> Status:
+    failure = model.failure
+    assert failure
+    if failure.kind == "cancelled":
+        return Status("accent", "info", FAILURE_TITLES["cancelled"], failure.message)
+    if failure.kind != "refused":
+        return Status("bad", "bad", FAILURE_TITLES[failure.kind], failure.message)
+    if isinstance(model.last_job, jobs.Convert):
+        return Status("bad", "bad", "It could not be converted", failure.message)
+    if isinstance(model.last_job, jobs.Bench):
+        return Status("warning", "warning", "It could not be tested here", failure.message)
+    title = "That did not work" if model.inspection else "This cannot be opened"
+    return Status("bad", "bad", title, failure.message)
+
+
+def failed_stage(model: OpenModel) -> str:
+    failure = model.failure
+    if (
+        not (failure and failure.stage)
+        or failure.kind == "cancelled"
+        or (failure.kind, failure.stage) == ("refused", "read")
+    ):
+        return ""
+    return f"It stopped at this step: {STAGE_TITLES[failure.stage]}."
+
+
+def step(model: OpenModel) -> int:
+    """How many of STEPS are behind it."""
+    if model.export:
+        return 4 if model.exported_to or not model.files else 3
+    if model.phase in ("queued", "converting", "ready") or isinstance(model.last_job, jobs.Convert):
+        return 2
+    return 1 if model.inspection else 0
+
+
+def description(model: OpenModel) -> str:
+    if model.inspection is None:
+        return ", ".join(path.name for path in model.files)
+    graph = model.inspection.graph
+    nodes = sum(node.role != "constant" for node in graph.nodes)
+    parameters = sum(node.parameters for node in graph.nodes)
+    weights = f"{parameters / 1e6:.1f} million weights" if parameters >= 1e6 else summary.count(parameters, "weight")
+    parts = (FORMAT_TITLES[graph.format], summary.count(nodes, "node"), weights if parameters else "")
+    return "  ·  ".join(filter(None, parts))

@@ -1,0 +1,102 @@
+"""One open model, and how far along it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from trtstudio.app.activity import Activity
+from trtstudio.app.queue import Task
+from trtstudio.core import jobs
+from trtstudio.core.findings import Inspection, Problem, Question
+from trtstudio.core.jobs import Failure
+from trtstudio.core.options import Options
+from trtstudio.core.results import Export, Trial
+
+Phase: TypeAlias = Literal[
+    "queued", "checking", "asking", "blocked", "ready", "converting", "measuring", "done", "failed"
+]
+
+
+@dataclass(eq=False)
+class OpenModel:
+    """`files` is empty for a dropped export, which can be verified and timed but not converted again."""
+
+    name: str
+    files: tuple[Path, ...]
+    options: Options
+    earlier: list[Options] = field(default_factory=list)  # for Undo
+    inspection: Inspection | None = None
+    questions: tuple[Question, ...] = ()
+    failure: Failure | None = None
+    activity: Activity = field(default_factory=Activity)
+
+    task: Task | None = None  # the check, conversion or measurement under way
+    last_job: jobs.Job[Any] | None = None
+    convert_when_ready: bool = False
+
+    export: Export | None = None
+    converted_with: Options | None = None
+    exporting: Task | None = None
+    exported_to: Path | None = None
+
+    trying: Task | None = None
+    trials: tuple[Trial, ...] = ()
+    trial_failure: Failure | None = None
+
+    @property
+    def phase(self) -> Phase:
+        if self.task:
+            if isinstance(self.task.job, jobs.Check | jobs.OpenExport):
+                return "checking"
+            if self.task.waiting:
+                return "queued"
+            return "converting" if isinstance(self.task.job, jobs.Convert) else "measuring"
+        if self.failure:
+            return "failed"
+        if self.questions:
+            return "asking"
+        if self.export:
+            return "done"
+        return "blocked" if any(problem.blocking for problem in self.problems) else "ready"
+
+    @property
+    def locked(self) -> bool:
+        """Its options cannot change now."""
+        return self.phase in ("queued", "converting", "measuring") or not self.files
+
+    @property
+    def stale(self) -> bool:
+        """The options have changed since the results were made."""
+        return bool(self.export and self.files) and self.options != self.converted_with
+
+    @property
+    def convertible(self) -> bool:
+        """Convert all would take it."""
+        if self.phase == "checking":
+            return isinstance(self.last_job, jobs.Check) and not self.convert_when_ready
+        return self.phase == "ready" or (self.phase == "done" and self.stale)
+
+    @property
+    def awaits_export(self) -> bool:
+        return bool(self.files) and self.phase == "done" and not (self.mismatch or self.exporting or self.exported_to)
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.inspection.problems if self.inspection else ()
+
+    @property
+    def mismatch(self) -> bool:
+        return self.export is not None and self.export.manifest.results.verdict == "mismatch"
+
+    def problems_by_cause(self) -> list[list[Problem]]:
+        """Those that stop the conversion first, then the commonest."""
+        causes: dict[str, list[Problem]] = {}
+        for problem in self.problems:
+            causes.setdefault(problem.reason, []).append(problem)
+        return sorted(causes.values(), key=lambda group: (not group[0].blocking, -len(group)))
+
+    def forget_results(self) -> None:
+        self.export = self.converted_with = self.exported_to = self.trial_failure = None
+        self.trials = ()

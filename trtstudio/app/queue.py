@@ -1,0 +1,88 @@
+"""Decides when each job runs. Whoever owns the threads supplies `Start`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from trtstudio.core import jobs
+from trtstudio.core.events import Event
+from trtstudio.core.jobs import Failure, Job
+
+OnEvents: TypeAlias = Callable[[Sequence[Event]], None]
+OnDone: TypeAlias = Callable[[Any], None]
+Cancel: TypeAlias = Callable[[], None]
+Start: TypeAlias = Callable[[Job[Any], OnEvents, OnDone], Cancel]
+
+CANCELLED = Failure("cancelled", "Cancelled. Nothing was changed.")
+# A lane runs one job at a time. Jobs that time an engine share one, so that they never disturb each other.
+LANES: dict[type, str] = {
+    jobs.Convert: "engines",
+    jobs.Bench: "engines",
+    jobs.GroupFiles: "files",
+    jobs.OpenExport: "files",
+    jobs.CopyExport: "files",
+}
+
+
+@dataclass(eq=False)
+class Task:
+    job: Job[Any]
+    on_done: OnDone
+    on_events: OnEvents = lambda events: None
+    stop: Cancel | None = None  # set once it runs
+    cancelled: bool = False
+
+    @property
+    def lane(self) -> str:
+        return LANES.get(type(self.job), "checks")
+
+    @property
+    def waiting(self) -> bool:
+        return self.stop is None
+
+
+class JobQueue:
+    def __init__(self, start: Start, on_change: Callable[[], None]) -> None:
+        self._start = start
+        self._on_change = on_change
+        self.tasks: list[Task] = []
+
+    def submit(self, task: Task) -> Task:
+        self.tasks.append(task)
+        self._advance()
+        return task
+
+    def promote(self, task: Task) -> None:
+        self.tasks.sort(key=lambda other: other is not task)
+
+    def cancel(self, task: Task) -> None:
+        """Its `on_done` is still called, once its process is gone."""
+        task.cancelled = True
+        if task.stop:
+            task.stop()
+        else:
+            self._finish(task, CANCELLED)
+
+    def cancel_all(self) -> None:
+        for task in sorted(self.tasks, key=lambda task: not task.waiting):
+            self.cancel(task)
+
+    def _advance(self) -> None:
+        busy = {task.lane for task in self.tasks if not task.waiting}
+        for task in self.tasks:
+            if task.lane not in busy:
+                busy.add(task.lane)
+                self._run(task)
+
+    def _run(self, task: Task) -> None:
+        task.stop = self._start(task.job, task.on_events, lambda result: self._finish(task, result))
+
+    def _finish(self, task: Task, result: object) -> None:
+        self.tasks.remove(task)
+        try:
+            task.on_done(result)
+        finally:
+            self._advance()
+            self._on_change()

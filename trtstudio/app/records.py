@@ -1,0 +1,76 @@
+"""How models and their results are named on disk and kept in the history."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from trtstudio.app.model import OpenModel
+from trtstudio.core import jobs, summary
+from trtstudio.core.jobs import Failure
+from trtstudio.core.results import Export, Results
+from trtstudio.store.history import Figures, History, Run
+
+MANIFEST = "manifest.json"
+
+
+def exists(path: Path) -> bool:
+    """Unlike Path.exists, this is never stopped by a folder that may not be read."""
+    return os.path.lexists(path)
+
+
+def export_folder(path: Path) -> Path | None:
+    """The export that a dropped folder is, or that a dropped manifest or engine belongs to."""
+    folder = path.parent if path.name == MANIFEST or path.suffix == ".engine" else path
+    return folder.absolute() if exists(folder / MANIFEST) else None
+
+
+def model_name(files: tuple[Path, ...]) -> str:
+    return files[0].parent.name if files[0].name == "saved_model.pb" else files[0].stem
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", name).strip(".-")[:80] or "model"
+
+
+def run_folder(model: OpenModel) -> Path | None:
+    """The history folder whose results or log the model shows."""
+    if model.export:
+        return model.export.folder.parent
+    if isinstance(model.last_job, jobs.OpenExport):
+        return model.last_job.folder.parent
+    return model.last_job.destination.parent if isinstance(model.last_job, jobs.Convert) else None
+
+
+def finish(history: History, run: Run, result: Export | Failure, began: bool = True) -> None:
+    if isinstance(result, Export):
+        results = result.manifest.results
+        history.finish(run, "done", summary.headline(results), _figures(results))
+    elif began:
+        history.finish(run, "cancelled" if result.kind == "cancelled" else "failed", result.message)
+    else:
+        history.delete(run)
+
+
+def refresh(history: History, export: Export) -> None:
+    """A past run that is verified or timed later lists its new results."""
+    for run in history.runs():
+        if run.export == export.folder:
+            finish(history, run, export)
+
+
+def _figures(results: Results) -> Figures:
+    engine, original = results.engine, results.original
+    timing = engine.timing
+    return Figures(
+        results.verdict,
+        summary.PRECISION_TITLES[engine.precision],
+        engine.engine_bytes,
+        engine.comparison.error if engine.comparison else None,
+        timing.device if timing else "",
+        timing.median_ms if timing else None,
+        timing.per_second if timing else None,
+        f"{original.label} on {original.device}" if original else "",
+        original.median_ms if original else None,
+    )

@@ -1,0 +1,361 @@
+"""Everything that one window has open, and every step that the user can take."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from trtstudio.app import records
+from trtstudio.app.activity import Activity
+from trtstudio.app.model import OpenModel
+from trtstudio.app.queue import JobQueue, Start, Task
+from trtstudio.core import jobs
+from trtstudio.core.events import Event, Inspected
+from trtstudio.core.findings import Inspection, Question
+from trtstudio.core.jobs import Failure
+from trtstudio.core.options import Machine, Options, Target
+from trtstudio.core.results import Export, Finding, Trial
+from trtstudio.store.history import History, Run
+from trtstudio.store.settings import SettingsFile
+
+# Changing any other option changes the graph, which is then checked again.
+BUILD_OPTIONS = ("precision", "samples", "timing", "accept_mismatch", "score_threshold", "overlap_threshold", "fit")
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+    failed: bool = False
+    folder: Path | None = None  # where the user can look at what was written
+
+
+class Observer(Protocol):
+    def state_changed(self) -> None: ...
+
+    def progressed(self, model: OpenModel) -> None: ...
+
+    def noticed(self, notice: Notice) -> None: ...
+
+
+class Session:
+    def __init__(self, home: Path, start: Start, observer: Observer) -> None:
+        self.settings = SettingsFile(home / "settings.json")
+        self.history = History(home / "history")
+        self.queue = JobQueue(start, observer.state_changed)
+        self.observer = observer
+        self.models: list[OpenModel] = []
+        self.current: OpenModel | None = None
+        self.openings = 0  # each one brings its model to the front
+        self.examining: Task | None = None
+        self.findings: tuple[Finding, ...] | Failure = ()
+
+    # Opening and closing
+
+    def open_paths(self, paths: Sequence[Path]) -> None:
+        """Open whatever was dropped: export folders, and the files of any number of models."""
+        exports = {path: records.export_folder(path) for path in paths}
+        for folder in dict.fromkeys(filter(None, exports.values())):
+            self._start(self._add(folder.name, (), Options()), jobs.OpenExport(folder))
+        if sources := tuple(path.absolute() for path, folder in exports.items() if not folder):
+            self.queue.submit(Task(jobs.GroupFiles(sources), self._grouped))
+        self.observer.state_changed()
+
+    def open_model(self, files: tuple[Path, ...], options: Options | None = None, name: str = "") -> OpenModel:
+        """A model that is open already is read again, since its files may have changed."""
+        settings = self.settings.current
+        model = next((model for model in self.models if model.files[:1] == files[:1]), None)
+        if model is None:
+            model = self._add(name or records.model_name(files), files, Options())
+        self.current = model
+        self.openings += 1
+        if not model.locked:
+            model.files = files
+            model.options = replace(options or model.options, machine=settings.machine, target=settings.target)
+            self.check(model)
+        self.observer.state_changed()
+        return model
+
+    def open_run(self, run: Run) -> None:
+        """Show a past conversion as it ended."""
+        self.openings += 1
+        self.current = next((model for model in self.models if records.run_folder(model) == run.folder), None)
+        if self.current is None:
+            model = self._add(run.name, run.files, run.options)
+            model.activity.take(run.replay())
+            model.last_job = jobs.Convert(run.files, run.export, run.options)
+            if run.status == "done":
+                self._start(model, jobs.OpenExport(run.export))
+            else:
+                model.failure = Failure("cancelled" if run.status == "cancelled" else "refused", run.message)
+        self.observer.state_changed()
+
+    def repeat(self, run: Run) -> None:
+        self.convert(self.open_model(run.files, run.options, run.name))
+
+    def delete_run(self, run: Run) -> None:
+        for model in [model for model in self.models if records.run_folder(model) == run.folder]:
+            self.close(model)
+        self.history.delete(run)
+
+    def select(self, model: OpenModel) -> None:
+        self.current = model
+        if model.task and model.phase == "checking":
+            self.queue.promote(model.task)
+        self.observer.state_changed()
+
+    def close(self, model: OpenModel) -> None:
+        place = self.models.index(model)
+        self.models.remove(model)
+        if self.current is model:
+            self.current = self.models[min(place, len(self.models) - 1)] if self.models else None
+        self._drop_tasks(model)
+        self.observer.state_changed()
+
+    # Choosing
+
+    def change(self, model: OpenModel, options: Options) -> None:
+        if options != model.options:
+            model.earlier.append(model.options)
+            self._adopt(model, options)
+
+    def undo(self, model: OpenModel) -> None:
+        self._adopt(model, replace(model.earlier.pop(), machine=model.options.machine, target=model.options.target))
+
+    def ask(self, model: OpenModel, question: Question | None) -> None:
+        """Put a question of the window's own, or with None take it back."""
+        model.questions = (question,) if question else model.inspection.questions if model.inspection else ()
+        self.observer.state_changed()
+
+    def use_machine(self, machine: Machine, target: Target) -> None:
+        self.settings.update(machine=machine, target=target)
+        for model in self.models:
+            model.options = replace(model.options, machine=machine, target=target)
+        self.observer.state_changed()
+
+    # Working
+
+    def check(self, model: OpenModel) -> None:
+        self._drop_tasks(model)
+        model.forget_results()
+        model.activity = Activity()
+        self._start(model, jobs.Check(model.files, model.options))
+
+    def convert(self, model: OpenModel) -> None:
+        """While the check is still running, the conversion follows it if nothing is in the way."""
+        model.convert_when_ready = model.phase == "checking"
+        if model.task:
+            self.observer.state_changed()
+            return
+        try:
+            run = self.history.begin(model.name, model.files, model.options)
+        except OSError as error:
+            text = (
+                f"TRT Studio cannot write to {self.history.folder} ({error.strerror}). Make room there and try again."
+            )
+            model.failure = Failure("refused", text, machine=True)
+            self.observer.state_changed()
+            return
+        self._drop_tasks(model)
+        model.forget_results()
+        model.activity = Activity()
+        self._start(model, jobs.Convert(model.files, run.export, model.options, draft=True), run)
+
+    def convert_all(self) -> None:
+        for model in self.models:
+            if model.convertible:
+                self.convert(model)
+
+    def measure(self, model: OpenModel) -> None:
+        """Verify a finished export on this computer's GPU and time it, which Bench does in one job."""
+        if model.export and not model.task:
+            model.activity = Activity()
+            self._start(model, jobs.Bench(model.export.folder, self.settings.current.machine))
+
+    def retry(self, model: OpenModel) -> None:
+        """Do again what failed, with the settings that the failure suggests."""
+        if model.failure and model.failure.retry:
+            model.earlier.append(model.options)
+            model.options = model.failure.retry
+        match model.last_job:
+            case jobs.Convert():
+                self.convert(model)
+            case jobs.Bench():
+                self.measure(model)
+            case jobs.OpenExport() as job:
+                self._start(model, job)
+            case _:
+                self.check(model)
+
+    def dismiss_failure(self, model: OpenModel) -> None:
+        model.failure = None
+        self.observer.state_changed()
+
+    def cancel(self, model: OpenModel) -> None:
+        model.convert_when_ready = False
+        if model.task:
+            self.queue.cancel(model.task)
+        self.observer.state_changed()
+
+    def try_out(self, model: OpenModel) -> None:
+        """Run the user's samples through the original and the export."""
+
+        def done(result: tuple[Trial, ...] | Failure) -> None:
+            if model.trying is task:
+                model.trying = None
+                model.trials, model.trial_failure = ((), result) if isinstance(result, Failure) else (result, None)
+
+        if model.export and model.options.samples and not (model.trying or model.trials or model.trial_failure):
+            job = jobs.TryOut(model.export.folder, model.options.samples, self.settings.current.machine)
+            model.trying = task = self.queue.submit(Task(job, done))
+            self.observer.state_changed()
+
+    # Writing out
+
+    def destination(self, model: OpenModel, parent: Path | None = None, triton: bool = False) -> Path:
+        """A folder that does not exist yet, so that one click can never replace an earlier export."""
+        parent = parent or self.settings.current.export_folder
+        stem = f"{records.folder_name(model.name)}-{'triton' if triton else 'tensorrt'}"
+        planned = {task.job.destination for task in self.queue.tasks if isinstance(task.job, jobs.CopyExport)}
+        paths = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+        return next(path for path in paths if path not in planned and not records.exists(path))
+
+    def export(self, model: OpenModel, destination: Path, *, insist: bool = False, triton: bool = False) -> None:
+        def done(result: Path | Failure) -> None:
+            model.exporting = None
+            if isinstance(result, Path) and not triton and model.export is export:
+                model.exported_to = result
+            elif isinstance(result, Path):
+                self.observer.noticed(Notice(f"Wrote {result.name}.", folder=result))
+            else:
+                self.report(result)
+
+        if (export := model.export) and not model.exporting:
+            job = jobs.CopyExport(export.folder, destination, accept_mismatch=insist, triton=triton)
+            model.exporting = self.queue.submit(Task(job, done))
+            self.observer.state_changed()
+
+    def export_all(self) -> None:
+        for model in self.models:
+            if model.awaits_export:
+                self.export(model, self.destination(model))
+
+    def save_problem(self, model: OpenModel, node: str, destination: Path) -> None:
+        def done(result: Path | Failure) -> None:
+            if isinstance(result, Failure):
+                self.report(result)
+            else:
+                self.observer.noticed(
+                    Notice(f"Saved {result.name}, with the error and versions.", folder=result.parent)
+                )
+
+        self.queue.submit(Task(jobs.SaveProblem(model.files, model.options, node, destination), done))
+
+    def examine(self) -> None:
+        """Ask the doctor."""
+
+        def done(result: tuple[Finding, ...] | Failure) -> None:
+            self.examining, self.findings = None, result
+
+        if not self.examining:
+            self.examining = self.queue.submit(Task(jobs.Doctor(self.settings.current.machine), done))
+            self.observer.state_changed()
+
+    def report(self, failure: Failure) -> None:
+        if failure.kind != "cancelled":
+            self.observer.noticed(Notice(failure.message, failed=True))
+
+    @property
+    def opening(self) -> bool:
+        return any(isinstance(task.job, jobs.GroupFiles) for task in self.queue.tasks)
+
+    @property
+    def working(self) -> bool:
+        """Closing the window now would throw work away."""
+        return any(model.phase in ("queued", "converting", "measuring") or model.exporting for model in self.models)
+
+    # Following jobs
+
+    def _add(self, name: str, files: tuple[Path, ...], options: Options) -> OpenModel:
+        # A file that could not be read at all makes way for the next try.
+        self.models = [m for m in self.models if m.inspection or m.task or not isinstance(m.last_job, jobs.Check)]
+        self.current = OpenModel(name, files, options)
+        self.models.append(self.current)
+        self.openings += 1
+        return self.current
+
+    def _grouped(self, result: tuple[tuple[Path, ...], ...] | Failure) -> None:
+        if isinstance(result, Failure):
+            self.report(result)
+        elif result:
+            opened = [self.open_model(files) for files in result]
+            self.current = opened[0]
+        else:
+            self.observer.noticed(Notice("There is no model in that folder.", failed=True))
+
+    def _adopt(self, model: OpenModel, options: Options) -> None:
+        before, model.options = model.options, options
+        if options.samples != before.samples:
+            trying, model.trying, model.trials, model.trial_failure = model.trying, None, (), None
+            if trying:
+                self.queue.cancel(trying)
+        if replace(options, **{name: getattr(before, name) for name in BUILD_OPTIONS}) != before:
+            self.check(model)
+        self.observer.state_changed()
+
+    def _drop_tasks(self, model: OpenModel) -> None:
+        tasks = [task for task in (model.task, model.trying) if task]
+        model.task = model.trying = None
+        for task in tasks:
+            self.queue.cancel(task)
+
+    def _start(self, model: OpenModel, job: jobs.Job[Any], run: Run | None = None) -> None:
+        def on_events(events: Sequence[Event]) -> None:
+            if run:
+                run.journal(events)
+            if model.task is task:
+                self._take(model, job, events)
+
+        def on_done(result: Inspection | Export | Failure) -> None:
+            if run and not isinstance(result, Inspection):
+                records.finish(self.history, run, result, began=not task.waiting)
+            if model.task is task:
+                model.task = None
+                self._settle(model, task, result)
+
+        task = Task(job, on_done, on_events)
+        model.task, model.last_job, model.failure = task, job, None
+        self.queue.submit(task)
+        self.observer.state_changed()
+
+    def _take(self, model: OpenModel, job: jobs.Job[Any], events: Sequence[Event]) -> None:
+        if not isinstance(job, jobs.OpenExport):
+            model.activity.take(events)
+        inspections = [event.inspection for event in events if isinstance(event, Inspected)]
+        # A conversion scans again; its bare graph must not replace the diagnosed one.
+        if inspections and (isinstance(job, jobs.Check) or model.inspection is None):
+            model.inspection = inspections[-1]
+            self.observer.state_changed()
+        self.observer.progressed(model)
+
+    def _settle(self, model: OpenModel, task: Task, result: Inspection | Export | Failure) -> None:
+        convert, model.convert_when_ready = model.convert_when_ready, False
+        if isinstance(result, Inspection):
+            model.inspection, model.questions = result, result.questions
+            self.settings.remember(model.files)
+            if convert and model.phase == "ready":
+                self.convert(model)
+        elif isinstance(result, Export):
+            model.export, model.inspection, model.questions = result, result.inspection, ()
+            model.converted_with = task.job.options if isinstance(task.job, jobs.Convert) else model.options
+            if isinstance(task.job, jobs.Bench):
+                model.exported_to = None
+                records.refresh(self.history, result)
+        elif result.question:
+            model.questions = (result.question,)
+        elif result.kind == "cancelled" and model.inspection and not isinstance(task.job, jobs.Check):
+            self.observer.noticed(Notice(f"Cancelled. {model.name} is as it was before."))
+        else:
+            model.failure = result

@@ -1,0 +1,44 @@
+"""Where the app keeps its own files, and how they are written so that a kill never leaves half of one."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+APP = "trtstudio"
+
+
+def home() -> Path:
+    """The folder of the settings and the history. TRTSTUDIO_HOME moves it, for example to a larger disk."""
+    return Path(os.environ.get("TRTSTUDIO_HOME") or platformdirs.user_data_dir(APP, appauthor=False))
+
+
+def default_export_folder() -> Path:
+    return platformdirs.user_documents_path() / "TRT Studio"
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """A JSON object, or an empty one where the file is missing or damaged."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def write_object(path: Path, value: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "w", encoding="utf-8") as file:
+            json.dump(value, file, indent=1, default=str)
+            file.flush()
+            os.fsync(handle)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

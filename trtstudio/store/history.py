@@ -1,0 +1,146 @@
+"""Past conversions. Each has a folder that only its own copy of the app writes to, so nothing needs a lock."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import psutil
+
+from trtstudio.core.events import Event, Log, Memory, StageStarted
+from trtstudio.core.options import Options
+from trtstudio.core.results import Verdict
+from trtstudio.runtime.plain import from_plain
+from trtstudio.store.files import read_object, write_object
+
+VERSION = 1
+RECORD, JOURNAL, EXPORT, DELETED = "run.json", "events.jsonl", "export", ".deleted-"
+JOURNALLED: dict[str, type[Event]] = {kind.__name__: kind for kind in (Log, Memory, StageStarted)}
+Status: TypeAlias = Literal["running", "done", "failed", "cancelled", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Enough of a run's results to list and compare it without opening its export."""
+
+    verdict: Verdict
+    precision: str
+    engine_bytes: int
+    error: float | None = None
+    device: str = ""
+    median_ms: float | None = None
+    per_second: float | None = None
+    original: str = ""  # its library and device
+    original_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A process. Its start time tells it from a later one with the same number."""
+
+    pid: int = field(default_factory=lambda: psutil.Process().pid)
+    started: float = field(default_factory=lambda: psutil.Process().create_time())
+
+    @property
+    def alive(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            return abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    name: str
+    files: tuple[Path, ...]
+    options: Options
+    started: str  # ISO 8601
+    owner: Owner = field(default_factory=Owner)
+    status: Status = "running"
+    message: str = ""  # the result or the failure, in one sentence
+    figures: Figures | None = None
+    version: int = VERSION
+
+    @property
+    def export(self) -> Path:
+        return self.folder / EXPORT
+
+    def size(self) -> int:
+        with contextlib.suppress(OSError):
+            return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
+        return 0
+
+    def journal(self, events: Iterable[Event]) -> None:
+        """Append the log, stages and memory as they come, so that a killed run keeps them."""
+        lines = [
+            json.dumps([name, vars(event)]) + "\n" for event in events if (name := type(event).__name__) in JOURNALLED
+        ]
+        with contextlib.suppress(OSError), (self.folder / JOURNAL).open("a", encoding="utf-8") as file:
+            file.writelines(lines)
+
+    def replay(self) -> Iterator[Event]:
+        """The journal, up to the line that a kill cut short."""
+        damage = contextlib.suppress(OSError, ValueError, TypeError, KeyError)
+        with damage, (self.folder / JOURNAL).open(encoding="utf-8") as file:
+            for line in file:
+                name, fields = json.loads(line)
+                yield JOURNALLED[name](**fields)
+
+
+class History:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def begin(self, name: str, files: tuple[Path, ...], options: Options) -> Run:
+        now = datetime.now().astimezone()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self.folder, prefix=f"{now:%Y%m%d-%H%M%S}-"))
+        run = Run(folder, name, files, options, now.isoformat())
+        write_object(folder / RECORD, asdict(run))
+        return run
+
+    def finish(self, run: Run, status: Status, message: str, figures: Figures | None = None) -> Run:
+        """On a full disk the record stays as it was, and the next start settles it."""
+        run = replace(run, status=status, message=message, figures=figures)
+        with contextlib.suppress(OSError):
+            write_object(run.folder / RECORD, asdict(run))
+        return run
+
+    def runs(self) -> list[Run]:
+        """Newest first. A damaged record, or one from a later release, is left alone and not listed."""
+        found = []
+        for path in self.folder.glob(f"[!.]*/{RECORD}"):
+            with contextlib.suppress(TypeError, ValueError):
+                run = from_plain(Run, {**read_object(path), "folder": path.parent})
+                if run.version <= VERSION:
+                    found.append((datetime.fromisoformat(run.started).timestamp(), run))
+        return [run for _, run in sorted(found, key=lambda pair: -pair[0])]
+
+    def delete(self, run: Run) -> None:
+        """The run leaves the list in one step, however long its files take to go."""
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(run.folder.rename(self.folder / f"{DELETED}{run.folder.name}"), ignore_errors=True)
+
+    def recover(self) -> None:
+        """Settle the runs of a copy that was killed, and clear what it left half written."""
+        for folder in self.folder.glob(f"{DELETED}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+        for run in self.runs():
+            if run.status != "running" or run.owner.alive:
+                continue
+            for path in run.folder.glob("*/"):
+                if path != run.export:
+                    shutil.rmtree(path, ignore_errors=True)
+            if run.export.is_dir():
+                self.finish(run, "done", "The conversion finished just before TRT Studio was stopped.")
+            else:
+                self.finish(run, "interrupted", "TRT Studio was stopped before this conversion finished.")

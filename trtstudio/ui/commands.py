@@ -1,0 +1,126 @@
+"""Steps that first ask the user something. Buttons, menus and the graph's own menu share them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
+
+from trtstudio.app import choices, records
+from trtstudio.app.model import OpenModel
+from trtstudio.app.session import Notice, Session
+from trtstudio.core import summary
+from trtstudio.ui import dialogs
+
+
+class Commands(QObject):
+    node_wanted = Signal(str)
+    log_wanted = Signal()
+    results_wanted = Signal()
+    trial_wanted = Signal()
+    doctor_wanted = Signal()
+
+    def __init__(self, session: Session, window: QWidget) -> None:
+        super().__init__(window)
+        self.session = session
+        self._window = window
+
+    def open_files(self) -> None:
+        if paths := dialogs.pick_models(self._window):
+            self.session.open_paths(paths)
+
+    def open_folder(self) -> None:
+        if folder := dialogs.pick_folder(self._window, "Open a folder of models, a SavedModel or an export"):
+            self.session.open_paths([folder])
+
+    def close(self, model: OpenModel) -> None:
+        title, text = f"Stop work on {model.name}?", "Closing it cancels what is running. Your files are not changed."
+        if model.phase not in ("converting", "measuring") or dialogs.confirm(
+            self._window, title, text, "Stop and close"
+        ):
+            self.session.close(model)
+
+    def start_here(self, model: OpenModel, node: str) -> None:
+        if self._can_change(model) and model.inspection:
+            question = choices.start_question(model.options, model.inspection.graph, node)
+            if question.proposal and "?" not in question.proposal:
+                self.session.change(
+                    model, choices.answered(model.options, model.inspection, question, question.proposal)
+                )
+            else:
+                self.session.ask(model, question)
+
+    def end_here(self, model: OpenModel, node: str) -> None:
+        if self._can_change(model) and model.inspection:
+            self.session.change(model, choices.ending_at(model.options, model.inspection, node))
+
+    def treat(self, model: OpenModel, name: str, standard: str) -> None:
+        if self._can_change(model):
+            self.session.change(model, replace(model.options, treat={**model.options.treat, name: standard}))
+
+    def use_python_file(self, model: OpenModel) -> None:
+        warning = (
+            "A Python file is a program. TRT Studio will run it, and it can then do anything that you can do on this "
+            "computer, such as read, change or delete your files.\n\nGo on only if you trust whoever wrote it."
+        )
+        agreed = dialogs.confirm(self._window, "Run the author's code?", warning, "I trust it: choose the file…")
+        if agreed and (path := dialogs.pick_python_file(self._window)):
+            self.session.change(model, replace(model.options, custom_code=path))
+
+    def save_problem(self, model: OpenModel, node: str) -> None:
+        if not model.files:
+            self._can_change(model)
+            return
+        proposal = f"{records.folder_name(f'{model.name}-{node}')}.onnx"
+        if path := dialogs.pick_new_file(self._window, "Save the part that fails", proposal, "ONNX (*.onnx)"):
+            self.session.save_problem(model, node, path)
+
+    def add_samples(self, model: OpenModel, paths: Sequence[Path]) -> None:
+        if paths and (not model.files or self._can_change(model)):
+            samples = tuple(dict.fromkeys((*model.options.samples, *paths)))
+            self.session.change(model, replace(model.options, samples=samples))
+
+    def pick_samples(self, model: OpenModel) -> None:
+        self.add_samples(model, dialogs.pick_samples(self._window))
+
+    def pick_sample_folder(self, model: OpenModel) -> None:
+        if folder := dialogs.pick_folder(self._window, "Choose a folder of samples"):
+            self.add_samples(model, [folder])
+
+    def export(self, model: OpenModel, parent: Path | None = None, triton: bool = False) -> None:
+        if model.export is None:
+            return
+        if insist := model.mismatch:
+            text = f"{summary.verdict_text(model.export.manifest.results)}\n\nThe export's report will say so too."
+            if not dialogs.confirm(
+                self._window, "Export an engine that gives different answers?", text, "Export anyway"
+            ):
+                return
+        self.session.export(model, self.session.destination(model, parent, triton), insist=insist, triton=triton)
+
+    def export_to(self, model: OpenModel, triton: bool = False) -> None:
+        settings = self.session.settings
+        if parent := dialogs.pick_folder(self._window, "Export into this folder", settings.current.export_folder):
+            settings.update(export_folder=parent)
+            self.export(model, parent, triton)
+
+    def save_timings(self, model: OpenModel) -> None:
+        if model.export:
+            text = summary.timings_csv(model.export.manifest.results)
+            proposal = f"{records.folder_name(model.name)}-timings.csv"
+            dialogs.save(
+                self._window, "Save the timings", proposal, "CSV (*.csv)", lambda path: path.write_bytes(text.encode())
+            )
+
+    def open_report(self, model: OpenModel) -> None:
+        if model.export:
+            dialogs.reveal((model.exported_to or model.export.folder) / "report.html")
+
+    def _can_change(self, model: OpenModel) -> bool:
+        if model.locked:
+            busy = "Wait for the work to finish, or cancel it, before you change the model."
+            self.session.observer.noticed(Notice(busy if model.files else "Open the model's own files to do that."))
+        return not model.locked

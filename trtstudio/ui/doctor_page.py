@@ -1,0 +1,137 @@
+"""What the doctor finds on this computer, and the choices that belong to the computer rather than to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QProgressBar, QWidget
+
+from trtstudio.app.session import Notice, Session
+from trtstudio.core.doctor_report import report_text
+from trtstudio.core.jobs import Failure
+from trtstudio.core.results import Finding
+from trtstudio.core.summary import count
+from trtstudio.ui.icons import Glyph
+from trtstudio.ui.theme import Ink
+from trtstudio.ui.widgets import (
+    STRETCH,
+    Choice,
+    Number,
+    Slot,
+    Text,
+    Watch,
+    beside,
+    button,
+    column,
+    frame,
+    grows,
+    holder,
+    named,
+    row,
+    scrolled,
+)
+
+MARKS: dict[str, tuple[str, Ink]] = {"problem": ("bad", "bad"), "note": ("info", "warning"), "ok": ("good", "good")}
+BACKENDS = {"auto": "Automatic", "rtx": "TensorRT-RTX", "classic": "Classic TensorRT"}
+CUDA_LIBRARIES = {"auto": "Automatic", "cuda-bindings": "cuda-bindings", "pycuda": "PyCUDA"}
+TARGETS = {"rtx": "Any RTX card from the 30 series on", "this": "Only this GPU", "turing": "Turing (RTX 20 series)"}
+
+
+class DoctorPage(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._watch = Watch()
+        self._findings = Slot()
+        self.again = button("Check again", session.examine)
+        self.copy = button(
+            "Copy the report", self._copy, hint="To send to someone who can help. It has no user names in it."
+        )
+        self.gpu = Number("GPU", 63, "", lambda value: self._use(gpu=value))
+        self.limit = Number("GPU memory limit", 2**20, " MB", lambda value: self._use(memory_limit_mb=value or None))
+        self.limit.setSpecialValueText("No limit")
+        self.backend = Choice("TensorRT", BACKENDS, lambda value: self._use(backend=value))
+        self.cuda = Choice("CUDA library", CUDA_LIBRARIES, lambda value: self._use(cuda=value))
+        self.target = Choice(
+            "Build engines for", TARGETS, lambda value: session.use_machine(session.settings.current.machine, value)
+        )
+        hints = {
+            self.target: "Where the engine has to run.",
+            self.gpu: "Its number, as the doctor lists it. The first is 0.",
+            self.limit: "For weights, working memory and buffers together.",
+            self.backend: "Classic TensorRT suits data-centre cards and Jetson.",
+            self.cuda: "What moves data to and from the GPU.",
+        }
+        fields = (
+            column(Text(field.accessibleName()), field, Text(hint, "small"), gap=4) for field, hint in hints.items()
+        )
+        choices = frame("card", column(Text("Settings for this computer", "strong"), *fields, gap=14, margin=16))
+        choices.setFixedWidth(330)
+        title = holder(
+            column(
+                Text("Doctor", "hero"),
+                Text("Whether this computer can build and run engines, and what to do if not.", "muted"),
+                gap=2,
+            )
+        )
+        body = row(grows(scrolled(column(self._findings, STRETCH), "Findings")), column(choices, STRETCH), gap=14)
+        self.setLayout(column(row(grows(title), self.again, self.copy), body, gap=12, margin=24))
+
+    def refresh(self) -> None:
+        session = self._session
+        if not session.findings:
+            session.examine()
+        self.again.setEnabled(not session.examining)
+        self.copy.setEnabled(not session.examining and not isinstance(session.findings, Failure))
+        if self._watch.changed(session.findings, session.examining):
+            self._findings.fill(self._cards())
+            machine = session.settings.current.machine
+            self.gpu.setValue(machine.gpu)
+            self.limit.setValue(machine.memory_limit_mb or 0)
+            self.backend.pick(machine.backend)
+            self.cuda.pick(machine.cuda)
+            self.target.pick(session.settings.current.target)
+
+    def _cards(self) -> Iterator[QWidget]:
+        findings = self._session.findings
+        if self._session.examining:
+            busy = named(QProgressBar(maximum=0, textVisible=False), "Checking this computer")
+            text = Text("It ends by building and running a tiny engine, which can take half a minute.", "muted")
+            yield frame("card", column(Text("Checking this computer…", "title"), text, busy, margin=16))
+        elif isinstance(findings, Failure):
+            yield frame(
+                "bad",
+                beside(
+                    Glyph("bad", "bad", 20),
+                    Text("The check did not finish", "title"),
+                    Text(findings.message),
+                    margin=14,
+                ),
+            )
+        else:
+            problems = sum(finding.status == "problem" for finding in findings)
+            tone: Ink = "warning" if problems else "good"
+            title = f"{count(problems, 'thing')} to put right" if problems else "This computer is ready"
+            yield frame(tone, beside(Glyph(tone, tone, 20), Text(title, "title"), margin=14))
+            ordered = sorted(findings, key=lambda finding: list(MARKS).index(finding.status))
+            yield frame("card", column(*map(_finding, ordered), gap=14, margin=16))
+
+    def _use(self, **changes: Any) -> None:
+        settings = self._session.settings.current
+        self._session.use_machine(replace(settings.machine, **changes), settings.target)
+
+    def _copy(self) -> None:
+        if not isinstance(self._session.findings, Failure):
+            QApplication.clipboard().setText(report_text(self._session.findings))
+            self._session.observer.noticed(Notice("The report is copied. Paste it into a message."))
+
+
+def _finding(finding: Finding) -> QWidget:
+    lines = [Text(finding.topic, "strong"), Text(finding.text, "muted")]
+    if finding.remedy:
+        lines.append(Text(finding.remedy))
+        lines[-1].setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return holder(beside(Glyph(*MARKS[finding.status]), *lines, gap=2))

@@ -1,0 +1,169 @@
+"""Past conversions, to open, repeat, compare and delete."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import datetime
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QWidget
+
+from trtstudio.app import guidance
+from trtstudio.app.session import Session
+from trtstudio.core import summary
+from trtstudio.core.options import Options
+from trtstudio.store.history import Figures, Run
+from trtstudio.ui import dialogs
+from trtstudio.ui.table import Cell, Row, Table
+from trtstudio.ui.widgets import STRETCH, Line, Slot, Text, button, column, empty_state, frame, grows, holder, row
+
+HEADERS = ("Model", "When", "Result", "Precision", "Median", "Speed-up", "In a sentence")
+STATUS_CELLS = {
+    "running": Cell("Running", ink="accent"),
+    "done": Cell("Finished"),
+    "failed": Cell("Failed", ink="bad"),
+    "cancelled": Cell("Cancelled", ink="muted"),
+    "interrupted": Cell("Interrupted", ink="warning"),
+}
+COMPARED = 4
+
+
+class HistoryPage(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._runs: list[Run] | None = None
+        self.table: Table | None = None
+        self._listing, self._comparison = Slot(), Slot()
+        self.open = button("Open", self._open, hint="See its results, options and log again")
+        self.repeat = button("Repeat", self._repeat, hint="Convert the same files again, with the same options")
+        self.delete = button("Delete…", self._delete, hint="Remove it from the history. Exports stay.")
+        hint = (
+            "Every conversion is kept, with its options, log and results. Hold Ctrl and pick several to compare them."
+        )
+        title = holder(column(Text("History", "hero"), Text(hint, "muted"), gap=2))
+        layout = column(row(grows(title), self.open, self.repeat, self.delete), gap=12, margin=24)
+        layout.addWidget(self._listing, 1)
+        layout.addWidget(self._comparison)
+        self.setLayout(layout)
+        QShortcut(
+            QKeySequence.StandardKey.Delete, self, self._delete, context=Qt.ShortcutContext.WidgetWithChildrenShortcut
+        )
+
+    def refresh(self) -> None:
+        runs = self._session.history.runs()
+        if runs == self._runs:
+            return
+        self._runs = runs
+        self.table = (
+            Table("Past conversions", HEADERS, [_row(run) for run in runs], wide=6, most_rows=None) if runs else None
+        )
+        if self.table:
+            self.table.setSortingEnabled(True)
+            self.table.selectionModel().selectionChanged.connect(self._follow_selection)
+            self.table.model().modelReset.connect(self._follow_selection)
+            self.table.activated.connect(self._open)
+        nothing = ("clock", "Nothing here yet", "Convert a model, and it is listed here.")
+        self._listing.fill([frame("card", column(self.table or empty_state(*nothing, size=48), margin=10))])
+        self._follow_selection()
+
+    def _selected(self) -> list[Run]:
+        """A run that is under way belongs to whoever is running it."""
+        return [row.subject for row in self.table.selected() if row.subject.status != "running"] if self.table else []
+
+    def _follow_selection(self) -> None:
+        runs = self._selected()
+        self.open.setEnabled(len(runs) == 1)
+        self.repeat.setEnabled(len(runs) == 1)
+        self.delete.setEnabled(bool(runs))
+        self._comparison.setVisible(len(runs) > 1)
+        self._comparison.fill([_comparison(runs[:COMPARED])] if len(runs) > 1 else [])
+
+    def _open(self) -> None:
+        for run in self._selected()[:1]:
+            self._session.open_run(run)
+
+    def _repeat(self) -> None:
+        for run in self._selected()[:1]:
+            self._session.repeat(run)
+
+    def _delete(self) -> None:
+        if not (runs := self._selected()):
+            return
+        freed = summary.bytes_text(sum(run.size() for run in runs))
+        text = f"This frees {freed}, and cannot be undone. Your models and the folders that you exported stay."
+        if dialogs.confirm(self, f"Delete {summary.count(len(runs), 'run')} from the history?", text, "Delete"):
+            try:
+                for run in runs:
+                    self._session.delete_run(run)
+            except OSError as error:
+                dialogs.inform(self, "It could not be deleted", f"{error.strerror}: {error.filename}", "warning")
+            self.refresh()
+
+
+def _when(run: Run) -> Cell:
+    started = datetime.fromisoformat(run.started)
+    return Cell(f"{started:%d %b %Y, %H:%M}".lstrip("0"), started.timestamp())
+
+
+def _result(run: Run) -> Cell:
+    if run.figures is None:
+        return STATUS_CELLS[run.status]
+    return Cell(summary.VERDICT_TITLES[run.figures.verdict], ink=guidance.VERDICT_TONES[run.figures.verdict])
+
+
+def _time(milliseconds: float | None) -> Cell:
+    return Cell(summary.milliseconds_text(milliseconds), milliseconds) if milliseconds else Cell("–")
+
+
+def _speed_up(figures: Figures | None) -> Cell:
+    if not (figures and figures.median_ms and figures.original_ms):
+        return Cell("–")
+    ratio = figures.original_ms / figures.median_ms
+    return Cell(f"{summary.ratio_text(ratio)}×", ratio)
+
+
+def _row(run: Run) -> Row:
+    figures = run.figures
+    precision, median = (figures.precision, figures.median_ms) if figures else ("–", None)
+    return Row((run.name, _when(run), _result(run), precision, _time(median), _speed_up(figures), run.message), run)
+
+
+def _facts(run: Run) -> dict[str, Cell | str]:
+    facts: dict[str, Cell | str] = {"When": _when(run), "Result": _result(run)}
+    if figures := run.figures:
+        facts |= {
+            "Engine": f"{figures.precision}, {summary.bytes_text(figures.engine_bytes)}",
+            "Error": summary.error_text(figures.error),
+        }
+        if figures.median_ms:
+            facts["Median"] = f"{_time(figures.median_ms).text} on {figures.device}"
+            facts["A second"] = f"{figures.per_second:,.0f}"
+            facts["Speed-up"] = f"{_speed_up(figures).text} over {figures.original}" if figures.original else "–"
+    return facts
+
+
+def _option_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(item.name if isinstance(item, Path) else str(item) for item in value) or "–"
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {item}" for name, item in value.items()) or "–"
+    return {None: "–", True: "yes", False: "no"}[value] if value is None or isinstance(value, bool) else str(value)
+
+
+def _comparison(runs: Sequence[Run]) -> QWidget:
+    """Their results, and only the options in which they differ."""
+    facts = [_facts(run) for run in runs]
+    rows = [
+        Row((title, *(each.get(title, "–") for each in facts), ""))
+        for title in {key: None for each in facts for key in each}
+    ]
+    for option in fields(Options):
+        values = [_option_text(getattr(run.options, option.name)) for run in runs]
+        if len(set(values)) > 1:
+            rows.append(Row((f"Option: {option.name.replace('_', ' ')}", *values, "")))
+    table = Table("Comparison", ("", *(run.name for run in runs), ""), rows, wide=len(runs) + 1, most_rows=9)
+    return frame("card", column(row(Line("Side by side", "strong"), STRETCH), table, gap=4, margin=14))

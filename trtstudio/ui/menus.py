@@ -1,0 +1,148 @@
+"""The menu bar, with every shortcut."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from trtstudio import __version__
+from trtstudio.app.model import OpenModel
+from trtstudio.store.settings import ThemeName
+from trtstudio.ui import dialogs
+from trtstudio.ui.icons import APP_ICON
+from trtstudio.ui.widgets import Action
+
+if TYPE_CHECKING:
+    from trtstudio.ui.window import MainWindow
+
+THEMES: dict[ThemeName, str] = {"system": "Like the desktop", "light": "Light", "dark": "Dark"}
+VIEWS = ("&Graph", "&Results", "&Try it", "&Netron")
+WORDS = (
+    "Engine: your model, rebuilt by NVIDIA's TensorRT to run fast on a GPU.\n\n"
+    "Built: TensorRT made the engine. Nothing has run it.\n\n"
+    "Checked: the graph that was built gives the same answers on the CPU.\n\n"
+    "Verified: the engine itself gives the same answers on a GPU.\n\n"
+    "Error: the largest difference, as a share of the largest value that the original gave.\n\n"
+    "FP32, FP16, INT8: how many bits a number has. Fewer are faster, and less exact.\n\n"
+    "Median and p95: half of the runs, and 95 in 100 of them, were at least this fast."
+)
+ABOUT = (
+    "Turns a model into a TensorRT engine, shows that it gives the same answers, and times it. "
+    "Nothing leaves this computer."
+)
+
+
+class Menus:
+    def __init__(self, window: MainWindow) -> None:
+        self._window = window
+        self._conditions: dict[QAction, Callable[[OpenModel], object]] = {}
+        bar = window.menuBar()
+        self._file(bar.addMenu("&File"))
+        self._model(bar.addMenu("&Model"))
+        self._view(bar.addMenu("&View"))
+        self._help(bar.addMenu("&Help"))
+
+    def refresh(self, model: OpenModel | None) -> None:
+        for action, condition in self._conditions.items():
+            action.setEnabled(model is not None and bool(condition(model)))
+
+    def _file(self, menu: QMenu) -> None:
+        window, commands = self._window, self._window.commands
+        self._add(menu, "&Open a model…", "Ctrl+O", commands.open_files)
+        self._add(menu, "Open a &folder…", "Ctrl+Shift+O", commands.open_folder)
+        self._for_model(menu, "&Close this model", "Ctrl+W", commands.close)
+        menu.addSeparator()
+        self._for_model(menu, "&Export", "Ctrl+E", commands.export, _converted)
+        self._for_model(menu, "Export &to…", "Ctrl+Shift+E", commands.export_to, _converted)
+        self._for_model(menu, "Export for a T&riton server…", "", partial(commands.export_to, triton=True), _converted)
+        menu.addSeparator()
+        self._for_model(menu, "Open the re&port", "", commands.open_report, _converted)
+        self._for_model(menu, "Save the t&imings as CSV…", "", commands.save_timings, _converted)
+        self._for_model(
+            menu, "Save the &graph as a picture…", "", lambda model: window.workspace.save_graph(model), _drawn
+        )
+        menu.addSeparator()
+        self._add(menu, "&Quit", "Ctrl+Q", window.close)
+
+    def _model(self, menu: QMenu) -> None:
+        session, commands = self._window.session, self._window.commands
+        self._for_model(
+            menu,
+            "&Convert",
+            "Ctrl+Return",
+            session.convert,
+            lambda model: model.convertible or (model.files and model.phase == "done"),
+        )
+        self._for_model(menu, "Convert &all", "Ctrl+Shift+Return", lambda _: session.convert_all())
+        self._for_model(menu, "Ca&ncel", "Ctrl+.", session.cancel, lambda model: model.task)
+        menu.addSeparator()
+        self._for_model(
+            menu, "&Undo my last change", "Ctrl+Z", session.undo, lambda model: model.earlier and not model.locked
+        )
+        self._for_model(menu, "&Read the files again", "F5", session.check, lambda model: not model.locked)
+        self._for_model(menu, "Add &samples…", "", commands.pick_samples, _drawn)
+        self._for_model(menu, "&Verify and time on this computer", "", session.measure, _converted)
+
+    def _view(self, menu: QMenu) -> None:
+        window = self._window
+        for place, title in enumerate(VIEWS):
+            condition = _converted if title == "&Results" else _drawn
+            self._for_model(menu, title, f"Ctrl+{place + 1}", partial(window.show_tab, place), condition)
+        menu.addSeparator()
+        for title, keys, method in (
+            ("&Find a node", "Ctrl+F", "focus_search"),
+            ("Next &problem", "F8", "next_problem"),
+            ("Fit the graph to the &window", "Ctrl+0", "fit"),
+        ):
+            self._for_model(menu, title, keys, partial(self._on_graph, method), _drawn)
+        menu.addSeparator()
+        self._add(menu, "&Start screen", "Alt+Home", lambda: window.show_page("start"))
+        self._add(menu, "&History", "Ctrl+H", lambda: window.show_page("history"))
+        menu.addSeparator()
+        themes = menu.addMenu("Th&eme")
+        group = QActionGroup(themes)
+        for name, title in THEMES.items():
+            action = group.addAction(self._add(themes, title, "", partial(window.use_theme, name)))
+            action.setCheckable(True)
+            action.setChecked(name == window.session.settings.current.theme)
+
+    def _help(self, menu: QMenu) -> None:
+        window = self._window
+        self._add(menu, "&What the words mean", "F1", lambda: dialogs.inform(window, "What the words mean", WORDS))
+        self._add(menu, "&Doctor: check this computer", "Ctrl+D", lambda: window.show_page("doctor"))
+        self._add(
+            menu, "&About TRT Studio", "", lambda: dialogs.inform(window, f"TRT Studio {__version__}", ABOUT, APP_ICON)
+        )
+
+    def _on_graph(self, method: str, model: OpenModel) -> None:
+        self._window.show_tab(0, model)
+        getattr(self._window.workspace.graph, method)()
+
+    def _add(self, menu: QMenu, title: str, keys: str, act: Action) -> QAction:
+        action = menu.addAction(title)
+        action.setShortcut(QKeySequence(keys))
+        action.triggered.connect(lambda: act())
+        return action
+
+    def _for_model(
+        self,
+        menu: QMenu,
+        title: str,
+        keys: str,
+        act: Callable[[OpenModel], object],
+        condition: Callable[[OpenModel], object] = lambda model: True,
+    ) -> None:
+        session = self._window.session
+        self._conditions[self._add(menu, title, keys, lambda: session.current and act(session.current))] = condition
+
+
+def _converted(model: OpenModel) -> bool:
+    return model.export is not None and not model.task
+
+
+def _drawn(model: OpenModel) -> bool:
+    return model.inspection is not None

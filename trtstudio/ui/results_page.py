@@ -1,0 +1,201 @@
+"""Every figure of a conversion: speed, precisions, errors, segments, batch sizes and layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from PySide6.QtCore import QModelIndex
+from PySide6.QtWidgets import QLayout, QWidget
+
+from trtstudio.app import guidance
+from trtstudio.app.model import OpenModel
+from trtstudio.core import summary
+from trtstudio.core.results import Comparison, Results, Timing
+from trtstudio.core.summary import bytes_text, error_text, milliseconds_text
+from trtstudio.ui.charts import ErrorHistogram, SweepChart, TimingChart, save_button
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.icons import Glyph
+from trtstudio.ui.monitor import method_text
+from trtstudio.ui.table import Cell, Row, Table
+from trtstudio.ui.theme import Ink
+from trtstudio.ui.widgets import (
+    STRETCH,
+    Line,
+    Slot,
+    Text,
+    Watch,
+    beside,
+    button,
+    column,
+    frame,
+    grows,
+    holder,
+    row,
+    scrolled,
+)
+
+OUTCOMES: dict[str, tuple[str, Ink]] = {
+    "passed": ("Same", "good"),
+    "failed": ("Different", "bad"),
+    "inconclusive": ("Inconclusive", "warning"),
+}
+
+
+class ResultsPage(QWidget):
+    def __init__(self, commands: Commands) -> None:
+        super().__init__()
+        self._commands = commands
+        self._watch = Watch()
+        self._cards = Slot()
+        self.setLayout(column(scrolled(column(self._cards, STRETCH), "Results")))
+
+    def show_model(self, model: OpenModel) -> None:
+        if self._watch.changed(model.export):
+            self._cards.fill(self._all(model, model.export.manifest.results) if model.export else ())
+
+    def _all(self, model: OpenModel, results: Results) -> Iterator[QWidget]:
+        status = guidance.verdict_status(results)
+        yield frame("card", beside(Glyph(status.glyph, status.tone, 22), Text(status.text, "title"), margin=14))
+        yield self._speed(model, results)
+        yield _precisions(results)
+        if comparison := results.engine.comparison:
+            yield _answers(results, comparison)
+        if results.segment_times:
+            yield _segments(results.segment_times)
+        if results.sweep:
+            yield _sweep(results.sweep)
+        if results.layer_times:
+            yield self._layers(results)
+
+    def _speed(self, model: OpenModel, results: Results) -> QWidget:
+        rows = summary.timing_rows(results)
+        missing = [] if results.engine.timing else [Text(summary.left_to_do(results), "muted")]
+        if not rows:
+            return card("Speed", Text("Nothing was timed."), *missing)
+        chart = TimingChart()
+        chart.show_rows(rows)
+        chart.setFixedHeight(46 * max(3, len(rows)))
+        picture = holder(column(chart, Text(method_text([row.timing for row in rows]), "small"), gap=0))
+        headers = ("What ran", "Device", "Median", "p95", "A second", "Speed-up", "Memory", "Error")
+        table = Table("Timings", headers, [_timing_row(row) for row in rows], wide=1)
+        if unsteady := [row.timing.label for row in rows if not row.timing.steady]:
+            missing.append(
+                Text(f"The times of {', '.join(unsteady)} kept changing: the computer may be busy.", "small")
+            )
+        tools = (
+            button("Save as CSV…", lambda: self._commands.save_timings(model), "link"),
+            save_button(picture, "timing"),
+        )
+        return card(
+            "Speed",
+            *([picture] if results.engine.timing else []),
+            table,
+            *missing,
+            tools=tools[: 2 if results.engine.timing else 1],
+        )
+
+    def _layers(self, results: Results) -> QWidget:
+        total = sum(layer.milliseconds for layer in results.layer_times) or 1.0
+        rows = [
+            Row(
+                (
+                    " + ".join(layer.nodes) or layer.name,
+                    Cell(f"{len(layer.nodes)} fused" if len(layer.nodes) > 1 else "", len(layer.nodes)),
+                    Cell(milliseconds_text(layer.milliseconds), layer.milliseconds),
+                    Cell(f"{layer.milliseconds / total:.1%}", layer.milliseconds),
+                ),
+                layer.nodes,
+            )
+            for layer in sorted(results.layer_times, key=lambda layer: -layer.milliseconds)
+        ]
+        table = Table("Time of each layer", ("Layer", "Nodes", "GPU time", "Share"), rows, most_rows=10)
+        table.setSortingEnabled(True)
+
+        def go_to(index: QModelIndex) -> None:
+            for node in table.rows[index.row()].subject[:1]:
+                self._commands.node_wanted.emit(node)
+
+        table.activated.connect(go_to)
+        hint = "Click a heading to sort, and double-click a layer to find it on the graph."
+        return card("Where the time goes", Text(hint, "small"), table)
+
+
+def card(title: str, *parts: QWidget | QLayout, tools: Sequence[QWidget] = ()) -> QWidget:
+    return frame("card", column(row(Line(title, "strong"), STRETCH, *tools), *parts, margin=14))
+
+
+def _timing_row(row: summary.TimingRow) -> Row:
+    timing = row.timing
+    cells = (
+        timing.label,
+        timing.device,
+        milliseconds_text(timing.median_ms),
+        milliseconds_text(timing.p95_ms),
+        f"{timing.per_second:,.0f}",
+        "–" if row.speed_up is None else f"{summary.ratio_text(row.speed_up)}×",
+        bytes_text(timing.memory_bytes),
+        Cell(error_text(row.error), ink=None if row.passed else "bad"),
+    )
+    return Row(cells, strong=row.chosen)
+
+
+def _precisions(results: Results) -> QWidget:
+    lines = []
+    for place, candidate in enumerate(results.candidates):
+        kept = place == results.chosen
+        failed = bool(candidate.comparison and candidate.comparison.outcome == "failed")
+        mark = Glyph("bad", "bad") if failed else Glyph("good", "good") if kept else Glyph("info", "faint")
+        size = f", {bytes_text(candidate.engine_bytes)}" if candidate.engine_bytes else ""
+        title = f"{summary.PRECISION_TITLES[candidate.precision]}{size}{': kept' if kept else ''}"
+        text = summary.candidate_text(candidate)
+        if candidate.fp32_nodes:
+            text += f" In FP32: {', '.join(candidate.fp32_nodes[:8])}{'…' if len(candidate.fp32_nodes) > 8 else '.'}"
+        lines.append(beside(mark, Text(title, "strong" if kept else ""), Text(text, "muted"), gap=1))
+    return card("Precisions tried", *lines)
+
+
+def _answers(results: Results, comparison: Comparison) -> QWidget:
+    rows = [
+        Row(
+            (
+                output.name,
+                Cell(OUTCOMES[output.outcome][0], ink=OUTCOMES[output.outcome][1]),
+                error_text(output.error),
+                output.remark,
+            )
+        )
+        for output in comparison.outputs
+    ]
+    parts: list[QWidget] = [
+        Text(summary.verdict_text(results), "muted"),
+        Table("Error of each output", ("Output", "Answers", "Error", "As you would judge it"), rows, wide=3),
+    ]
+    histograms = [output.histogram for output in comparison.outputs if output.histogram]
+    if not histograms:
+        return card("Answers", *parts)
+    chart = ErrorHistogram([sum(counts) for counts in zip(*histograms, strict=True)], comparison.tolerance)
+    chart.setFixedHeight(150)
+    caption = Text("How many of the numbers are off by how much, as a share of the largest one.", "small")
+    picture = holder(column(chart, caption, gap=2))
+    return card("Answers", *parts, picture, tools=[save_button(picture, "error")])
+
+
+def _segments(timings: Sequence[Timing]) -> QWidget:
+    total = sum(timing.median_ms for timing in timings)
+    rows = [
+        Row((timing.label, timing.device, milliseconds_text(timing.median_ms), f"{timing.median_ms / total:.0%}"))
+        for timing in timings
+    ]
+    return card("Time of each segment", Table("Segment times", ("Segment", "Device", "Median", "Share"), rows, wide=1))
+
+
+def _sweep(timings: Sequence[Timing]) -> QWidget:
+    charts = (
+        SweepChart("Inputs a second, by batch size", timings, [timing.per_second for timing in timings], "good"),
+        SweepChart("Milliseconds a run, by batch size", timings, [timing.median_ms for timing in timings], "accent"),
+    )
+    picture = holder(
+        row(*(grows(holder(column(Line(each.accessibleName(), "small"), each))) for each in charts), gap=20)
+    )
+    picture.setFixedHeight(200)
+    return card(f"Batch sizes on the {timings[0].device}", picture, tools=[save_button(picture, "batch")])

@@ -1,0 +1,1 @@
+"""The panel beside the graph, which always offers one next step."""

@@ -1,0 +1,96 @@
+"""The one thing to do next, and at most one alternative."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtstudio.app.model import OpenModel
+from trtstudio.core import jobs
+from trtstudio.ui import dialogs
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.side.questions import QuestionForm
+from trtstudio.ui.widgets import Action
+
+
+@dataclass(frozen=True)
+class Offer:
+    title: str
+    action: Action | None = None  # None shows it greyed
+    urged: bool = True
+
+
+@dataclass(frozen=True)
+class NextStep:
+    main: Offer
+    other: Offer | None = None
+    note: str = ""
+
+
+def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -> NextStep:
+    session = commands.session
+    cancel = Offer("Cancel", lambda: session.cancel(model), urged=False)
+    if model.task and model.task.cancelled:
+        return NextStep(Offer("Cancelling…"))
+    if form:
+        own = bool(model.inspection and model.inspection.diagnosed and not model.questions[0].flag)
+        return NextStep(
+            Offer(form.submit_title, form.submit),
+            Offer("Never mind", lambda: session.ask(model, None)) if own else None,
+        )
+    match model.phase:
+        case "checking" if isinstance(model.last_job, jobs.Check):
+            waiting = Offer("Converts after the check…")
+            return NextStep(
+                waiting if model.convert_when_ready else Offer("Convert", lambda: session.convert(model)),
+                Offer("Stop checking", cancel.action),
+            )
+        case "checking" | "queued" | "converting" | "measuring":
+            return NextStep(cancel)
+        case "failed":
+            return _after_failure(commands, model)
+        case "done":
+            return _after_success(commands, model)
+        case "blocked":
+            return NextStep(Offer("Convert"), note="First choose a way round what is marked.")
+    return NextStep(Offer("Convert", lambda: session.convert(model)))
+
+
+def _after_failure(commands: Commands, model: OpenModel) -> NextStep:
+    session, failure = commands.session, model.failure
+    assert failure
+    again = Offer(failure.retry_text or "Try again", lambda: session.retry(model))
+    if model.export:
+        return NextStep(Offer("Back to the results", lambda: session.dismiss_failure(model)), again)
+    if failure.kind != "refused" or failure.retry or failure.machine:
+        return NextStep(again)
+    if model.earlier:
+        return NextStep(Offer("Undo my last change", lambda: session.undo(model)), again)
+    if isinstance(model.last_job, jobs.Convert):
+        return NextStep(again)
+    return NextStep(Offer("Open another model…", commands.open_files), again)
+
+
+def _after_success(commands: Commands, model: OpenModel) -> NextStep:
+    session, export = commands.session, model.export
+    assert export
+    if model.exporting:
+        return NextStep(Offer("Exporting…"))
+    if not model.files:
+        show = Offer("Show the folder", lambda: dialogs.reveal(export.folder))
+        return NextStep(Offer("Verify and time it here", lambda: session.measure(model)), show)
+    if model.stale:
+        earlier = Offer("Export the earlier result", lambda: commands.export(model))
+        return NextStep(Offer("Convert again", lambda: session.convert(model)), earlier)
+    elsewhere = Offer("Export to another folder…", lambda: commands.export_to(model))
+    if folder := model.exported_to:
+        return NextStep(
+            Offer("Show the export", lambda: dialogs.reveal(folder)), elsewhere, f"✓ Saved in {_short(folder)}"
+        )
+    title = "Export anyway…" if model.mismatch else "Export"
+    offer = Offer(title, lambda: commands.export(model), urged=not model.mismatch)
+    return NextStep(offer, elsewhere, f"To {_short(session.destination(model))}")
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path

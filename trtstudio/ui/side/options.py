@@ -1,0 +1,143 @@
+"""The expert's options, folded away. Each edit takes effect at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
+
+from trtstudio.app import choices
+from trtstudio.app.model import OpenModel
+from trtstudio.core.errors import UserError
+from trtstudio.core.graph import shape_text
+from trtstudio.core.options import InputShape, Options, parse_size
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.side.questions import PRESET_TITLES
+from trtstudio.ui.widgets import STRETCH, Choice, Line, Number, Text, Watch, button, column, holder, named, row, tip
+
+PRECISIONS = {
+    "auto": "Automatic",
+    "fp32": "FP32: most exact",
+    "fp16": "FP16: faster",
+    "int8": "INT8: needs samples",
+}
+FITS = {"stretch": "Stretch", "letterbox": "Letterbox", "crop": "Crop the middle"}
+RANGE_HINT = "A range such as 1:8:32 (least, usual, most) makes an engine that takes any size in it."
+EDITED_INPUTS = 8
+
+
+class OptionsForm(QWidget):
+    """Unlike the rest of the panel it is made once, so that an edit does not cost the keyboard its place."""
+
+    def __init__(self, commands: Commands) -> None:
+        super().__init__()
+        self._commands = commands
+        self._watch = Watch()
+        self._input_names: list[str] = []
+        self._labels: dict[QWidget, Line] = {}
+        self.complaint = Text(look="error")
+        self.precision = Choice("Precision", PRECISIONS, lambda value: self._set(precision=value))
+        self.batch = self._typed("Batch size", lambda options, text: replace(options, batch=parse_size(text)))
+        self.sizes = [self._size_field(place) for place in range(EDITED_INPUTS)]
+        self.preset = Choice(
+            "Take pictures", PRESET_TITLES, lambda value: self._set(preset=value), "No: keep its input"
+        )
+        self.fit = Choice("Fit pictures by", FITS, lambda value: self._set(fit=value))
+        self.score = Number("Least score", 99, " %", lambda value: self._set(score_threshold=value / 100))
+        self.overlap = Number("Most overlap", 100, " %", lambda value: self._set(overlap_threshold=value / 100))
+        self.score.setMinimum(1)
+        self.raw = self._tick("Keep the model's own inputs and outputs", "raw")
+        self.timing = self._tick("Time the engine and the original", "timing")
+        self.samples = button("", commands.trial_wanted.emit, "link")
+
+        self._form = QFormLayout(horizontalSpacing=10, verticalSpacing=7)
+        self._form.setContentsMargins(0, 4, 0, 0)
+        self._add(self.precision, "Automatic builds each one, and keeps the fastest that gives the same answers.")
+        self._add(self.samples, "Your own inputs make the comparison stronger. INT8 is calibrated on them.", "Samples")
+        self._add(self.batch, f"How many inputs go through at once, where the model leaves that open. {RANGE_HINT}")
+        for field in self.sizes:
+            self._add(field, f"The input's whole shape. {RANGE_HINT}")
+        self._add(self.preset, "Lets the engine take plain pictures. Choose how pixels were scaled in training.")
+        self._add(self.fit, "How a picture of another shape is brought to the model's size.")
+        self._add(self.score, "Detections with a lower score are left out.")
+        self._add(self.overlap, "Of two boxes that overlap by more than this, only the better one is kept.")
+        self._form.addRow(self.raw)
+        self._form.addRow(self.timing)
+        machine = button("GPU, TensorRT and memory limit…", commands.doctor_wanted.emit, "link")
+        self.setLayout(column(self.complaint, holder(self._form), row(machine, STRETCH), gap=6))
+
+    def show_model(self, model: OpenModel) -> None:
+        options, inspection = model.options, model.inspection
+        if not self._watch.changed(options, inspection):
+            return
+        self.complaint.hide()
+        self.precision.pick(options.precision)
+        self.samples.setText("Your own: see them" if options.samples else "Add your own…")
+        self.batch.setText(str(options.batch))
+        self.raw.setChecked(options.raw)
+        self.timing.setChecked(options.timing)
+        self.preset.pick(options.preset)
+        self.score.setValue(round(options.score_threshold * 100))
+        self.overlap.setValue(round(options.overlap_threshold * 100))
+        inputs = inspection.inputs[:EDITED_INPUTS] if inspection else ()
+        picture = inspection.picture if inspection and not options.raw else None
+        darknet = bool(inspection and inspection.graph.format == "darknet")
+        detector = bool(inspection and inspection.detector and not options.raw)
+        self.fit.pick(options.fit or (picture and picture.fit))
+        self._input_names = [spec.name for spec in inputs]
+        for field, spec in zip(self.sizes, inputs, strict=False):
+            field.setText(shape_text(spec.shape))
+            field.setAccessibleName(f"Size of {spec.name}")
+            self._labels[field].setText("Input size" if len(inputs) == 1 else spec.name)
+        could_take_pictures = (
+            any(len(spec.shape or ()) in (3, 4) for spec in inputs) and not darknet and not options.raw
+        )
+        shown: dict[QWidget, bool] = {field: place < len(inputs) for place, field in enumerate(self.sizes)}
+        shown |= {self.preset: could_take_pictures or bool(options.preset), self.fit: picture is not None}
+        shown |= {self.score: detector, self.overlap: detector, self.raw: darknet or options.raw}
+        for widget, visible in shown.items():
+            self._form.setRowVisible(widget, visible)
+
+    def _add(self, field: QWidget, hint: str, title: str = "") -> None:
+        label = Line(title or field.accessibleName(), "muted")
+        label.setFixedWidth(98)
+        for widget in (label, field):
+            widget.setToolTip(tip(hint))
+        self._labels[field] = label
+        self._form.addRow(label, field)
+
+    def _tick(self, title: str, option: str) -> QCheckBox:
+        box = QCheckBox(title)
+        box.clicked.connect(lambda: self._set(**{option: box.isChecked()}))
+        return box
+
+    def _size_field(self, place: int) -> QLineEdit:
+        def resized(options: Options, text: str) -> Options:
+            return choices.with_input(options, InputShape(self._input_names[place], InputShape.parse(text).shape))
+
+        return self._typed("Input size", resized)
+
+    def _typed(self, name: str, edited: Callable[[Options, str], Options]) -> QLineEdit:
+        def finish() -> None:
+            if field.isModified():
+                field.setModified(False)
+                self._change(lambda options: edited(options, field.text()))
+
+        field = named(QLineEdit(), name)
+        field.editingFinished.connect(finish)
+        return field
+
+    def _set(self, **changes: Any) -> None:
+        self._change(lambda options: replace(options, **changes))
+
+    def _change(self, edited: Callable[[Options], Options]) -> None:
+        session = self._commands.session
+        self.complaint.hide()
+        if (model := session.current) and not model.locked:
+            try:
+                session.change(model, edited(model.options))
+            except UserError as error:
+                self.complaint.setText(str(error))
+                self.complaint.show()

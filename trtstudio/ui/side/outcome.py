@@ -1,0 +1,64 @@
+"""What the panel says once the work has ended, well or badly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from PySide6.QtWidgets import QWidget
+
+from trtstudio.app import guidance
+from trtstudio.app.model import OpenModel
+from trtstudio.core import summary
+from trtstudio.core.jobs import Failure
+from trtstudio.core.results import Results
+from trtstudio.ui import dialogs
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.icons import Glyph
+from trtstudio.ui.side.findings import node_link
+from trtstudio.ui.widgets import Line, Text, beside, button, column, frame, grows, holder, row
+
+
+def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QWidget]:
+    if model.stale:
+        text = "These results are from before you changed the options or samples."
+        yield frame("accent", beside(Glyph("info", "accent"), Text(text), margin=11))
+    yield holder(row(*(grows(_figure(value, caption)) for value, caption in _figures(found)), gap=6))
+    yield Text(summary.verdict_text(found), "muted")
+    if found.diverges_at:
+        yield node_link(commands, found.diverges_at)
+    if left := summary.left_to_do(found):
+        yield frame("accent", column(Text("Left to do", "strong"), Text(left), gap=4, margin=11))
+    yield from (Text(remark, "muted") for remark in found.remarks)
+    links = [
+        button("See every figure", commands.results_wanted.emit, "link"),
+        button("Try it on your own samples", commands.trial_wanted.emit, "link"),
+        button("Open the report", lambda: commands.open_report(model), "link"),
+    ]
+    yield holder(column(*links, gap=2))
+
+
+def _figures(found: Results) -> list[tuple[str, str]]:
+    engine = found.engine
+    precision = ("Mixed" if engine.precision == "mixed" else summary.PRECISION_TITLES[engine.precision], "precision")
+    if engine.timing is None:
+        return [precision, (summary.bytes_text(engine.engine_bytes), "engine")]
+    time = (summary.milliseconds_text(engine.timing.median_ms), "a run")
+    return [time, (f"{engine.timing.per_second:,.0f}", "a second"), precision]
+
+
+def _figure(value: str, caption: str) -> QWidget:
+    return frame("plain", column(Line(value, "figure"), Line(caption, "small"), gap=0, margin=(9, 8, 4, 8)))
+
+
+def failure(commands: Commands, model: OpenModel, failed: Failure) -> Iterator[QWidget]:
+    if stage := guidance.failed_stage(model):
+        yield Text(stage, "muted")
+    links = []
+    if failed.machine:
+        links.append(button("Ask the doctor about this computer", commands.doctor_wanted.emit, "link"))
+    if stage:
+        links.append(button("Show the full log", commands.log_wanted.emit, "link"))
+    if stage and (log := failed.log):
+        links.append(button("Open the log file", lambda: dialogs.reveal(log), "link", str(log)))
+    if links:
+        yield holder(column(*links, gap=2))

@@ -1,0 +1,72 @@
+"""The small form for what the files leave open."""
+
+from __future__ import annotations
+
+from PySide6.QtWidgets import QLineEdit, QWidget
+
+from trtstudio.app import choices
+from trtstudio.app.model import OpenModel
+from trtstudio.app.session import Session
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Question
+from trtstudio.core.presets import PRESETS
+from trtstudio.ui.widgets import Choice, Text, column, frame, named
+
+PRESET_TITLES = {key: preset.title for key, preset in PRESETS.items()}
+HINTS = {
+    "inputs": "Write an x between the sizes. A range such as 100:200:400 (least, usual, most) keeps one free.",
+    "values": "This value is built into the engine.",
+    "preset": "Look in the training code, or ask the model's author.",
+}
+
+
+class QuestionForm(QWidget):
+    def __init__(self, session: Session, model: OpenModel) -> None:
+        super().__init__()
+        self._session, self._model = session, model
+        self.fields: list[tuple[Question, QLineEdit | Choice | None]] = []
+        self.complaint = Text(look="error")
+        self.complaint.hide()
+        cards = []
+        hints = dict(HINTS)
+        for question in model.questions:
+            field = self._field(question)
+            self.fields.append((question, field))
+            parts: list[QWidget] = [Text(question.text), *([field] if field else [])]
+            if hint := hints.pop(question.kind, ""):
+                parts.append(Text(hint, "small"))
+            cards.append(frame("plain", column(*parts, gap=6, margin=11)))
+        self.setLayout(column(self.complaint, *cards))
+
+    @property
+    def submit_title(self) -> str:
+        classes = [question.proposal for question, _ in self.fields if question.kind == "classes"]
+        return f"Go on with {classes[0]} class{'' if classes[0] == '1' else 'es'}" if classes else "Continue"
+
+    def submit(self) -> None:
+        model, options = self._model, self._model.options
+        for question, field in self.fields:
+            text = question.proposal if field is None else field.value if isinstance(field, Choice) else field.text()
+            try:
+                if text is None:
+                    raise UserError("Choose one from the list.")
+                options = choices.answered(options, model.inspection, question, text)
+            except UserError as error:
+                self.complaint.setText(str(error))
+                self.complaint.show()
+                (field or self).setFocus()
+                return
+        if options == model.options:
+            self._session.check(model)
+        else:
+            self._session.change(model, options)
+
+    def _field(self, question: Question) -> QLineEdit | Choice | None:
+        if question.kind == "classes":
+            return None
+        if question.kind == "preset":
+            return Choice(question.text, PRESET_TITLES, unset="Choose…")
+        field = named(QLineEdit(choices.current_answer(self._model.options, question)), question.text)
+        field.setPlaceholderText("1x224x224x3" if question.kind == "inputs" else "")
+        field.returnPressed.connect(self.submit)
+        return field

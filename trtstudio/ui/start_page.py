@@ -1,0 +1,120 @@
+"""The first screen: somewhere to drop a model, the examples, and recent models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QLayout, QPushButton, QSizePolicy, QWidget
+
+from trtstudio.app import records
+from trtstudio.app.examples import Example, examples
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.icons import Glyph
+from trtstudio.ui.widgets import (
+    STRETCH,
+    Action,
+    Line,
+    Slot,
+    Text,
+    W,
+    Watch,
+    beside,
+    button,
+    centred,
+    column,
+    frame,
+    grows,
+    holder,
+    row,
+    scrolled,
+    styled,
+)
+
+PAGE_WIDTH = 1000
+ACROSS = 4
+EXAMPLE_GLYPHS = ("picture", "graph", "boxes", "cut")
+FORMATS = "TensorFlow (.pb, SavedModel)   ·   Keras (.h5, .keras)   ·   Darknet (.cfg and .weights)   ·   ONNX"
+INVITATION = "Drop your model here"
+
+
+class StartPage(QWidget):
+    def __init__(self, commands: Commands) -> None:
+        super().__init__()
+        self._session = commands.session
+        self._watch = Watch()
+        self._invitation = Text(INVITATION, "hero", centred=True)
+        self.open = button("Open a model…", commands.open_files, "primary")
+        folder = button(
+            "Open a folder…", commands.open_folder, "large", "A folder of models, a SavedModel, or an export"
+        )
+        promise = "Get a TensorRT engine, proof that it gives the same answers, and how much faster it is."
+        lines = (centred(Glyph("drop", "accent", 46)), self._invitation, Text(promise, "muted", True))
+        buttons = centred(row(self.open, folder, gap=10, margin=(0, 12, 0, 12)))
+        self.zone = frame("drop", column(STRETCH, *lines, buttons, Text(FORMATS, "small", True), STRETCH, margin=20))
+        self.zone.setMinimumHeight(290)
+        self.zone.setMaximumHeight(400)
+        self._recent = Slot()
+        page = column(gap=10)
+        page.addWidget(self.zone, 1)
+        page.addSpacing(8)
+        page.addWidget(Text("NO MODEL AT HAND? TRY AN EXAMPLE", "section"))
+        page.addLayout(
+            row(*(self._example(each, glyph) for each, glyph in zip(examples(), EXAMPLE_GLYPHS, strict=True)), gap=12)
+        )
+        page.addWidget(self._recent)
+        body = grows(holder(page))
+        body.setMaximumWidth(PAGE_WIDTH)
+        body.setMaximumHeight(self.zone.maximumHeight() + 370)
+        self.setLayout(column(scrolled(row(body, margin=24), "Start")))
+
+    def refresh(self) -> None:
+        self._invitation.setText("Opening…" if self._session.opening else INVITATION)
+        if self._watch.changed(self._session.settings.current.recent):
+            self._recent.fill(self._recent_rows())
+
+    def show_dragging(self, dragging: bool) -> None:
+        styled(self.zone, "dropping" if dragging else "drop")
+
+    def _example(self, example: Example, glyph: str) -> QWidget:
+        options = replace(example.options, samples=example.samples)
+        content = column(
+            beside(Glyph(glyph, "accent", 20), Text(example.title, "strong")),
+            Text(example.description, "small"),
+            STRETCH,
+            margin=14,
+        )
+        tile = _tile(example.title, content, lambda: self._session.open_model(example.files, options), 118)
+        tile.setAccessibleDescription(example.description)
+        return tile
+
+    def _recent_rows(self) -> Iterator[QWidget | QLayout]:
+        bundled = {path for example in examples() for path in example.files}
+        recent = [files for files in self._session.settings.current.recent if files and files[0] not in bundled]
+        tiles: list[QWidget] = []
+        for files in recent:
+            name = records.model_name(files)
+            content = beside(Glyph("file"), Line(files[0].name), Line(str(files[0].parent), "small"), gap=0, margin=10)
+            tiles.append(_tile(f"Open {name}", content, partial(self._session.open_model, files), 54))
+        if tiles:
+            yield holder(column(Text("RECENT", "section"), margin=(0, 8, 0, 0)))
+        tiles += [_even(QWidget()) for _ in range(-len(tiles) % ACROSS)]
+        for start in range(0, len(tiles), ACROSS):
+            yield row(*tiles[start : start + ACROSS], gap=12)
+
+
+def _tile(name: str, content: QLayout, action: Action, height: int) -> QPushButton:
+    tile = button("", action, "tile")
+    tile.setAccessibleName(name)
+    tile.setLayout(content)
+    tile.setFixedHeight(height)
+    for child in tile.findChildren(QWidget):
+        child.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+    return _even(tile)
+
+
+def _even(widget: W) -> W:
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    return widget

@@ -1,0 +1,151 @@
+"""The user's own samples through the original and the engine, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from PySide6.QtWidgets import QListWidgetItem, QSizePolicy, QWidget
+
+from trtstudio.app.model import OpenModel
+from trtstudio.app.previews import previews
+from trtstudio.core.results import Answer, Trial
+from trtstudio.core.summary import count, error_text
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.icons import Glyph, icon
+from trtstudio.ui.preview_views import PictureView, view_of
+from trtstudio.ui.theme import Ink
+from trtstudio.ui.widgets import (
+    Choice,
+    Line,
+    Slot,
+    Text,
+    Watch,
+    beside,
+    button,
+    column,
+    empty_state,
+    frame,
+    grows,
+    holder,
+    listing,
+    row,
+)
+
+OUTCOMES: dict[str, tuple[Ink, str]] = {
+    "passed": ("good", "The same answer"),
+    "failed": ("bad", "The answers differ"),
+    "inconclusive": ("warning", "This sample cannot show whether the answers are the same"),
+}
+
+
+class TryPage(QWidget):
+    def __init__(self, commands: Commands) -> None:
+        super().__init__()
+        self._commands = commands
+        self._watch = Watch()
+        self._content = Slot()
+        self.setLayout(column(self._content))
+
+    def show_model(self, model: OpenModel) -> None:
+        if not model.task:
+            self._commands.session.try_out(model)
+        shown = (model, model.export, model.options.samples, model.trials, model.trial_failure, model.locked)
+        if self._watch.changed(*shown):
+            self._content.fill([self._view(model)])
+
+    def _view(self, model: OpenModel) -> QWidget:
+        commands, samples = self._commands, model.options.samples
+        add = button("Add files…", lambda: commands.pick_samples(model))
+        folder = button("Add a folder…", lambda: commands.pick_sample_folder(model))
+        clear = button("Remove all", lambda: commands.session.change(model, replace(model.options, samples=())))
+        tools = (add, folder, clear) if samples else (add, folder)
+        for tool in tools:
+            tool.setEnabled(not model.locked or not model.files)
+        if model.trials and model.export:
+            return TrialsView(model.trials, model.export.manifest.interface.labels, tools)
+        names = ", ".join(path.name for path in samples[:4]) + (
+            f" and {len(samples) - 4:,} more" if samples[4:] else ""
+        )
+        if not samples:
+            text = (
+                "See the original and the engine side by side. "
+                "Your samples also make the comparison stronger, and INT8 is calibrated on them."
+            )
+            state = ("picture", "Drop your own pictures or arrays here", text)
+        elif model.trial_failure:
+            state = ("bad", "These samples could not be tried", model.trial_failure.message)
+        elif model.export:
+            state = ("clock", "Running your samples…", names)
+        else:
+            state = ("good", "Your samples are ready", f"{names}. Convert the model to see both answers here.")
+        return frame("drop", column(empty_state(*state, row(*tools, margin=(0, 10, 0, 0)), size=48)))
+
+
+class TrialsView(QWidget):
+    def __init__(self, trials: tuple[Trial, ...], labels: tuple[str, ...], tools: tuple[QWidget, ...]) -> None:
+        super().__init__()
+        self._trials, self._labels = trials, labels
+        self.samples = listing("Your samples")
+        for trial in trials:
+            ink, _ = OUTCOMES[trial.comparison.outcome]
+            self.samples.addItem(QListWidgetItem(icon(ink, ink), trial.file.name))
+        first = trials[0]
+        names = [name for name in first.original.outputs if name in first.converted.outputs]
+        self.output = Choice("Output to show", {name: name for name in names}, lambda _: self._show())
+        self.output.setMinimumWidth(180)
+        self._verdict, self._panes = Slot(), Slot()
+        same = sum(trial.comparison.outcome == "passed" for trial in trials)
+        left = frame(
+            "card",
+            column(Line(f"Same on {same:,} of {len(trials):,}", "strong"), self.samples, *tools, gap=5, margin=10),
+        )
+        left.setFixedWidth(184)
+        right = column(row(grows(self._verdict), self.output), gap=10)
+        right.addWidget(self._panes, 1)
+        self.setLayout(row(left, grows(holder(right)), gap=10))
+        self.output.setVisible(len(names) > 1 and first.original.detections is None)
+        self.samples.setCurrentRow(0)
+        self.samples.currentRowChanged.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        trial = self._trials[self.samples.currentRow()]
+        ink, title = OUTCOMES[trial.comparison.outcome]
+        remarks = dict.fromkeys(output.remark for output in trial.comparison.outputs if output.remark)
+        detail = "; ".join((f"Largest error {error_text(trial.comparison.error)}", *remarks))
+        self._verdict.fill(
+            [frame(ink, beside(Glyph(ink, ink), Text(title, "strong"), Text(detail, "small"), gap=1, margin=10))]
+        )
+        self._panes.fill([row(*self._views(trial), gap=10)])
+
+    def _views(self, trial: Trial) -> Iterator[QWidget]:
+        answers = (("Original", trial.original), ("Converted", trial.converted))
+        if trial.original.detections is not None and trial.picture is not None:
+            yield from (_pane(title, answer.label, _boxes(trial, answer)) for title, answer in answers)
+        elif self.output.count():
+            name = self.output.value
+            shown = previews(
+                trial.original.outputs[name], trial.converted.outputs[name], self._labels, trial.picture is not None
+            )
+            for (title, answer), preview in zip(answers, (shown.original, shown.converted), strict=True):
+                yield _pane(title, answer.label, view_of(preview, trial.picture))
+            if shown.difference:
+                yield _pane("Difference", "Converted less original", view_of(shown.difference, None))
+
+
+def _boxes(trial: Trial, answer: Answer) -> QWidget:
+    assert trial.picture is not None
+    found = answer.detections or ()
+    return holder(
+        column(PictureView(trial.picture, found), Text(f"{count(len(found), 'object')} found", "small", True))
+    )
+
+
+def _pane(title: str, label: str, view: QWidget) -> QWidget:
+    layout = column(Line(title, "strong"), Line(label, "small"), gap=2, margin=12)
+    layout.addSpacing(6)
+    layout.addWidget(view, 1)
+    pane = frame("card", layout)
+    pane.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+    return pane

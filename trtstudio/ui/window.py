@@ -1,0 +1,219 @@
+"""The main window: a rail of pages, which all follow one Session."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from PySide6.QtCore import QByteArray, QMimeData, QSize, Qt, QTimer
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QGuiApplication, QResizeEvent
+from PySide6.QtWidgets import QMainWindow, QStackedWidget
+
+from trtstudio.app import records
+from trtstudio.app.model import OpenModel
+from trtstudio.app.session import Notice, Session
+from trtstudio.store.settings import ThemeName
+from trtstudio.ui import dialogs
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.doctor_page import DoctorPage
+from trtstudio.ui.history_page import HistoryPage
+from trtstudio.ui.icons import APP_ICON, Glyph, icon
+from trtstudio.ui.jobs import JobThreads
+from trtstudio.ui.menus import Menus
+from trtstudio.ui.start_page import StartPage
+from trtstudio.ui.theme import theme
+from trtstudio.ui.toast import Toast
+from trtstudio.ui.widgets import STRETCH, IconButton, W, centred, column, frame, holder, row, styled
+
+if TYPE_CHECKING:
+    from trtstudio.ui.workspace import Workspace
+
+Page: TypeAlias = Literal["start", "model", "history", "doctor"]
+RAIL: dict[Page, tuple[str, str]] = {
+    "start": ("home", "Open a model or an example"),
+    "model": ("graph", "The model that is open"),
+    "history": ("clock", "Past conversions"),
+    "doctor": ("pulse", "Check this computer, and choose the GPU"),
+}
+FIRST_SIZE = QSize(1440, 860)
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, home: Path) -> None:
+        super().__init__()
+        self.threads = JobThreads(self)
+        self.session = Session(home, self.threads.start, self)
+        self.commands = Commands(self.session, self)
+        self.page: Page = "start"
+        self._openings = 0
+        # Many changes in one turn of the event loop cost one refresh.
+        self._refresh_soon = QTimer(self, singleShot=True, interval=0)
+        self._refresh_soon.timeout.connect(self.refresh)
+        self._follow_desktop()
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._follow_desktop)
+
+        self._pages = QStackedWidget()
+        self.start = self._added(StartPage(self.commands))
+        self.rail = {page: self._rail_button(page) for page in RAIL}
+        logo = column(centred(Glyph(APP_ICON, size=34)), margin=(0, 6, 0, 10))
+        rail = frame("rail", column(logo, *self.rail.values(), STRETCH, gap=4, margin=6))
+        self.setCentralWidget(holder(row(rail, self._pages, gap=0)))
+        self.toast = Toast(self)
+        self._menus = Menus(self)
+        self.commands.doctor_wanted.connect(lambda: self.show_page("doctor"))
+        self.setWindowIcon(icon(APP_ICON))
+        self.setAcceptDrops(True)
+        if not self.restoreGeometry(self._remembered("window")):
+            self.resize(FIRST_SIZE.boundedTo(self.screen().availableSize() - QSize(0, 32)))
+        self.refresh()
+        self.start.open.setFocus()
+
+    @cached_property
+    def workspace(self) -> Workspace:
+        from trtstudio.ui.workspace import Workspace
+
+        workspace = self._added(Workspace(self.commands))
+        workspace.splitter.restoreState(self._remembered("splitter"))
+        return workspace
+
+    @cached_property
+    def history(self) -> HistoryPage:
+        return self._added(HistoryPage(self.session))
+
+    @cached_property
+    def doctor(self) -> DoctorPage:
+        return self._added(DoctorPage(self.session))
+
+    def prepare(self) -> None:
+        """What can wait until the start screen is up, but should not wait for the first model."""
+        self.session.history.recover()
+        self.workspace.ensurePolished()
+
+    def show_page(self, page: Page) -> None:
+        self.page = page
+        self.refresh()
+
+    def show_tab(self, tab: int, model: OpenModel) -> None:
+        self.show_page("model")
+        self.workspace.tabs.setCurrentIndex(tab)
+
+    def use_theme(self, name: ThemeName) -> None:
+        self.session.settings.update(theme=name)
+        theme.apply(name)
+
+    def refresh(self) -> None:
+        session, model = self.session, self.session.current
+        opened, self._openings = session.openings != self._openings, session.openings
+        if opened or self.page == "model":
+            self.page = "model" if model else "start"
+        view = self._view()
+        self._pages.setCurrentWidget(view)
+        view.refresh()
+        if opened and model:
+            self.workspace.side.main.setFocus()
+        for page, button in self.rail.items():
+            button.setChecked(page == self.page)
+        self.rail["model"].setEnabled(model is not None)
+        self._menus.refresh(model)
+        self.setWindowTitle(f"{model.name} – TRT Studio" if model else "TRT Studio")
+
+    # What the session tells
+
+    def state_changed(self) -> None:
+        self._refresh_soon.start()
+
+    def progressed(self, model: OpenModel) -> None:
+        if model is self.session.current and self.page == "model" and not self._refresh_soon.isActive():
+            self.workspace.follow(model)
+
+    def noticed(self, notice: Notice) -> None:
+        self.toast.say(notice)
+
+    # What the desktop tells
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if _paths(event.mimeData()):
+            # Never a move, after which a file manager would delete the original.
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+            self.start.show_dragging(True)
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        self.start.show_dragging(False)
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        self.start.show_dragging(False)
+        self.toast.hide()
+        paths, model = _paths(event.mimeData()), self.session.current
+        if model and model.inspection and self.page == "model" and all(map(self._is_sample, paths)):
+            self.commands.add_samples(model, paths)
+            self.commands.trial_wanted.emit()
+        else:
+            self.session.open_paths(paths)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.toast.place()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        text = "Quitting cancels it. Your files, earlier exports and the history stay as they are."
+        if self.session.working and not dialogs.confirm(
+            self, "A conversion is still running", text, "Quit", "Keep going"
+        ):
+            event.ignore()
+            return
+        self.shutdown()
+
+    def shutdown(self) -> None:
+        """Remember the layout, and leave no thread or process behind."""
+        layout = {"window": self.saveGeometry(), "splitter": self.workspace.splitter.saveState()}
+        self.session.settings.update(
+            layout={name: bytes(state.toBase64().data()).decode() for name, state in layout.items()}
+        )
+        self.session.queue.cancel_all()
+        self.threads.join()
+        self._refresh_soon.stop()
+        self.workspace.shutdown()
+
+    def _is_sample(self, path: Path) -> bool:
+        """Pictures and arrays are samples anywhere. Over Try it, so is whatever is not plainly a model."""
+        suffix = path.suffix.lower()
+        is_model = suffix in dialogs.MODEL_SUFFIXES or records.export_folder(path)
+        return suffix in dialogs.SAMPLE_SUFFIXES or (self.workspace.trials.isVisible() and not is_model)
+
+    def _view(self) -> StartPage | Workspace | HistoryPage | DoctorPage:
+        match self.page:
+            case "model":
+                return self.workspace
+            case "history":
+                return self.history
+            case "doctor":
+                return self.doctor
+        return self.start
+
+    def _added(self, page: W) -> W:
+        self._pages.addWidget(page)
+        return page
+
+    def _rail_button(self, page: Page) -> IconButton:
+        glyph, hint = RAIL[page]
+        button = styled(IconButton(glyph, page.title(), "rail_text"), "rail")
+        button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextUnderIcon)
+        button.setIconSize(QSize(22, 22))
+        button.setFixedWidth(56)
+        button.setCheckable(True)
+        button.setToolTip(hint)
+        button.clicked.connect(lambda: self.show_page(page))
+        return button
+
+    def _remembered(self, name: str) -> QByteArray:
+        return QByteArray.fromBase64(self.session.settings.current.layout.get(name, "").encode())
+
+    def _follow_desktop(self) -> None:
+        theme.apply(self.session.settings.current.theme)
+
+
+def _paths(data: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]

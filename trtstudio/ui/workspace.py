@@ -1,0 +1,175 @@
+"""The page of an open model: its graph and other views, with the panel that guides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabBar, QWidget
+
+from trtstudio.app import guidance, records
+from trtstudio.app.model import OpenModel
+from trtstudio.ui import dialogs
+from trtstudio.ui.commands import Commands
+from trtstudio.ui.graph.panel import GraphPanel
+from trtstudio.ui.model_list import ModelList
+from trtstudio.ui.monitor import Monitor
+from trtstudio.ui.results_page import ResultsPage
+from trtstudio.ui.side.panel import SidePanel
+from trtstudio.ui.theme import theme
+from trtstudio.ui.try_page import TryPage
+from trtstudio.ui.widgets import (
+    Line,
+    Slot,
+    Watch,
+    column,
+    empty_state,
+    frame,
+    grows,
+    holder,
+    icon_button,
+    named,
+    row,
+    tip,
+)
+
+if TYPE_CHECKING:
+    from trtstudio.ui.netron_tab import NetronTab
+
+GRAPH, RESULTS, TRY_IT, NETRON = range(4)
+TABS = {
+    "Graph": "Your model's own graph, with the log, speed and memory",
+    "Results": "Every figure of the conversion",
+    "Try it": "Your own samples through the original and the engine",
+    "Netron": "Look at the weights, in the source file or the built ONNX graph",
+}
+
+
+class Workspace(QWidget):
+    def __init__(self, commands: Commands) -> None:
+        super().__init__()
+        self._commands, self._session = commands, commands.session
+        self._graph_watch, self._results_watch, self._netron_watch, self._blank_watch = (Watch() for _ in range(4))
+        self.graph, self.monitor = GraphPanel(), Monitor()
+        self.results, self.trials = ResultsPage(commands), TryPage(commands)
+        self.models, self.side = ModelList(self._session), SidePanel(commands)
+        self.netron: NetronTab | None = None
+        self.title, self.description = Line(look="title"), Line(look="small")
+
+        self._blank, self._canvas = Slot(), QStackedWidget()
+        self._canvas.addWidget(self._blank)
+        self._canvas.addWidget(self.graph)
+        self.splitter = QSplitter(Qt.Orientation.Vertical, handleWidth=10, childrenCollapsible=False)
+        self.splitter.addWidget(frame("card", column(self._canvas, margin=3)))
+        self.splitter.addWidget(self.monitor)
+        self.splitter.setStretchFactor(0, 1)
+        self.splitter.setSizes([440, 216])
+        self._netron_place = column(margin=3)
+        self.tabs = named(QTabBar(usesScrollButtons=False, expanding=False), "Views of the model")
+        self._pages = QStackedWidget()
+        pages = (self.splitter, self.results, self.trials, frame("card", self._netron_place))
+        for (title, hint), page in zip(TABS.items(), pages, strict=True):
+            self.tabs.setTabToolTip(self.tabs.addTab(title), hint)
+            self._pages.addWidget(page)
+
+        close = icon_button("close", "Close this model", self._with_model(commands.close))
+        header = row(grows(holder(column(self.title, self.description, gap=0, margin=(4, 0, 0, 0)))), self.tabs, close)
+        self.setLayout(
+            row(self.models, grows(holder(column(header, self._pages, margin=(12, 9, 12, 12)))), self.side, gap=0)
+        )
+        self._connect()
+
+    def _connect(self) -> None:
+        commands = self._commands
+        self.tabs.currentChanged.connect(self.refresh)
+        self.graph.start_here.connect(self._with_model(commands.start_here))
+        self.graph.end_here.connect(self._with_model(commands.end_here))
+        self.graph.treat_as.connect(self._with_model(commands.treat))
+        self.graph.save_problem.connect(self._with_model(commands.save_problem))
+        commands.node_wanted.connect(self._go_to)
+        commands.log_wanted.connect(self._show_log)
+        commands.results_wanted.connect(lambda: self.tabs.setCurrentIndex(RESULTS))
+        commands.trial_wanted.connect(lambda: self.tabs.setCurrentIndex(TRY_IT))
+        theme.changed.connect(self._follow_theme)
+        self._follow_theme()
+
+    def refresh(self) -> None:
+        self.models.refresh()
+        if (model := self._session.current) is None:
+            return
+        self.title.setText(model.name)
+        self.description.setText(guidance.description(model))
+        self.title.setToolTip(tip("\n".join(map(str, model.files))))
+        self.side.show_model(model)
+        available = {
+            RESULTS: model.export is not None,
+            TRY_IT: model.inspection is not None,
+            NETRON: model.inspection is not None,
+        }
+        if not available.get(self.tabs.currentIndex(), True):
+            self.tabs.setCurrentIndex(GRAPH)
+        for tab, enabled in available.items():
+            self.tabs.setTabEnabled(tab, enabled)
+        self._pages.setCurrentIndex(self.tabs.currentIndex())
+        # Only the view in front is brought up to date.
+        views = (self._show_graph, self.results.show_model, self.trials.show_model, self._show_netron)
+        views[self.tabs.currentIndex()](model)
+
+    def follow(self, model: OpenModel) -> None:
+        self.side.follow(model)
+        if self.tabs.currentIndex() == GRAPH:
+            self.monitor.follow(model)
+
+    def on_graph(self, action: Callable[[GraphPanel], object]) -> None:
+        self.tabs.setCurrentIndex(GRAPH)
+        action(self.graph)
+
+    def save_graph(self, model: OpenModel) -> None:
+        self.tabs.setCurrentIndex(GRAPH)
+        kinds = "PNG picture (*.png);;SVG drawing (*.svg)"
+        dialogs.save(self, "Save the graph", f"{records.folder_name(model.name)}.png", kinds, self.graph.export_picture)
+
+    def shutdown(self) -> None:
+        self.graph.shutdown()
+        if self.netron:
+            self.netron.shutdown()
+
+    def _show_graph(self, model: OpenModel) -> None:
+        self.monitor.show_model(model)
+        self._canvas.setCurrentWidget(self.graph if model.inspection else self._blank)
+        if model.inspection is None:
+            if self._blank_watch.changed(model.phase):
+                reading = ("graph", "Reading the model…", "Its graph appears here in a moment.")
+                unread = ("drop", "No graph to show", "Drop a model anywhere on this window.")
+                self._blank.fill([empty_state(*(reading if model.task else unread), size=48)])
+            return
+        if self._graph_watch.changed(model.inspection):
+            self.graph.show_inspection(model.inspection)
+        if self._results_watch.changed(model.inspection, model.export):
+            self.graph.show_results(model.export.manifest.results if model.export else None)
+
+    def _show_netron(self, model: OpenModel) -> None:
+        if self.netron is None:
+            from trtstudio.ui.netron_tab import NetronTab
+
+            self.netron = NetronTab()
+            self._netron_place.addWidget(self.netron)
+        if self._netron_watch.changed(model, model.export):
+            export = model.export
+            graphs = [each.graph for each in export.manifest.interface.segments if each.engine] if export else []
+            source = model.inspection.files if model.files and model.inspection else ()
+            self.netron.show_files(source, export.folder / graphs[0] if export and graphs else None)
+
+    def _with_model(self, command: Callable[..., object]) -> Callable[..., object]:
+        return lambda *values: self._session.current and command(self._session.current, *values)
+
+    def _go_to(self, node: str) -> None:
+        self.on_graph(lambda graph: graph.go_to(node))
+
+    def _show_log(self) -> None:
+        self.tabs.setCurrentIndex(GRAPH)
+        self.monitor.show_full_log()
+
+    def _follow_theme(self) -> None:
+        self.graph.set_dark(theme.dark)
