@@ -1,0 +1,112 @@
+"""The detection heads. Their decoding is added later, by rewrite/decode.py."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.lowered import Head
+from trtstudio.readers.darknet.cfg import Fault, Section
+from trtstudio.readers.darknet.plan import Plan, Site, Stored
+
+RAW_ADVICE = "Convert it with --raw, which gives the heads' inputs, and decode those yourself."
+_MOST_ANCHORS = 10_000
+_POINTS: dict[str, Literal["center", "left_top", "right_bottom"]] = {
+    "center": "center",
+    "left_top": "left_top",
+    "right_bottom": "right_bottom",
+}
+
+
+def classes_of(section: Section) -> int:
+    return section.integer("classes", 20, least=1)
+
+
+def channels_needed(section: Section, classes: int) -> int:
+    kind = section.name.lower()
+    box = section.integer("coords", 4, least=4) if kind == "region" else 4 if kind == "yolo" else 8
+    return len(_mask(section)) * (box + 1 + classes)
+
+
+def distance_exponent(section: Section) -> float | None:
+    if section.name.lower() == "region":
+        return None
+    exponents = {"default": None, "cornersnms": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
+    return exponents[section.word("nms_kind", "default", exponents, otherwise="default")]
+
+
+def yolo(site: Site) -> Plan:
+    head = replace(
+        _head(site, "yolo"), scale_xy=site.section.number("scale_x_y", 1), new_coords=site.section.flag("new_coords")
+    )
+    return _passing_on(site, head, centre=[0, 1], unsquashed=slice(None) if head.new_coords else slice(2, 4))
+
+
+def gaussian_yolo(site: Site) -> Plan:
+    point = _POINTS[site.section.word("yolo_point", "center", _POINTS, otherwise="center")]
+    head = replace(_head(site, "gaussian"), scale_xy=site.section.number("scale_x_y", 1), point=point)
+    return _passing_on(site, head, centre=[0, 2], unsquashed=slice(4, 7, 2))
+
+
+def region(site: Site) -> Plan:
+    section = site.section
+    head = replace(_head(site, "region"), softmax=section.flag("softmax"))
+    undecodable = None
+    if "tree" in section.options:
+        undecodable = section.fault("tree", "Boxes are not decoded for a hierarchy of classes (YOLO9000).", RAW_ADVICE)
+    elif section.integer("coords", 4) != 4:
+        undecodable = section.fault("coords", "Boxes are decoded only from 4 coordinates.", RAW_ADVICE)
+    elif not head.softmax:
+        section.note("softmax", "Without softmax=1, AlexeyAB's Darknet leaves the class scores raw, and so does this.")
+    return Plan(site.shape, head=head, undecodable=undecodable)
+
+
+def _mask(section: Section) -> Sequence[int]:
+    count = section.integer("num", 1, least=1)
+    if count > _MOST_ANCHORS:
+        raise section.fault("num", f"num is {count:,}, and a head can have at most {_MOST_ANCHORS:,} anchors.")
+    mask = section.integers("mask", stop_at_comment=True) if section.name.lower() != "region" else []
+    if not all(0 <= index < count for index in mask):
+        raise section.fault("mask", f"The mask names an anchor that is not among the {count} that num gives.")
+    return mask or range(count)
+
+
+def _head(site: Site, kind: Literal["yolo", "gaussian", "region"]) -> Head:
+    section = site.section
+    classes, mask = classes_of(section), _mask(section)
+    if (needed := channels_needed(section, classes)) != site.shape.channels:
+        raise Fault(
+            f"With {classes} classes and {len(mask)} anchors, this head takes {needed} channels, and the layer "
+            f"before it gives {site.shape.channels}.",
+            "Set classes here, and filters there, to what the model was trained with.",
+        )
+    wanted = 2 * max(mask) + 2
+    sizes = section.numbers("anchors", wanted)
+    if len(sizes) < wanted:
+        section.note(
+            "anchors", f"The head needs {wanted} anchor sizes and has {len(sizes)}; Darknet takes 0.5 for the rest."
+        )
+        sizes += [0.5] * (wanted - len(sizes))
+    distance_exponent(section)
+    return Head(site.name, site.name, kind, classes, tuple((sizes[2 * index], sizes[2 * index + 1]) for index in mask))
+
+
+def _passing_on(site: Site, head: Head, centre: list[int], unsquashed: slice) -> Plan:
+    """A later layer that reads a head gets its input with the sigmoids and scale_x_y applied."""
+
+    def emit(graph: GraphBuilder, tensors: Sequence[str], _: Stored) -> str:
+        squashed, scale = np.ones((2, len(head.anchors), site.shape.channels // len(head.anchors)))
+        squashed[:, unsquashed] = 0
+        scale[:, centre] = head.scale_xy
+        of_sigmoid, of_input, offset = (
+            graph.constant(values.reshape(1, -1, 1, 1))
+            for values in (squashed * scale, (1 - squashed) * scale, (1 - scale) / 2)
+        )
+        terms = graph.op("Mul", graph.op("Sigmoid", tensors[0]), of_sigmoid), graph.op("Mul", tensors[0], of_input)
+        return graph.op("Add", graph.op("Add", *terms), offset)
+
+    return Plan(site.shape, emit, head=head)

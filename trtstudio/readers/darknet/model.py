@@ -1,0 +1,200 @@
+"""A cfg and its weights as one model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtstudio.core import limits
+from trtstudio.core.errors import OpenQuestion, UserError
+from trtstudio.core.findings import Change, Inspection, Question
+from trtstudio.core.options import Options
+from trtstudio.ir.lowered import Lowered
+from trtstudio.readers.darknet import describe, heads, mismatch
+from trtstudio.readers.darknet.cfg import Fault, read_cfg
+from trtstudio.readers.darknet.companions import Trees
+from trtstudio.readers.darknet.labels import Labels, find_labels
+from trtstudio.readers.darknet.lower import to_onnx
+from trtstudio.readers.darknet.network import INPUT, INPUT_NAME, Layer, Network, declared_shape
+from trtstudio.readers.darknet.selection import Selection, select, sized_network
+from trtstudio.readers.darknet.weights import WeightsFile
+from trtstudio.readers.inputs import shape_question
+from trtstudio.runtime.spec import Detector, Fit, Picture
+
+
+@dataclass(frozen=True)
+class _Reading:
+    inspection: Inspection
+    selection: Selection
+    weights: WeightsFile
+    labels: tuple[str, ...]
+
+
+class DarknetModel:
+    def __init__(self, cfg: Path, weights: Path, texts: Sequence[Path]) -> None:
+        self._cfg, self._weights, self._texts = cfg, weights, texts
+
+    def scan(self, options: Options) -> Inspection:
+        return self._read(options).inspection
+
+    def lower(self, options: Options) -> Lowered:
+        reading = self._read(options)
+        found, selection = reading.inspection, reading.selection
+        if found.questions:
+            raise OpenQuestion(found.questions[0])
+        if found.problems:
+            raise UserError(f"{found.problems[0].reason} {found.problems[0].advice}")
+        used = selection.needed | {end.index for end in selection.ends}
+        return Lowered(
+            to_onnx(selection, reading.weights, "darknet"),
+            found.inputs,
+            batched=True,
+            unneeded={
+                layer.name
+                for layer in selection.network.layers
+                if layer.index not in used or (layer.kind and layer.kind.passes_on)
+            },
+            no_original="Darknet itself is not a part of TRT Studio.",
+            picture=found.picture,
+            detector=found.detector,
+            heads=tuple(end.plan.head for end in selection.ends if found.detector and end.plan and end.plan.head),
+            labels=reading.labels,
+        )
+
+    def _read(self, options: Options) -> _Reading:
+        _refuse_foreign_options(options)
+        weights = WeightsFile.open(self._weights)
+        if weights.data_bytes > limits.WEIGHT_BYTES:
+            raise UserError(
+                f"{weights.path.name} is too large: the limit is {limits.WEIGHT_BYTES / 1e9:g} GB of weights."
+            )
+        trees = Trees(self._cfg, self._texts)
+        try:
+            network, questions = self._network(options, weights, trees)
+        except Fault as fault:
+            raise UserError(f"Line {fault.line} of {self._cfg.name}: {fault.reason} Correct it.") from None
+        selection = select(network, options)
+        network = selection.network
+        faults = [] if questions else list(_faults(selection, weights, options))
+        detector = None if faults or options.raw else _detector(selection, options)
+        picture = _picture(selection, options)
+        labels = Labels() if questions or faults else self._labels(selection, trees)
+        inspection = Inspection(
+            (self._cfg, self._weights, *labels.files, *trees.used),
+            describe.source_graph(selection, _description(network)),
+            tuple(selection.inputs.values()),
+            tuple(map(selection.output, selection.ends)),
+            tuple(end.name for end in selection.ends),
+            tuple(questions),
+            tuple(describe.problem(layer, fault, self._cfg.name) for layer, fault in faults),
+            (*describe.warnings(network, self._cfg.name), *_cautions(network, options, bool(faults)), *labels.warnings),
+            picture,
+            detector,
+        )
+        return _Reading(inspection, selection, weights, labels.names)
+
+    def _labels(self, selection: Selection, trees: Trees) -> Labels:
+        classes = mismatch.class_count(selection.network)
+        if not classes or not all(end.is_head or end is selection.network.last for end in selection.ends):
+            return Labels()
+        given = [path for path in self._texts if path not in trees.used]
+        return find_labels(given, (self._cfg, self._weights), classes)
+
+    def _network(self, options: Options, weights: WeightsFile, trees: Trees) -> tuple[Network, list[Question]]:
+        sections = read_cfg(self._cfg)
+        written = sized_network(sections, options, trees)
+        if INPUT not in written.shapes:
+            declared = declared_shape(sections[0])
+            proposal = [size or usual for size, usual in zip(declared, (3, 416, 416), strict=True)]
+            why = f"{self._cfg.name} does not give all of width, height and channels in its [net] section."
+            return written, [shape_question(INPUT_NAME, (None, *declared), (options.batch, *proposal), why)]
+        network = written
+        if options.classes is not None:
+            if options.classes < 1 or not (written.heads or mismatch.class_count(written)):
+                raise UserError("A class count must be above 0, and needs a detector or a classifier. Leave it out.")
+            network = mismatch.with_classes(written, options.classes)
+        if weights.holds(network.stored) and not any(head.fault for head in network.heads):
+            return network, []
+        if options.inputs and network.stored is not None and not weights.holds(network.stored):
+            own = sized_network(sections, Options(), trees)
+            if own.stored != written.stored and weights.holds(own.stored):
+                raise UserError(
+                    f"This model has a [connected] layer, whose weights fit only the cfg's own input size, "
+                    f"{own.shapes[INPUT]}. Keep that size."
+                )
+        classes = mismatch.fitting_classes(written, weights)
+        if classes is None or classes == options.classes:
+            return network, []
+        return written, [mismatch.classes_question(written, classes, options.classes)]
+
+
+def _refuse_foreign_options(options: Options) -> None:
+    for flag, given in (("--set", options.values), ("--treat", options.treat), ("--custom-code", options.custom_code)):
+        if given:
+            raise UserError(f"{flag} does not apply to a Darknet model. Leave it out.")
+
+
+def _faults(selection: Selection, weights: WeightsFile, options: Options) -> Iterator[tuple[Layer, Fault]]:
+    """With chosen outputs, a fault counts only where they need the layer, or need to know its size."""
+    network = selection.network
+    used = (selection.needed - set(selection.cuts)) | {end.index for end in selection.ends}
+    last = max(used)
+    whole = not options.outputs and not set(selection.cuts) - {INPUT}
+    unsized = [layer.index for layer in network.layers[:last] if layer.stored is None]
+    relevant = used | network.ancestors(unsized, selection.cuts)
+    faults = [(layer, layer.fault) for layer in network.layers if layer.fault and (whole or layer.index in relevant)]
+    yield from faults
+    if not faults and (wrong_size := mismatch.size_fault(network, weights)):
+        yield wrong_size
+    if not options.raw and _detects(selection):
+        decoded = [(end, end.plan) for end in selection.ends if end.plan]
+        yield from ((end, plan.undecodable) for end, plan in decoded if plan.undecodable)
+        if len({plan.head.classes for _, plan in decoded if plan.head}) > 1:
+            yield selection.ends[-1], Fault("The heads have different numbers of classes.", heads.RAW_ADVICE)
+
+
+def _takes_picture(selection: Selection) -> bool:
+    shape = selection.network.shapes.get(INPUT)
+    return list(selection.inputs) == [INPUT] and shape is not None and shape.channels in (1, 3) and shape[1:] != (1, 1)
+
+
+def _detects(selection: Selection) -> bool:
+    return _takes_picture(selection) and all(end.is_head for end in selection.ends)
+
+
+def _detector(selection: Selection, options: Options) -> Detector | None:
+    last = max(selection.ends, key=lambda end: end.index)
+    if not (_detects(selection) and last.plan and last.plan.head):
+        return None
+    exponent = heads.distance_exponent(last.section)
+    return Detector(last.plan.head.classes, options.score_threshold, options.overlap_threshold, exponent)
+
+
+def _picture(selection: Selection, options: Options) -> Picture | None:
+    if not _takes_picture(selection):
+        return None
+    network = selection.network
+    channels, height, width = network.shapes[INPUT]
+    fit: Fit = "letterbox" if network.sections[0].flag("letter_box") else "stretch"
+    if not network.heads and mismatch.class_count(network):
+        fit = "crop"
+    return Picture(INPUT_NAME, height, width, channels, True, 1 / 255, fit=options.fit or fit, resize="darknet")
+
+
+def _cautions(network: Network, options: Options, refused: bool) -> Iterator[Change]:
+    if refused or INPUT not in network.shapes:
+        return
+    if options.classes is not None:
+        anchors = " The anchors are the cfg's, which may not be those of the training." if network.heads else ""
+        nodes = tuple(layer.name for layer in network.heads)
+        yield Change(f"The cfg is read with {options.classes} classes.{anchors}", nodes, warning=bool(anchors))
+    if network.stored is None:
+        text = "Layers after the cut cannot be read, so nothing shows that the weights belong to this cfg."
+        yield Change(text, warning=True)
+
+
+def _description(network: Network) -> str:
+    classes = mismatch.class_count(network)
+    kind = "detector" if network.heads else "classifier" if classes else "network"
+    return f"Darknet {kind}" + (f", {classes} {'class' if classes == 1 else 'classes'}" if classes else "")

@@ -1,0 +1,92 @@
+"""What a section's function is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeAlias
+
+from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.lowered import Head
+from trtstudio.readers.darknet.cfg import Fault, Section
+from trtstudio.runtime.spec import Array
+
+Blocks: TypeAlias = dict[str, tuple[int, ...]]  # the shapes of a layer's stored numbers, in the file's order
+
+
+class Map(NamedTuple):
+    """The shape of one sample of a layer's output."""
+
+    channels: int
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.channels}x{self.height}x{self.width}"
+
+
+class Stored(Protocol):
+    """One layer's numbers in the weights file."""
+
+    transposed: bool  # the file keeps dense matrices as inputs x outputs
+
+    def __getitem__(self, block: str) -> Array: ...
+
+    def constant(self, name: str, value: Callable[[], Array]) -> str:
+        """An initialiser that is made once, however many layers share it."""
+
+
+Emit: TypeAlias = Callable[[GraphBuilder, Sequence[str], Stored], str]
+
+
+def pass_on(_graph: GraphBuilder, tensors: Sequence[str], _stored: Stored) -> str:
+    return tensors[0]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A layer's shape and size, which cost nothing to know, and how to write it as ONNX later."""
+
+    shape: Map
+    emit: Emit = pass_on
+    blocks: Blocks = field(default_factory=dict)
+    owner: int | None = None  # the layer whose numbers it shares
+    head: Head | None = None
+    undecodable: Fault | None = None  # why a head's input can only be given raw
+
+
+@dataclass(frozen=True)
+class Site:
+    """A section in its place in the network."""
+
+    name: str
+    section: Section
+    shapes: tuple[Map, ...]  # of its inputs
+    earlier: Callable[[str], tuple[int, Section, Plan]]  # the layer that a key refers to
+    tree: Callable[[str], list[int]]  # the sizes of the groups in a hierarchy file
+
+    @property
+    def shape(self) -> Map:
+        return self.shapes[0]
+
+
+def slice_of(graph: GraphBuilder, tensor: str, **ranges: range) -> str:
+    """Cut an NCHW tensor along any of `channels`, `height` and `width`."""
+    axes = [Map._fields.index(name) + 1 for name in ranges]
+    starts, stops, steps = zip(*((part.start, part.stop, part.step) for part in ranges.values()), strict=True)
+    return graph.op("Slice", tensor, *map(graph.integers, (starts, stops, axes, steps)))
+
+
+def reshape(graph: GraphBuilder, tensor: str, *sample: int) -> str:
+    return graph.op("Reshape", tensor, graph.integers([-1, *sample]))
+
+
+def scaled(graph: GraphBuilder, tensor: str, factor: float) -> str:
+    return tensor if factor == 1 else graph.op("Mul", tensor, graph.constant(factor))
+
+
+def enlarged(graph: GraphBuilder, tensor: str, factor: int) -> str:
+    scales = graph.constant([1, 1, factor, factor])
+    return graph.op(
+        "Resize", tensor, "", scales, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+    )

@@ -1,0 +1,199 @@
+"""Decodes a Darknet detector's heads inside the graph, leaving only the best candidates for the host.
+
+A cell is one anchor at one place of one head. Cells are numbered head by head, then by anchor, row and column.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.lowered import Head
+from trtstudio.runtime.detections import MOST_CANDIDATES
+from trtstudio.runtime.spec import Array, Arrays, Detector, Picture
+
+PREFIX = "decode/"
+_TO_CENTRE = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}  # in widths and heights of the box
+_LARGEST_EXPONENT = 20.0  # keeps the box of a hopeless cell finite; e^20 anchors is far beyond any picture
+
+
+class _DecodeBuilder(GraphBuilder):
+    def fresh(self, hint: str) -> str:
+        with self.source():
+            return super().fresh(PREFIX + hint)
+
+    def part(self, tensor: str, axis: int, start: int, stop: int, step: int = 1) -> str:
+        return self.op("Slice", tensor, *(self.integers([value]) for value in (start, stop, axis, step)))
+
+    def reshape(self, tensor: str, *sample: int) -> str:
+        return self.op("Reshape", tensor, self.integers([-1, *sample]))
+
+    def reduce(self, op_type: str, tensor: str, axis: int) -> str:
+        return self.op(op_type, tensor, self.integers([axis]))
+
+    def joined(self, tensors: Sequence[str], axis: int) -> str:
+        return self.op("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
+
+
+@dataclass(frozen=True)
+class _Grid:
+    head: Head
+    height: int
+    width: int
+
+    @property
+    def cells(self) -> int:
+        return len(self.head.anchors) * self.height * self.width
+
+    @property
+    def objectness(self) -> int:
+        """Its place among a cell's values: the box comes before it, and the classes after."""
+        return 8 if self.head.kind == "gaussian" else 4
+
+    @property
+    def values(self) -> int:
+        return self.objectness + 1 + self.head.classes
+
+    @property
+    def formula(self) -> tuple[object, ...]:
+        """Heads that agree on this differ only in constants, and are decoded together."""
+        return self.head.kind, self.head.new_coords, self.head.softmax, self.head.point
+
+
+def add_decoding(model: onnx.ModelProto, heads: Sequence[Head], picture: Picture, detector: Detector) -> None:
+    """Replace the outputs with those described on `Detector`. Only the best score is worked out for every cell."""
+    declared = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
+    grids = [_Grid(head, *(size.dim_value for size in declared[head.output][2:])) for head in heads]
+    batch = declared[heads[0].output][0].dim_param or declared[heads[0].output][0].dim_value or None
+    count = min(sum(grid.cells for grid in grids), MOST_CANDIDATES)
+    graph = _DecodeBuilder(model.graph)
+    scores, rows = zip(*(_cells_of(graph, grid) for grid in grids), strict=True)
+    with graph.source(*(head.node for head in heads)):
+        _, chosen = graph.node("TopK", [graph.joined(scores, 1), graph.integers([count])], ["best", graph.fresh("top")])
+        graph.node("Cast", [chosen], ["cells"], to=TensorProto.INT32)
+        graph.node("Identity", [_candidates(graph, grids, rows, chosen, picture)], ["candidates"])
+    model.graph.value_info.extend(model.graph.output)
+    del model.graph.output[:]
+    model.graph.output.extend(
+        [
+            helper.make_tensor_value_info("best", TensorProto.FLOAT, [batch, count]),
+            helper.make_tensor_value_info("cells", TensorProto.INT32, [batch, count]),
+            helper.make_tensor_value_info("candidates", TensorProto.FLOAT, [batch, count, 4 + detector.classes]),
+        ]
+    )
+
+
+def _cells_of(graph: _DecodeBuilder, grid: _Grid) -> tuple[str, str]:
+    """A head's best score for each cell (N x cells), and its raw values (N x cells x values)."""
+    with graph.source(grid.head.node):
+        values = graph.reshape(grid.head.output, len(grid.head.anchors), grid.values, grid.height * grid.width)
+        classes = graph.part(values, 2, grid.objectness + 1, grid.values)
+        if grid.head.softmax:
+            best = graph.reduce("ReduceMax", graph.op("Softmax", classes, axis=2), 2)
+        else:  # the squashing keeps the order, so one class of each cell is enough
+            best = _squashed_classes(graph, grid.head, graph.reduce("ReduceMax", classes, 2))
+        score = graph.op("Mul", best, _confidence(graph, grid, values))
+        rows = graph.op("Transpose", values, perm=[0, 1, 3, 2])
+        return graph.reshape(score, grid.cells), graph.reshape(rows, grid.cells, grid.values)
+
+
+def _candidates(
+    graph: _DecodeBuilder, grids: Sequence[_Grid], rows: Sequence[str], chosen: str, picture: Picture
+) -> str:
+    places = graph.op("Unsqueeze", chosen, graph.integers([2]))
+    constants = graph.op(
+        "Gather", graph.constant(np.concatenate([_constants(grid, picture) for grid in grids])), chosen
+    )
+    if len({grid.formula for grid in grids}) == 1:
+        return _decoded(graph, grids[0], graph.op("GatherND", graph.joined(rows, 1), places, batch_dims=1), constants)
+    # Each head decodes the chosen places as if all were its own, and later heads overwrite those that are theirs.
+    candidates, first = "", 0
+    for grid, own in zip(grids, rows, strict=True):
+        start = graph.integers(first)
+        inside = graph.op("Max", graph.op("Sub", places, start), graph.integers(0))
+        inside = graph.op("Min", inside, graph.integers(grid.cells - 1))
+        decoded = _decoded(graph, grid, graph.op("GatherND", own, inside, batch_dims=1), constants)
+        candidates = graph.op("Where", graph.op("Less", places, start), candidates, decoded) if first else decoded
+        first += grid.cells
+    return candidates
+
+
+def _constants(grid: _Grid, picture: Picture) -> Array:
+    """For each cell, three (x, y) pairs in fractions of the input: its origin, its step and its anchor."""
+    head = grid.head
+    anchor, row, column = np.indices((len(head.anchors), grid.height, grid.width)).reshape(3, -1)
+    size = np.array([grid.width, grid.height])
+    origin = (np.stack([column, row], 1) - (head.scale_xy - 1) / 2) / size
+    anchors = np.array(head.anchors)[anchor] / (size if head.kind == "region" else (picture.width, picture.height))
+    step = np.broadcast_to(head.scale_xy / size, origin.shape)
+    return np.hstack([origin, step, anchors * (4 if head.new_coords else 1)])
+
+
+def _decoded(graph: _DecodeBuilder, grid: _Grid, rows: str, constants: str) -> str:
+    head, pair = grid.head, grid.objectness // 2
+    origin, step, anchor = (graph.part(constants, 2, start, start + 2) for start in (0, 2, 4))
+    offset, size = (graph.part(rows, 2, start, start + pair, pair // 2) for start in (0, pair))
+    if head.new_coords:
+        size = graph.op("Mul", size, size)
+    else:
+        offset = graph.op("Sigmoid", offset)
+        size = graph.op("Exp", graph.op("Min", size, graph.constant(_LARGEST_EXPONENT)))
+    size = graph.op("Mul", size, anchor)
+    centre = graph.op("Add", graph.op("Mul", offset, step), origin)
+    if _TO_CENTRE[head.point]:
+        centre = graph.op("Add", centre, graph.op("Mul", size, graph.constant(_TO_CENTRE[head.point])))
+    classes = graph.part(rows, 2, grid.objectness + 1, grid.values)
+    classes = graph.op("Softmax", classes, axis=2) if head.softmax else _squashed_classes(graph, head, classes)
+    return graph.op("Concat", centre, size, graph.op("Mul", classes, _confidence(graph, grid, rows)), axis=2)
+
+
+def _squashed_classes(graph: _DecodeBuilder, head: Head, classes: str) -> str:
+    return classes if head.new_coords or head.kind == "region" else graph.op("Sigmoid", classes)
+
+
+def _confidence(graph: _DecodeBuilder, grid: _Grid, values: str) -> str:
+    """What every class score of a cell is multiplied by. The cell's values lie along axis 2."""
+    objectness = graph.part(values, 2, grid.objectness, grid.objectness + 1)
+    confidence = objectness if grid.head.new_coords else graph.op("Sigmoid", objectness)
+    if grid.head.kind != "gaussian":
+        return confidence
+    uncertainty = graph.reduce("ReduceMean", graph.op("Sigmoid", graph.part(values, 2, 1, 8, 2)), 2)
+    return graph.op("Mul", confidence, graph.op("Sub", graph.constant(1), uncertainty))
+
+
+def decode_reference(outputs: Arrays, heads: Sequence[Head], picture: Picture, detector: Detector) -> Arrays:
+    """What `add_decoding` must give, by plain arithmetic on every cell that shares none of its code."""
+    cells = np.concatenate([_reference_cells(outputs[head.output], head, picture) for head in heads], 1)
+    best = cells[..., -detector.classes :].max(2)
+    order = np.argsort(-best, 1, kind="stable")[:, :MOST_CANDIDATES]
+    return {
+        "best": np.take_along_axis(best, order, 1),
+        "cells": order.astype(np.int32),
+        "candidates": np.take_along_axis(cells, order[..., None], 1),
+    }
+
+
+def _reference_cells(raw: Array, head: Head, picture: Picture) -> Array:
+    batch, _, rows, columns = raw.shape
+    values = np.moveaxis(raw.astype(np.float32).reshape(batch, len(head.anchors), -1, rows, columns), 2, 0)
+    squashed = values if head.new_coords else 0.5 + 0.5 * np.tanh(values / 2)
+    x, y, w, h, objectness = range(0, 9, 2) if head.kind == "gaussian" else range(5)
+    confidence = squashed[objectness] * (1 - squashed[1:8:2].mean(0) if head.kind == "gaussian" else 1)
+    classes = (values if head.kind == "region" else squashed)[objectness + 1 :]
+    if head.softmax:
+        classes = np.exp(classes - classes.max(0))
+        classes /= classes.sum(0)
+    growth = 4 * values[[w, h]] ** 2 if head.new_coords else np.exp(np.minimum(values[[w, h]], _LARGEST_EXPONENT))
+    across, down = (columns, rows) if head.kind == "region" else (picture.width, picture.height)
+    anchor_width, anchor_height = np.array(head.anchors).T[..., None, None]
+    width, height = growth[0] * anchor_width / across, growth[1] * anchor_height / down
+    scale, shift = head.scale_xy, _TO_CENTRE[head.point]
+    centre_x = (np.arange(columns) + scale * squashed[x] - (scale - 1) / 2) / columns + shift * width
+    centre_y = (np.arange(rows)[:, None] + scale * squashed[y] - (scale - 1) / 2) / rows + shift * height
+    cells = np.stack([centre_x, centre_y, width, height, *(classes * confidence)], -1, dtype=np.float32)
+    return cells.reshape(batch, -1, 4 + head.classes)
