@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from trtstudio.runtime.cuda import NO_GPU
+from trtstudio.runtime.errors import MachineError
+
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
@@ -41,6 +44,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def _gpu_only_where_marked(request, monkeypatch):
-    """Workers of unmarked tests see no GPU, so those tests mean the same on every computer."""
+    """Unmarked tests and their workers see no GPU, so they mean the same on every computer."""
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        monkeypatch.setattr("trtstudio.runtime.cuda._open", _no_gpu)
+
+
+def _no_gpu(*_):
+    raise MachineError(NO_GPU.format("it is hidden from this test"))

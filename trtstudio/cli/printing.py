@@ -82,7 +82,7 @@ def _values(array: Array) -> Any:
         return np.vectorize(lambda item: item.decode(errors="replace") if isinstance(item, bytes) else item, [object])(
             array
         ).tolist()
-    return np.where(np.isfinite(array), array.astype(object), None).tolist()  # JSON has no NaN
+    return np.where(np.isfinite(array), array.astype(object), np.array(None)).tolist()  # JSON has no NaN
 
 
 def answer_record(file: Path, answer: Answer) -> dict[str, Any]:

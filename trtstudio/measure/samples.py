@@ -14,12 +14,13 @@ import numpy as np
 from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.core.events import tell
 from trtstudio.core.findings import Question
+from trtstudio.core.presets import PRESETS
 from trtstudio.ir.lowered import InputHint
 from trtstudio.measure.compare import telling_power
 from trtstudio.rewrite.picture import picture_layout
 from trtstudio.runtime import batches
 from trtstudio.runtime.cpu import CpuRunFailed
-from trtstudio.runtime.files import is_picture, list_inputs, load_sample, takes_any_file
+from trtstudio.runtime.files import is_picture, list_inputs, load_sample
 from trtstudio.runtime.pictures import fit_picture
 from trtstudio.runtime.spec import Array, Arrays, Interface, SizeRange, TensorSpec
 
@@ -42,10 +43,9 @@ class Samples:
 
 def users_samples(paths: Sequence[Path], interface: Interface) -> Samples:
     files = list_inputs(paths, interface)
-    if not interface.picture and not takes_any_file(interface) and picture_layout(interface.inputs):
-        if any(map(is_picture, files)):
-            text = "The model file does not say how pixels were scaled in training, and the samples are pictures."
-            raise OpenQuestion(Question("preset", interface.inputs[0].name, text, "--preset (see --help for the list)"))
+    if not interface.picture and picture_layout(interface.inputs) and any(map(is_picture, files)):
+        text = "The samples are pictures, and the model file does not say how pixels were scaled in training."
+        raise OpenQuestion(Question("preset", interface.inputs[0].name, text, f"--preset {'|'.join(PRESETS)}"))
     if len(files) > MOST_SAMPLES:  # folders are often sorted by class, so the first few would not do
         tell(f"Using {MOST_SAMPLES} of your {len(files):,} sample files.")
         files = sorted(random.Random(0).sample(files, MOST_SAMPLES))
@@ -92,7 +92,7 @@ def made_up_samples(interface: Interface, hints: Mapping[str, InputHint], run: C
         count = MADE_UP_RUNS if batches.batch_range(interface).usual < 8 else 2
         tried = [_made_up(interface, hints, span, rng, number, "usual") for number in range(count)]
         try:
-            power = telling_power([run(sample) for sample in tried])
+            power = 1.0 if interface.picture else telling_power([run(sample) for sample in tried])
         except CpuRunFailed as error:
             failure = failure or error
             continue

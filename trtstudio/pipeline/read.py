@@ -21,9 +21,8 @@ def scan(files: Sequence[Path], options: Options) -> tuple[SourceModel, Inspecti
     scanned = source.scan(options)
     emit(Inspected(scanned))
     graph = scanned.graph
-    tell(
-        f"Read {scanned.files[0].name}: {graph.description or FORMAT_TITLES[graph.format]}, {count(len(graph.nodes), 'node')}."
-    )
+    kind = graph.description or FORMAT_TITLES[graph.format]
+    tell(f"Read {scanned.files[0].name}: {kind}, {count(len(graph.nodes), 'node')}.")
     return source, scanned
 
 

@@ -46,7 +46,7 @@ def choose_picture(inputs: tuple[TensorSpec, ...], settled: Picture | None, opti
     if layout is None:
         shapes = ", ".join(f"{spec.name} of {shape_text(spec.shape)}" for spec in inputs)
         raise UserError(
-            f"A picture preset needs one input with 1 or 3 channels, and the model takes {shapes}. Leave the preset out."
+            f"A picture preset needs one input with 1 or 3 channels, and the model takes {shapes}. Leave it out."
         )
     preset = PRESETS[options.preset]
     if layout.channels == 1 and (len(preset.mean) > 1 or preset.bgr):

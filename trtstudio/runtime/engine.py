@@ -41,7 +41,10 @@ class EngineRunner:
             self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise self._load_failure(logged)
-        self._config, self._cache = self._rtx_config() if flavour == "rtx" else (None, None)
+        self._config: Any = None
+        self._cache: Any = None
+        if flavour == "rtx":
+            self._config, self._cache = self._rtx_config()
         try:
             self.lane = self._add_lane()
         except BaseException:

@@ -34,7 +34,7 @@ class TensorRT:
         class Logger(api.ILogger):
             def log(self, level: Any, message: str) -> None:
                 if level in levels:
-                    log.log(logging.DEBUG if collectors and level == severity.INFO else levels[level], "%s", message)
+                    log.log(levels[level], "%s", message)
                 elif level != severity.VERBOSE:
                     # Whoever collects errors words them for the user, so they are not errors of the log.
                     log.log(logging.DEBUG if collectors else logging.ERROR, "%s", message)

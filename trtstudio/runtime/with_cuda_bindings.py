@@ -71,7 +71,7 @@ class Stream:
     def allocate_pinned(self, size: int) -> Array:
         address = _checked(driver.cuMemAllocHost(max(size, 1)))
         self._owned.callback(driver.cuMemFreeHost, address)
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(int(address)), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
 
     def upload(self, address: int, host: Array) -> None:
         _checked(driver.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, self._stream))

@@ -1,0 +1,184 @@
+"""Our exports against Polygraphy, host to host on the GPU: python benchmarks/speed.py MODELS [NAME...]
+
+MODELS holds resnet50.h5, unet.h5 and lstm.h5 (from keras_models.py), lenet.pb (from lenet_graph.py), and yolov4 and
+yolov4-tiny as .cfg and .weights. Exports are kept in MODELS/exports and reused, so the frozen graph can be converted
+on a computer with TensorFlow (--convert-only) and timed on one without. It needs: pip install polygraphy
+"""
+
+import argparse
+import contextlib
+import importlib
+import itertools
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from trtstudio.build.engine import build_engine
+from trtstudio.export.folder import BASELINE, read_export, read_reference
+from trtstudio.measure.compare import GPU_TOLERANCE, Standard
+from trtstudio.measure.judgement import WHOLE_INPUT
+from trtstudio.pipeline.source import Source
+from trtstudio.rewrite.half import to_half
+from trtstudio.rewrite.simplify import simplify
+from trtstudio.runtime.detections import detect
+from trtstudio.runtime.engine import EngineRunner
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Arrays
+
+MODELS = {
+    "resnet50": ["resnet50.h5", "--preset", "caffe"],
+    "yolov4": ["yolov4.cfg", "--input", "{batch}x3x416x416"],
+    "yolov4-tiny": ["yolov4-tiny.cfg", "--input", "{batch}x3x416x416"],
+    "lenet": ["lenet.pb", "--preset", "0-1"],
+    "unet": ["unet.h5", "--preset", "0-1"],
+    "lstm": ["lstm.h5"],
+}
+BATCHES = (1, 32)
+ROUNDS, ROUND_SECONDS, STREAM_LENGTH, CANDIDATES = 5, 0.06, 40, 100
+Route = Callable[[], object]
+
+
+def convert(models: Path, name: str, batch: int) -> Path:
+    folder = models / "exports" / f"{name}-{batch}"
+    if not folder.exists():
+        file, *flags = (word.format(batch=batch) for word in MODELS[name])
+        flags += ["--batch", str(batch), "--precision", "fp16", "--no-timing", "-o", str(folder)]
+        done = subprocess.run(
+            [sys.executable, "-m", "trtstudio", "convert", models / file, *flags], capture_output=True, text=True
+        )
+        if done.returncode:
+            sys.exit(f"{folder.name}: {done.stderr}")
+    return folder
+
+
+def polygraphy_route(graph: onnx.ModelProto, inputs: Arrays, stack: contextlib.ExitStack) -> Route:
+    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = "1"
+    backend = importlib.import_module("polygraphy.backend.trt")
+    logger = importlib.import_module("polygraphy.logger").G_LOGGER
+    logger.module_severity = logger.ERROR
+    network = backend.network_from_onnx_bytes(graph.SerializeToString(), strongly_typed=True)
+    runner = stack.enter_context(backend.TrtRunner(backend.engine_from_network(network)))
+    return lambda: runner.infer(inputs)
+
+
+def cast_to_fp16(graph: onnx.ModelProto) -> onnx.ModelProto:
+    converter = importlib.import_module("onnxruntime.transformers.float16")
+    ordering = importlib.import_module("onnxruntime.transformers.onnx_model").OnnxModel
+    cast = ordering(converter.convert_float_to_float16(graph, keep_io_types=True))
+    cast.topological_sort()
+    return cast.model
+
+
+def without_copies(runner: Any, inputs: Arrays) -> Route:
+    runner.run(inputs)
+    launch, wait = runner.lane.record_without_copies(), runner.lane.stream.wait
+    return lambda: (launch(), wait())
+
+
+def finisher(model: Model, outputs: Arrays) -> Callable[[Arrays], object]:
+    """Takes a detector on to final boxes. Seeded weights detect nothing, so the threshold is set to leave some."""
+    if model.interface.detector is None:
+        return lambda run: run
+    scores = np.sort(outputs["candidates"][..., 4:], axis=None)
+    detector = replace(model.interface.detector, score_threshold=float(scores[-CANDIDATES * len(outputs["best"])]))
+    return lambda run: [
+        detect(*rows, detector, (), WHOLE_INPUT) for rows in zip(run["best"], run["candidates"], strict=True)
+    ]
+
+
+def routes(folder: Path, stack: contextlib.ExitStack) -> tuple[dict[str, Route], str]:
+    model = stack.enter_context(Model(folder))
+    inputs, expected = read_reference(folder)
+    got = [model.run(sample) for sample in inputs]
+    comparison = Standard(tuple(expected), model.interface.detector).compare(got, GPU_TOLERANCE, "", True)
+    sample, finish = inputs[0], finisher(model, got[0])
+    plain = Source(folder / BASELINE).own_inputs(sample, model.interface)
+    graph = onnx.load(folder / BASELINE)
+    found: dict[str, Route] = {
+        "ours": lambda: finish(model.run(sample)),
+        "streaming": lambda: [finish(run) and None for run in model.stream(itertools.repeat(sample, STREAM_LENGTH))],
+        "Polygraphy FP32": polygraphy_route(graph, plain, stack),
+        "Polygraphy FP16": polygraphy_route(cast_to_fp16(onnx.load(folder / BASELINE)), plain, stack),
+    }
+    assert model.gpu
+    if model.interface.detector:
+        simplify(graph)
+        found["bare"] = without_copies(
+            stack.enter_context(EngineRunner(build_engine(to_half(graph)), model.gpu)), plain
+        )
+    else:
+        found["bare"] = without_copies(stack.enter_context(EngineRunner(folder / "model.engine", model.gpu)), sample)
+    precision = read_export(folder).manifest.results.engine.precision
+    return found, f"{precision}, {comparison.outcome} at {comparison.error:.1e}"
+
+
+def alternate(found: dict[str, Route]) -> dict[str, float]:
+    """Median milliseconds a batch. Each round takes every route in turn, so that a drift touches all alike."""
+    times: dict[str, list[float]] = {name: [] for name in found}
+    for _, (name, route) in itertools.product(range(ROUNDS), found.items()):
+        route()
+        end = time.perf_counter() + ROUND_SECONDS
+        while (started := time.perf_counter()) < end:
+            route()
+            times[name].append((time.perf_counter() - started) / (STREAM_LENGTH if name == "streaming" else 1))
+    return {name: 1000 * statistics.median(values) for name, values in times.items()}
+
+
+def measure(folder: Path, all_ready: Any, turn: Any) -> None:
+    """The cases build side by side, and are then timed one at a time on a quiet machine."""
+    with contextlib.ExitStack() as stack, contextlib.ExitStack() as last:
+        last.callback(all_ready.wait)  # freeing a case's memory would disturb the one that is being timed
+        try:
+            found, comparison = routes(folder, stack)
+            for route in (*found.values(), *found.values()):
+                route()
+        finally:
+            all_ready.wait()
+        with turn:
+            ms = alternate(found)
+            ratios = [ms[peer] / ms["ours"] for peer in ("Polygraphy FP32", "Polygraphy FP16")]
+            ratios += [ms[route] / ms["bare"] for route in ("ours", "streaming")]
+            cells = [f"{value:.3f}" for value in ms.values()] + [f"{ratio:.2f}" for ratio in ratios]
+            print(f"| {' | '.join([folder.name, *cells, comparison])} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("names", nargs="*", default=list(MODELS))
+    parser.add_argument("--convert-only", action="store_true")
+    arguments = parser.parse_args()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        folders = list(
+            pool.map(lambda case: convert(arguments.models, *case), itertools.product(arguments.names, BATCHES))
+        )
+    if arguments.convert_only:
+        return
+    print(
+        "| Model and batch | Ours, ms | Streaming | Polygraphy FP32 | Polygraphy FP16 | Bare | FP32 / ours | FP16 / ours "
+        "| Ours / bare | Streaming / bare | Comparison |",
+        flush=True,
+    )
+    spawn = multiprocessing.get_context("spawn")
+    all_ready, turn = spawn.Barrier(len(folders), timeout=240), spawn.Lock()
+    workers = [spawn.Process(target=measure, args=(folder, all_ready, turn)) for folder in folders]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    sys.exit(any(worker.exitcode for worker in workers))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from trtstudio.core import summary
+from trtstudio.core.results import Candidate, Reference, Results, Timing
+from trtstudio.ir.lowered import InputHint
+from trtstudio.measure.compare import Standard
+from trtstudio.measure.layers import fused_sources
+from trtstudio.measure.samples import made_up_samples
+from trtstudio.measure.timing import time_call
+from trtstudio.runtime.spec import Detector, Interface, SizeRange, TensorSpec
+
+
+def compare(want, got, tolerance=2e-2):
+    wanted, given = ([{"y": np.asarray(run)} for run in side] for side in (want, got))
+    return Standard(tuple(wanted)).compare(given, tolerance, "CPU", False)
+
+
+def test_error_is_the_largest_difference_over_the_largest_reference_value():
+    comparison = compare([[1.0, -10.0], [2.0, 3.0]], [[1.1, -10.0], [2.0, 3.0]])
+    assert (comparison.outcome, comparison.error) == ("passed", pytest.approx(0.01))
+    assert sum(comparison.outputs[0].histogram) == 4
+    assert compare([[1.0, -10.0]], [[1.3, -10.0]]).outcome == "failed"
+
+
+@pytest.mark.parametrize("got", [[[1.0, np.nan]], [[1.0, np.inf]], [[1.0, 2.0, 3.0]]])
+def test_nan_or_another_shape_fails(got):
+    assert compare([[1.0, 2.0]], got).outcome == "failed"
+
+
+@pytest.mark.parametrize(
+    "runs", [[[0.3, 0.7], [0.3, 0.7]], [[0.0, 0.0]], [[1.0, 0.0], [0.0, 1.0]], [[np.nan, 1.0], [2.0, 3.0]], [[4], [4]]]
+)
+def test_agreement_that_could_not_have_failed_is_inconclusive(runs):
+    assert compare(runs, runs).outcome == "inconclusive"
+
+
+def test_a_changed_top_class_fails_within_the_numeric_tolerance_unless_it_was_a_tie():
+    assert compare([[[0.505, 0.495]]], [[[0.498, 0.502]]]).outcome == "failed"
+    tie = compare([[[0.5004, 0.4996]]], [[[0.4998, 0.5002]]])
+    assert (tie.outcome, tie.outputs[0].remark) == ("passed", "same top class on 0 of 1")
+
+
+def test_masks_are_judged_by_pixel():
+    mask = np.linspace(0, 1, 100).reshape(1, 10, 10, 1)
+    assert compare([mask], [mask + 0.006]).outputs[0].remark == "same mask on 99.00% of pixels"
+
+
+def candidates(*rows):
+    """Each row is a cell, then a box and two class scores."""
+    table = np.float32(rows)[None]
+    return {"cells": table[..., 0].astype(np.int32), "best": table[..., 5:].max(-1), "candidates": table[..., 1:]}
+
+
+def test_boxes_are_paired_by_cell_whatever_their_order():
+    left, right = [3, 0.2, 0.2, 0.1, 0.1, 0.801, 0.1], [9, 0.7, 0.7, 0.2, 0.2, 0.1, 0.8]
+    faint = [5, 0.5, 0.5, 0.1, 0.1, 0.01, 0.0]
+    standard = Standard((candidates(left, right, faint),), Detector(2))
+    swapped = standard.compare([candidates([*right[:6], 0.802], left, faint)], 2e-2, "CPU", False)
+    assert (swapped.outcome, swapped.outputs[0].remark) == ("passed", "same box for 2 of 2 detections")
+    assert (
+        standard.compare([candidates(left, [8, *right[1:5], 0.1, 0.1], faint)], 2e-2, "CPU", False).outcome == "failed"
+    )
+
+
+def interface(dtype, shape):
+    return Interface((TensorSpec("x", dtype, shape),), (), (), batched=True)
+
+
+def test_made_up_inputs_move_to_a_range_that_does_not_saturate():
+    def sharp(sample):
+        return {"y": 1 / (1 + np.exp(-np.float64(sample["x"]).sum(1, keepdims=True).clip(-50, 50) * 5))}
+
+    samples = made_up_samples(interface("float32", (1, 40)), {}, sharp)
+    assert np.ptp([sharp(sample)["y"] for sample in samples.batches]) > 0.1
+
+
+def test_made_up_sequences_are_padded_at_either_end_and_reach_the_ends_of_a_range():
+    hints = {"x": InputHint(1, 49, whole_numbers=True, padding=0)}
+    batches = made_up_samples(interface("float32", (1, SizeRange(5, 12, 20))), hints, dict).batches
+    rows = [batch["x"][0] for batch in batches]
+    assert {len(row) for row in rows} == {5, 12, 20}
+    assert any(row[0] == 0 for row in rows) and any(row[-1] == 0 for row in rows)
+    assert all((row == row.round()).all() and row.max() <= 49 for row in rows)
+
+
+def timed(durations):
+    """Time a call whose durations are known, on a clock that only it moves."""
+    now = [0.0]
+
+    def call():
+        now[0] += next(durations)
+
+    return time_call(call, lambda: now[0])
+
+
+def test_timing_leaves_out_the_warm_up_and_waits_until_steady():
+    pace = timed(itertools.chain([3.0], np.linspace(0.02, 0.01, 40), itertools.repeat(0.01)))
+    assert pace.steady and pace.median_ms == pytest.approx(10)
+
+
+def test_a_timing_that_never_settles_says_so():
+    assert not timed(0.001 * 1.02**step for step in itertools.count()).steady
+
+
+def test_a_fused_layer_leads_to_all_of_its_nodes():
+    sources = {"a/Conv": ("conv[0]", "norm"), "b[1]": ("relu",)}
+    assert fused_sources("[ONNX Layer: a/Conv]\x1f[ONNX Layer: b[1]]", sources) == ("conv[0]", "norm", "relu")
+
+
+def test_a_speed_up_names_both_devices_and_owns_up_to_no_gain():
+    engine = Timing("TensorRT FP16", "NVIDIA RTX 4070", "FP16", 1, True, 2.0, 2.5, 100, True)
+    original = replace(engine, label="=TensorFlow", device="CPU (Some Chip, 8 threads)", median_ms=6.8)
+    reference = Reference("TensorFlow", True, 20, "pictures")
+    results = Results("verified", reference, (Candidate("fp16", timing=engine),), 0, original)
+    assert summary.headline(results) == (
+        "3.4 times faster on the NVIDIA RTX 4070 than =TensorFlow on the CPU, same answers on your 20 pictures."
+    )
+    assert summary.headline(replace(results, original=replace(original, median_ms=1.0))).startswith("No faster")
+    assert summary.timings_csv(results).splitlines()[1].startswith("'=TensorFlow,")
