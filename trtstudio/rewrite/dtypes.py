@@ -121,7 +121,11 @@ class _Carrier:
             result = node.output[0]
             return self._missing(result) and (elements != {TensorProto.UINT8} or result in self.editor.readers)
         if elements == {TensorProto.DOUBLE}:
-            return not node.domain and not any(self.shapes[name].container for name in (*node.input, *node.output))
+            return (
+                kind != "BitCast"
+                and not node.domain
+                and not any(self.shapes[name].container for name in (*node.input, *node.output))
+            )
         if kind in _THROUGH_FLOAT:
             return attributes(node).get("mode") not in ("linear", "cubic") and elements == {TensorProto.UINT8}
         return kind in _EXACT or (kind in _WRAPPING and (kind == "Cast" or TensorProto.UINT64 not in elements))

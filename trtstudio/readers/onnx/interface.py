@@ -79,7 +79,8 @@ class Interface:
         for name, text in values.items():
             if (tensor := self._resolve(name)) not in inputs:
                 raise UserError(
-                    f"'{name}' is not an input, so it cannot be given a value. The inputs are {', '.join(inputs) or 'all fixed'}."
+                    f"'{name}' is not an input, so it cannot be given a value. "
+                    f"The inputs are {', '.join(inputs) or 'all fixed'}."
                 )
             self.graph.initializer.append(numpy_helper.from_array(self._parse(tensor, text), tensor))
             del inputs[tensor]
@@ -101,8 +102,8 @@ class Interface:
             return np.broadcast_to(value, [b if a is None else a for a, b in zip(kind.shape, own, strict=True)])
         except (ValueError, KeyError, OverflowError):
             raise UserError(
-                f"{text} is not a value for '{name}', which takes {dtype_name(kind.element)} of {shape_text(kind.shape)}. "
-                "Write one such as 0.5, false or [1, 2]."
+                f"{text} is not a value for '{name}', which takes {dtype_name(kind.element)} "
+                f"of {shape_text(kind.shape)}. Write one such as 0.5, false or [1, 2]."
             ) from None
 
     def _start_at(self, tensor: str, rank: int) -> None:

@@ -26,6 +26,15 @@ def downgrade(model: onnx.ModelProto, version: int) -> int:
     shapes = Shapes(model)
     nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type, version)]
     target = max((_oldest(node, version, shapes) for node in nodes), default=OPSET)
+    # An operator may also have come to take more shapes, which shows only in the older one's inference.
+    for opset in model.opset_import:
+        opset.version = opset.version if opset.domain else target
+    narrower = Shapes(model).misfits.keys() - shapes.misfits.keys()
+    for node in nodes:
+        if node.name in narrower and all(
+            a.name in onnx.defs.get_schema(node.op_type, target).attributes for a in node.attribute
+        ):
+            target = max(target, onnx.defs.get_schema(node.op_type, version).since_version)
     for node in nodes:
         known = onnx.defs.get_schema(node.op_type, target).attributes
         if extra := [attribute.name for attribute in node.attribute if attribute.name not in known]:

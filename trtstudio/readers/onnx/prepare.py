@@ -16,6 +16,7 @@ from trtstudio.readers.onnx.file import check_nodes, damaged, tensors
 from trtstudio.readers.onnx.newer import downgrade
 from trtstudio.readers.onnx.older import upgrade
 from trtstudio.rewrite.editing import all_graphs, arrange
+from trtstudio.rewrite.evaluate import plain_session
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -73,7 +74,23 @@ def change_opset(model: onnx.ModelProto, path: Path) -> list[Change]:
     model.ir_version = max(IR_VERSION, helper.find_min_ir_version_for([helper.make_opsetid("", target)]))
     if target == OPSET:
         return []
+    if not _onnxruntime_takes(model):
+        raise UserError(
+            f"{path.name} uses operators of ONNX operator set {target}, which is too new to be run and checked here. "
+            f"Export it again with operator set {OPSET}."
+        )
     return [Change(f"The graph needs ONNX operator set {target}, so an older TensorRT may not be able to rebuild it.")]
+
+
+def _onnxruntime_takes(model: onnx.ModelProto) -> bool:
+    value = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
+    graph = helper.make_graph([], "probe", [value], [value])
+    probe = helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+    try:
+        plain_session(probe.SerializeToString())
+    except Exception:  # ONNX Runtime's errors share no base class
+        return False
+    return True
 
 
 def _declare(model: onnx.ModelProto, version: int) -> None:

@@ -65,7 +65,8 @@ def settle_inputs(graph: onnx.GraphProto, given: Mapping[str, tuple[Size, ...]],
             > limits.TENSOR_ELEMENTS
         ):
             raise UserError(
-                f"The input '{spec.name}' is {shape_text(spec.shape)}, which is more than TensorRT allows in one tensor. Use a smaller size."
+                f"The input '{spec.name}' is {shape_text(spec.shape)}, which is more than TensorRT allows "
+                "in one tensor. Use a smaller size."
             )
     return specs
 
