@@ -1,8 +1,33 @@
 import gc
+import struct
 import threading
 
+import numpy as np
 import psutil
 import pytest
+
+from tests import models
+
+DETECTOR = """[net]
+width=32
+height=32
+channels=3
+[convolutional]
+filters=8
+size=3
+stride=8
+pad=1
+activation=leaky
+[convolutional]
+filters=21
+size=1
+activation=linear
+[yolo]
+mask=0,1,2
+anchors=6,6,10,10,14,14
+num=3
+classes=2
+"""
 
 
 @pytest.fixture
@@ -41,3 +66,19 @@ def _is_running(thread):
 @pytest.fixture
 def user(new_user):
     return new_user()
+
+
+@pytest.fixture
+def classifier(tmp_path):
+    return models.saved(models.classifier(), tmp_path, "classifier.onnx")
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """A tiny Darknet detector with seeded weights for two classes. Gives its cfg."""
+    (tmp_path / "shapes.cfg").write_text(DETECTOR)
+    counts = (8, 8 * 3 * 3 * 3, 21, 21 * 8)
+    values = np.random.default_rng(0).normal(0, 0.4, sum(counts)).astype("<f4")
+    (tmp_path / "shapes.weights").write_bytes(struct.pack("<iiiQ", 0, 2, 5, 0) + values.tobytes())
+    (tmp_path / "shapes.names").write_text("<b>circle</b>\nsquare\n")
+    return tmp_path / "shapes.cfg"

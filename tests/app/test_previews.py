@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from trtstudio.app.previews import MASK_COLOURS, Classes, Curves, Pixels, Words, previews
+
+RANDOM = np.random.default_rng(0)
+
+
+def test_probabilities_show_as_the_top_classes():
+    scores = np.float32([[0.1, 0.7, 0.2]])
+    shown = previews(scores, scores[:, ::-1], ("cat", "dog", "fox"))
+    assert isinstance(shown.original, Classes)
+    assert [name for name, _ in shown.original.best] == ["dog", "fox", "cat"]
+    assert [name for name, _ in shown.converted.best] == ["dog", "cat", "fox"]
+
+
+@pytest.mark.parametrize("layout", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_a_mask_shows_in_either_layout_with_the_pixels_that_differ(layout):
+    scores = np.zeros((1, 20, 30, 5), np.float32)
+    scores[..., 2] = 1
+    changed = scores.copy()
+    changed[0, 3, 4:7, 4] = 2
+    shown = previews(scores.transpose(layout), changed.transpose(layout))
+    assert shown.original.rgb.shape == (20, 30, 3)
+    assert (shown.converted.rgb[3, 4] == MASK_COLOURS[4]).all()
+    assert shown.difference.caption == "3 of 600 pixels differ"
+
+
+def test_both_pictures_use_the_originals_scale():
+    picture = np.linspace(0, 1, 16 * 16 * 3, dtype=np.float32).reshape(1, 16, 16, 3)
+    shown = previews(picture, picture / 2)
+    assert (shown.original.rgb.max(), shown.converted.rgb.max()) == (255, 127)
+
+
+@pytest.mark.parametrize(
+    ("array", "kind"),
+    [
+        (RANDOM.normal(size=(1, 500, 2)), Curves),
+        (RANDOM.normal(size=(1, 42)), Curves),
+        (RANDOM.normal(size=(1, 4, 4, 4, 4)), Curves),
+        (np.full((1, 9, 9), np.nan), Pixels),
+        (RANDOM.integers(0, 3, (1, 9, 9)), Pixels),
+        (np.float32([[3.5]]), Words),
+        (np.zeros((0, 4)), Words),
+        (np.array([b"<b>"], object), Words),
+    ],
+)
+def test_every_output_has_some_view(array, kind):
+    assert isinstance(previews(array, array).converted, kind)

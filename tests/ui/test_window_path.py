@@ -1,0 +1,193 @@
+"""From a dropped file to an export: questions, options, bad input, cancelling and faults."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+pytest.importorskip("pytestqt")
+
+from PySide6.QtWidgets import QApplication
+from trtstudio.app.examples import examples
+
+from tests import models
+from trtstudio.runtime.spec import SizeRange, TensorSpec
+
+
+def worker_of(user):
+    user.wait(lambda: user.model.activity.marks)
+    return user.window.threads.running[0].supervisor.pid
+
+
+def test_an_example_takes_three_clicks_and_a_second_export_replaces_nothing(user):
+    example = next(each for each in examples() if each.files[0].suffix == ".cfg")
+    user.click(example.title)
+    user.convert()  # while the check still runs
+    assert user.model.export.manifest.results.reference.sample_kind == "pictures"
+    user.click("Export")
+    user.settle()
+    first = user.model.exported_to
+    assert {"model.engine", "report.html", "run.py"} <= {path.name for path in first.iterdir()}
+    assert "Show the export" in user.reads()
+
+    user.press("Ctrl+E")
+    user.settle()
+    assert sorted(user.exports.iterdir()) == [first, first.with_name(f"{first.name}-2")]
+
+
+def test_an_open_size_is_one_small_form(user, tmp_path):
+    def make(add, weight, x):
+        return {"y": add("conv", "Conv", x, weight(4, 3, 3, 3))}
+
+    path = models.saved(models.graph_of([TensorSpec("<i>x</i>", "float32", (1, 3, None, None))], make), tmp_path)
+    with user.answering(path):
+        user.click("Open a model…")
+    user.settle()
+    assert "One question" in user.reads()
+    assert "<i>x</i>" in user.reads()
+
+    def answer(text):
+        user.type(user.workspace.side.form.fields[0][1], text)
+        user.settle()
+
+    answer("big")
+    assert "'big' is not a size" in user.reads()
+    answer("1x5x20x20")
+    assert "cannot be 1x5x20x20" in user.reads()
+    answer("1x3x20x24")
+    assert "Ready to convert" in user.reads()
+    assert user.model.inspection.inputs[0].shape == (1, 3, 20, 24)
+
+
+def test_options_reach_the_engine(user, classifier):
+    user.open(classifier)
+    user.click("More options")
+    user.type("Batch size", "8:2")
+    assert "'8:2' is not a size" in user.reads()
+    user.type("Batch size", "1:2:4")
+    user.choose("Take pictures", "Pixels from 0 to 1")
+    user.choose("Precision", "FP16")
+    user.click("Time the engine and the original")
+    user.convert()
+    manifest = user.model.export.manifest
+    assert manifest.interface.inputs == (TensorSpec("picture", "uint8", (SizeRange(1, 2, 4), 16, 16, 3)),)
+    assert (manifest.results.engine.precision, manifest.options.timing) == ("fp16", False)
+
+    user.choose("Precision", "FP32")
+    assert "from before you changed" in user.reads()
+    user.find("Convert again")
+    user.press("Ctrl+Z")
+    user.find("Export")
+
+
+def test_weights_for_fewer_classes_are_offered_and_detector_choices_apply(user, detector):
+    detector.write_text(detector.read_text().replace("classes=2", "classes=80").replace("filters=21", "filters=255"))
+    user.open(detector.with_suffix(".weights"))
+    assert "weights are for 2 classes" in user.reads()
+    user.click("Go on with 2 classes")
+    user.settle()
+    assert "stretched to 32 × 32" in user.reads()
+    user.click("More options")
+    user.choose("Fit pictures by", "Letterbox")
+    user.type("Least score", "40")
+    assert "letterboxed to 32 × 32" in user.reads()
+    user.convert()
+    interface = user.model.export.manifest.interface
+    assert (interface.picture.fit, interface.detector.classes, interface.detector.score_threshold) == (
+        "letterbox",
+        2,
+        0.4,
+    )
+
+
+def test_bad_input_is_a_sentence_and_makes_way_for_the_next_try(user, detector, tmp_path):
+    (tmp_path / "page.h5").write_text("<!DOCTYPE html><html><body>Sign in</body></html>")
+    user.open(tmp_path / "page.h5")
+    assert "This cannot be opened" in user.reads()
+    assert "web page" in user.reads()
+
+    detector.with_suffix(".weights").unlink()
+    user.open(detector)
+    assert user.model.phase == "failed"
+    assert "weights" in user.model.failure.message
+    assert user.model.failure.message in user.reads()
+    assert len(user.session.models) == 1
+    assert not user.exports.exists()
+    assert user.session.history.runs() == []
+
+
+def test_cancel_and_a_crash_leave_the_window_ready_to_try_again(user, classifier):
+    user.open(classifier)
+    user.click("Convert")
+    pid = worker_of(user)
+    user.click("Cancel")
+    user.settle()
+    assert not psutil.pid_exists(pid)
+    assert "Ready to convert" in user.reads()
+
+    user.click("Convert")
+    os.kill(worker_of(user), signal.SIGSEGV)
+    user.settle()
+    assert "The work stopped suddenly" in user.reads()
+    assert "It stopped at this step" in user.reads()
+    user.click("Show the full log")
+    assert user.workspace.monitor.log.view.currentText() == "Full log"
+
+    user.click("Ask the doctor about this computer")
+    user.settle()
+    user.click("Copy the report")
+    assert all(finding.topic in QApplication.clipboard().text() for finding in user.session.findings)
+    user.choose("Build engines for", "Turing")
+    user.type("GPU memory limit", "2000")
+    user.click("Model")
+    user.convert(user.model.failure.retry_text)
+    options = user.model.export.manifest.options
+    assert (options.target, options.machine.memory_limit_mb) == ("turing", 2000)
+    runs = user.session.history.runs()
+    assert [run.status for run in runs] == ["done", "failed", "cancelled"]
+    assert [run.export.exists() for run in runs] == [True, False, False]
+
+
+def test_a_mismatch_is_exported_only_on_insisting(user, tmp_path):
+    user.open(models.saved(models.overflowing(), tmp_path))
+    user.convert()
+    # No small model is wrong at every precision, so the verdict is changed on disk.
+    manifest = user.model.export.folder / "manifest.json"
+    record = json.loads(manifest.read_text())
+    record["results"]["verdict"] = "mismatch"
+    manifest.write_text(json.dumps(record))
+    user.press("Ctrl+W")
+    user.click("History")
+    user.pick_row(user.window.history.table, 0)
+    user.click("Open")
+    user.settle()
+    assert "Do not rely on this engine" in user.reads()
+    with user.answering("Cancel"):
+        user.click("Export anyway…")
+    assert not user.session.queue.tasks
+    with user.answering("Export anyway"):
+        user.click("Export anyway…")
+    user.settle()
+    assert (user.model.exported_to / "model.engine").exists()
+
+
+def test_an_export_that_cannot_be_written_keeps_the_result(user, classifier, tmp_path):
+    user.open(classifier)
+    user.convert()
+    user.exports.write_text("a file stands where the folder should be")
+    user.click("Export")
+    user.settle()
+    assert "exports" in user.reads(user.window.toast)
+    assert (user.model.phase, user.model.exported_to) == ("done", None)
+
+    (tmp_path / "else where").mkdir()
+    with user.answering(tmp_path / "else where"):
+        user.click("Export to another folder…")
+    user.settle()
+    assert user.model.exported_to == tmp_path / "else where" / "classifier-tensorrt"
+    with user.answering(tmp_path / "else where"):
+        user.menu("Export for a Triton server…")
+    user.settle()
+    assert list((tmp_path / "else where" / "classifier-triton").rglob("config.pbtxt"))

@@ -1,0 +1,104 @@
+"""Results, Try it, and the live view."""
+
+import csv
+import logging
+
+import numpy as np
+import pytest
+
+pytest.importorskip("pytestqt")
+
+from PIL import Image
+from PySide6.QtWidgets import QApplication
+
+from tests import models
+from tests.ui.driving import pause
+from trtstudio.core.events import Log, Memory
+from trtstudio.ui.log_view import SHOWN_LINES
+from trtstudio.ui.preview_views import PictureView
+
+
+def test_dropped_pictures_show_boxes_side_by_side_and_serve_the_next_comparison(user, detector, tmp_path):
+    user.open(detector)
+    user.convert()
+    assert user.model.export.manifest.results.reference.sample_kind == "generated"
+    user.open(*sorted(models.pictures(tmp_path / "pictures", 3, (60, 40)).iterdir()))
+    assert "Same on 3 of 3" in user.reads()
+    user.pick_row(user.find("Your samples"), 2)
+    original, converted = (view for view in user.window.findChildren(PictureView) if view.isVisible())
+    assert {each.label for each in original.detections} <= {"<b>circle</b>", "square"}
+    assert len(converted.detections) == len(user.model.trials[2].original.detections) > 0
+
+    user.convert("Convert again")
+    assert "on your 3 pictures" in user.reads()
+
+
+def test_arrays_show_top_classes_and_a_wrong_one_is_explained(user, classifier, tmp_path):
+    np.save(tmp_path / "right.npy", np.random.default_rng(0).random((1, 16, 16, 3), np.float32))
+    np.save(tmp_path / "wrong.npy", np.zeros((2, 2), np.float32))
+    user.open(classifier)
+    user.open(tmp_path / "right.npy")
+    assert "Your samples are ready" in user.reads()
+    user.convert()
+    best = user.model.trials[0].original.outputs["classes"].argmax()
+    assert user.reads().count(f"Class {best}") == 2
+
+    user.open(tmp_path / "wrong.npy")
+    assert "These samples could not be tried" in user.reads()
+    user.click("Remove all")
+    assert "Drop your own pictures or arrays here" in user.reads()
+
+
+def test_results_list_every_candidate_and_save_as_files(user, classifier, tmp_path):
+    user.open(classifier)
+    user.click("More options")
+    user.choose("Precision", "FP16")
+    user.convert()
+    results = user.model.export.manifest.results
+    user.click("See every figure")
+    assert "FP16" in user.reads(user.workspace.results)
+    assert [row.cells[0] for row in user.find("Error of each output").rows] == ["classes"]
+    assert sum(user.find("Histogram of errors").counts) == sum(results.engine.comparison.outputs[0].histogram) > 0
+
+    with user.answering(tmp_path / "errors"):
+        user.click("Save the error chart as a picture")
+    assert len(Image.open(tmp_path / "errors.png").getcolors(2**24)) > 3
+    with user.answering(tmp_path / "timings"):
+        user.menu("Save the timings as CSV…")
+    assert "median_ms" in next(csv.reader((tmp_path / "timings.csv").read_text().splitlines()))
+    with user.answering(tmp_path / "graph.svg"):
+        user.menu("Save the graph as a picture…")
+    assert "conv1" in (tmp_path / "graph.svg").read_text()
+
+
+def test_the_log_filters_folds_searches_copies_and_saves(user, classifier, tmp_path):
+    def report(*events):
+        user.model.activity.take(events)
+        user.window.progressed(user.model)
+        pause(10)
+
+    user.open(classifier)
+    log = user.workspace.monitor.log
+    report(*(Log(logging.INFO, f"<b>line</b> {number}") for number in range(3000)), Log(logging.WARNING, "hot\nday"))
+    assert "Read classifier.onnx" in log.text.toPlainText()
+    assert "line" not in log.text.toPlainText()
+
+    user.choose("What the log shows", "Full log")
+    report(*[Log(logging.WARNING, "hot\nday")] * 4)
+    report(Log(logging.ERROR, "last"))
+    assert log.text.toPlainText().endswith("<b>line</b> 2999\nhot\nday   (×5)\nlast")
+    assert log.text.blockCount() == SHOWN_LINES
+    user.choose("What the log shows", "Errors")
+    assert log.text.toPlainText() == "last"
+
+    user.choose("What the log shows", "Full log")
+    user.type("Search the log", "LINE</B> 10")
+    user.click("Copy these lines")
+    assert len(QApplication.clipboard().text().splitlines()) == 111
+    with user.answering(tmp_path / "log"):
+        user.click("Save the full log")
+    assert (tmp_path / "log.txt").read_text().count("<b>line</b>") == 3000
+
+    report(Memory(99.0, 2**30, 6 * 2**30, 8 * 2**30))
+    assert "GPU, peak 6.0 GB of 8.0 GB" in user.reads()
+    assert user.workspace.monitor.memory.chart.capacity.isVisible()
