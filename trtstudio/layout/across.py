@@ -1,0 +1,148 @@
+"""Places the vertices of a layered graph from left to right, with few crossings and straight lines."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trtstudio.layout.order import Link
+
+BOX_MARGIN = 16.0
+LANE_MARGIN = 9.0
+# fast-sugiyama holds the interpreter lock and grows faster than its graph, so it gets only pieces this small.
+MOST_LINKS_TO_UNTANGLE = 400
+
+
+class Extent(NamedTuple):
+    """The room that a vertex takes on each side of its x."""
+
+    left: float
+    right: float
+
+
+LANE = Extent(LANE_MARGIN, LANE_MARGIN)  # where a wire passes through a row
+
+
+def place_across(
+    rows: Sequence[Sequence[int]], above: Sequence[Sequence[int]], extents: Sequence[Extent]
+) -> list[float]:
+    """Each vertex's x. `above` lists its neighbours in the row before.
+
+    A row with one vertex divides the work, which keeps deep models linear and draws equal blocks alike.
+    """
+    xs = [0.0] * len(extents)
+    place = functools.cache(_place_piece)
+    waists = sorted({0, len(rows) - 1, *(index for index, row in enumerate(rows) if len(row) == 1)})
+    for first, last in list(itertools.pairwise(waists)) or [(0, 0)]:
+        vertices = [vertex for row in rows[first : last + 1] for vertex in row]
+        local = {vertex: index for index, vertex in enumerate(vertices)}
+        placed = place(
+            tuple(len(row) for row in rows[first : last + 1]),
+            tuple((local[upper], local[vertex]) for vertex in vertices[len(rows[first]) :] for upper in above[vertex]),
+            tuple(extents[vertex] for vertex in vertices),
+        )
+        shift = xs[vertices[0]] - placed[0]
+        for vertex, x in zip(vertices, placed, strict=True):
+            xs[vertex] = x + shift
+    return xs
+
+
+def _place_piece(lengths: tuple[int, ...], links: tuple[Link, ...], extents: tuple[Extent, ...]) -> list[float]:
+    """The method of Brandes and Köpf: line vertices up towards each of the four corners, and take the middle."""
+    if max(lengths) == 1:
+        return [0.0] * len(extents)
+    rows = [list(range(*ends)) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+    above: list[list[int]] = [[] for _ in extents]
+    below: list[list[int]] = [[] for _ in extents]
+    for upper, lower in links:
+        above[lower].append(upper)
+        below[upper].append(lower)
+    _sort_rows(rows, above, below)
+    if len(links) <= MOST_LINKS_TO_UNTANGLE and _has_crossing(rows, above):
+        _untangle(rows, links)
+    mirrored = [row[::-1] for row in rows]
+    swapped = [Extent(right, left) for left, right in extents]
+    lanes = [extent == LANE for extent in extents]
+    leftmost, rightmost = [], []
+    for step, neighbours in ((1, above), (-1, below)):
+        leftmost.append(_pack(rows, _line_up(rows[::step], neighbours, lanes), extents))
+        rightmost.append([-x for x in _pack(mirrored, _line_up(mirrored[::step], neighbours, lanes), swapped)])
+    width = min(max(xs) - min(xs) for xs in leftmost + rightmost)
+    shifts = [-min(xs) for xs in leftmost] + [width - max(xs) for xs in rightmost]
+    tries = [[x + shift for x in xs] for xs, shift in zip(leftmost + rightmost, shifts, strict=True)]
+    return [(sum(four) - min(four) - max(four)) / 2 for four in zip(*tries, strict=True)]
+
+
+def _sort_rows(rows: list[list[int]], above: list[list[int]], below: list[list[int]]) -> None:
+    """Sweep down, up and down again, moving each vertex to the mean place of its neighbours."""
+    place = [index / len(row) for row in rows for index in range(len(row))]
+    for step, neighbours in ((1, above), (-1, below), (1, above)):
+        for row in rows[::step][1:]:
+            for vertex in row:
+                if near := neighbours[vertex]:
+                    place[vertex] = sum(map(place.__getitem__, near)) / len(near)
+            row.sort(key=place.__getitem__)
+            for index, vertex in enumerate(row):
+                place[vertex] = index / len(row)
+
+
+def _has_crossing(rows: list[list[int]], above: list[list[int]]) -> bool:
+    for upper, lower in itertools.pairwise(rows):
+        ends = [end for vertex in lower for end in sorted(map(upper.index, above[vertex]))]
+        if ends != sorted(ends):
+            return True
+    return False
+
+
+def _untangle(rows: list[list[int]], links: Sequence[Link]) -> None:
+    """Take the order from fast-sugiyama, which also swaps neighbours. It aborts on a self-loop; a row has none."""
+    from fast_sugiyama import from_edges
+
+    place = {vertex: (part, x) for part, layout in enumerate(from_edges(links)) for vertex, (x, _) in layout[0]}
+    for row in rows:
+        row.sort(key=lambda vertex: place.get(vertex, (len(place), 0)))
+
+
+def _line_up(rows: list[list[int]], neighbours: list[list[int]], lanes: list[bool]) -> list[int]:
+    """Join vertices to a middle neighbour in the row before, long wires first. Returns each one's column."""
+    column = list(range(len(lanes)))
+    for before, row in itertools.pairwise(rows):
+        place = {vertex: index for index, vertex in enumerate(before)}
+        limits, limit = [], len(before)  # no vertex may join across a long wire further along the row
+        for vertex in reversed(row):
+            limits.append(limit)
+            if lanes[vertex]:
+                limit = min([limit, *(place[near] for near in neighbours[vertex] if lanes[near])])
+        reached = -1
+        for vertex, limit in zip(row, reversed(limits), strict=True):
+            near = sorted(map(place.__getitem__, neighbours[vertex]))
+            if lanes[vertex]:
+                near = [index for index in near if lanes[before[index]]] or near
+            for index in near[(len(near) - 1) // 2 : len(near) // 2 + 1]:
+                if reached < index < limit:
+                    column[vertex], reached = column[before[index]], index
+                    break
+    return column
+
+
+def _pack(rows: list[list[int]], column: list[int], extents: Sequence[Extent]) -> list[float]:
+    """Push the columns to the left, then let each close up on its right-hand neighbours."""
+    rightwards: dict[int, list[tuple[int, float]]] = {head: [] for head in column}
+    waiting = dict.fromkeys(rightwards, 0)
+    for row in rows:
+        for left, right in itertools.pairwise(row):
+            rightwards[column[left]].append((column[right], extents[left].right + extents[right].left))
+            waiting[column[right]] += 1
+    xs = dict.fromkeys(rightwards, 0.0)
+    order = [head for head, count in waiting.items() if not count]
+    for head in order:
+        for other, gap in rightwards[head]:
+            xs[other] = max(xs[other], xs[head] + gap)
+            waiting[other] -= 1
+            if not waiting[other]:
+                order.append(other)
+    for head in reversed(order):
+        xs[head] = min((xs[other] - gap for other, gap in rightwards[head]), default=xs[head])
+    return [xs[head] for head in column]

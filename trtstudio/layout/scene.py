@@ -1,0 +1,107 @@
+"""A graph that is ready to draw, and the drawing of any part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from trtstudio.layout.boxes import TAG, BoxPainter
+from trtstudio.layout.canvas import Canvas, Pen, bends
+from trtstudio.layout.geometry import Geometry, Rect, overlapping
+from trtstudio.layout.layered import WIDEST_GAP, Wire
+from trtstudio.layout.marks import Marks, Region
+from trtstudio.layout.palette import Palette, blend
+from trtstudio.layout.symbols import draw_keys, moved, place_keys
+
+HALO = 11.0
+OVERHANG = 120.0  # how far halos and tags reach beyond a box
+LEGEND_INSET = 14.0
+NARROWEST_PAGE = 420.0
+
+
+class Scene:
+    """It never changes, so one thread may prepare the next while another draws this one."""
+
+    def __init__(self, geometry: Geometry, marks: Marks) -> None:
+        self.geometry, self.marks = geometry, marks
+        self.outline = geometry.outline
+        self.tones = np.array([marks.tones[index] for index in geometry.rects], "U8")
+        self.has_problem = np.array([marks.problems[index] > 0 for index in geometry.rects], bool)
+        self._titled: dict[Region, int] = {}  # the highest box of each region
+        for index in geometry.shown[np.argsort(geometry.bounds[:, 1], kind="stable")].tolist():
+            if region := self._region(index):
+                self._titled.setdefault(region, index)
+
+    def draw(self, canvas: Canvas, palette: Palette, area: Rect, legible: bool = True) -> None:
+        geometry, painter = self.geometry, BoxPainter(canvas, self.marks, palette)
+        shown = geometry.shown[overlapping(geometry.bounds, area.grown(OVERHANG))].tolist()
+        wires = [geometry.wires[index] for index in overlapping(geometry.wire_bounds, area.grown(OVERHANG))]
+        frames = {index: geometry.rects[index] for index in shown if index in geometry.opened}
+        boxes = {index: geometry.rects[index] for index in shown if index not in frames}
+        for index, box in frames.items():
+            painter.frame(index, box)
+        if self._titled:
+            self._draw_regions(canvas, palette, boxes, wires)
+        for index, box in frames.items() if legible else ():
+            painter.frame_title(index, box)
+        for wire in wires:
+            draw_wire(canvas, wire, Pen(palette.wire, 1.2 if legible else 3.0), legible)
+        for index, box in boxes.items():
+            closed = painter.layer if self.outline.blocks[index].stack else painter.closed_group
+            (closed if legible else painter.silhouette)(index, box)
+            if legible and (region := self._region(index)) and self._titled[region] == index:
+                end = box.centre[0] + 16 + canvas.width(region.title, TAG) + 12
+                painter.tag(end, box.y - HALO, region.title, region.tone)
+
+    def page(self, canvas: Canvas) -> Rect:
+        """The whole picture, with room above it for the legend."""
+        width = max(self.geometry.width + (OVERHANG if self._titled else 0), NARROWEST_PAGE)
+        keys = place_keys(canvas, self.marks.legend, width - 2 * LEGEND_INSET)
+        band = LEGEND_INSET + max((key.y + key.height for key in keys), default=0)
+        return Rect((self.geometry.width - width) / 2, -band, width, self.geometry.height + band)
+
+    def draw_page(self, canvas: Canvas, palette: Palette, legible: bool = True) -> None:
+        page = self.page(canvas)
+        canvas.box(page, 0, palette.page)
+        corner = (page.x + LEGEND_INSET, page.y + LEGEND_INSET)
+        draw_keys(canvas, self.marks.legend, palette, corner, page.width - 2 * LEGEND_INSET)
+        self.draw(canvas, palette, page, legible)
+
+    def _region(self, index: int) -> Region | None:
+        return None if index < 0 or index in self.geometry.opened else self.marks.regions[index]
+
+    def _draw_regions(self, canvas: Canvas, palette: Palette, boxes: dict[int, Rect], wires: Iterable[Wire]) -> None:
+        """Paint boxes and wires fat in the line colour, then less fat in the wash, which leaves the union's outline."""
+        halos = [(region, box) for index, box in boxes.items() if (region := self._region(index))]
+        lanes = []
+        for wire in wires:
+            if (region := self._region(wire.source)) and region == self._region(wire.target):
+                upper, lower = self.geometry.rects[wire.source], self.geometry.rects[wire.target]
+                gap = lower.y - upper.y - upper.height
+                if abs(upper.x - lower.x) < 1 and 0 < gap < WIDEST_GAP / 2:
+                    halos.append((region, upper._replace(height=lower.y + lower.height - upper.y)))
+                elif wire.kind not in ("loop", "stub"):
+                    lanes.append((region, wire))
+        for inset, share in ((0.0, 0.75), (1.3, 0.13)):
+            for region, wire in lanes:
+                pen = Pen(blend(palette.fill(region.tone), palette.page, share), 2 * (HALO - inset))
+                canvas.curve(wire.points[0], list(bends(wire.points)), pen)
+            for region, box in halos:
+                canvas.box(box.grown(HALO - inset), 14 - inset, blend(palette.fill(region.tone), palette.page, share))
+
+
+def draw_wire(canvas: Canvas, wire: Wire, pen: Pen, arrow: bool = True) -> None:
+    start, end = wire.points[0], wire.points[-1]
+    if wire.kind == "loop":
+        canvas.curve(start, [((start[0] + 20, start[1] - 8), (end[0] + 20, end[1] + 8), end)], pen)
+        canvas.shape(moved([(0, 0), (7, -1.5), (5, 5)], end), pen.colour)
+        return
+    tipped = arrow and wire.kind in ("arrow", "stub")
+    points = wire.points
+    if tipped:  # the last stretch is straight, so that the head sits square on it
+        points = (*points[:-1], (end[0], max(end[1] - 7, points[-2][1])))
+        canvas.shape(moved([(0, 0), (-3.6, -7.5), (3.6, -7.5)], end), pen.colour)
+    elif arrow and wire.kind == "back_arrow":
+        canvas.shape(moved([(0, 0), (-3.6, 7.5), (3.6, 7.5)], start), pen.colour)
+    canvas.curve(start, list(bends(points)), pen._replace(dashed=wire.kind not in ("arrow", "trunk")))

@@ -1,0 +1,69 @@
+"""Which part of the picture a view shows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trtstudio.layout.geometry import Rect
+from trtstudio.layout.layered import Point
+
+NEAREST = 3.0
+READABLE = 0.7
+USUAL = 1.0
+
+
+@dataclass
+class Camera:
+    picture: Rect = Rect(0, 0, 1, 1)
+    width: int = 1  # of the view, in pixels
+    height: int = 1
+    x: float = 0.0  # the picture's point at the view's centre
+    y: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def area(self) -> Rect:
+        width, height = self.width / self.scale, self.height / self.scale
+        return Rect(self.x - width / 2, self.y - height / 2, width, height)
+
+    @property
+    def fitting_scale(self) -> float:
+        return min(self.width / self.picture.width, self.height / self.picture.height, USUAL)
+
+    def to_picture(self, x: float, y: float) -> Point:
+        return self.area.x + x / self.scale, self.area.y + y / self.scale
+
+    def to_view(self, x: float, y: float) -> Point:
+        return (x - self.area.x) * self.scale, (y - self.area.y) * self.scale
+
+    def centre_on(self, x: float, y: float) -> None:
+        """The centre stays on the picture, so that it cannot be lost."""
+        self.x, self.y = min(max(x, 0), self.picture.width), min(max(y, 0), self.picture.height)
+
+    def pan(self, right: float, down: float) -> None:
+        self.centre_on(self.x + right / self.scale, self.y + down / self.scale)
+
+    def zoom(self, factor: float, about: Point | None = None) -> None:
+        x, y = self.to_picture(*about) if about else (self.x, self.y)
+        old, self.scale = self.scale, min(max(self.scale * factor, min(self.fitting_scale, 0.25)), NEAREST)
+        self.centre_on(x + (self.x - x) * old / self.scale, y + (self.y - y) * old / self.scale)
+
+    def fit(self) -> None:
+        self.scale = self.fitting_scale
+        self.centre_on(*self.picture.centre)
+
+    def start_at(self, first: Rect) -> None:
+        """The whole picture if it can be read so, and otherwise its top."""
+        self.fit()
+        if self.scale < READABLE:
+            self.scale = min(max(self.width / self.picture.width, 0.8), USUAL)
+            self.y = min(self.area.height, self.picture.height) / 2
+            if (spare := self.picture.width - self.area.width) > 0:
+                self.x = min(max(first.centre[0] - self.area.width / 2, 0), spare) + self.area.width / 2
+
+    def bring_in(self, box: Rect) -> None:
+        """Move as little as shows the box, or its top left if it is too large."""
+        area = self.area.grown(-28 / self.scale)
+        right = min(max(box.x + box.width - area.x - area.width, 0), box.x - area.x)
+        down = min(max(box.y + box.height - area.y - area.height, 0), box.y - area.y)
+        self.centre_on(self.x + right, self.y + down)

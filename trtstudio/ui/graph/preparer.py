@@ -1,0 +1,168 @@
+"""Folds, lays out and marks a graph on a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from PySide6.QtCore import QEventLoop, QObject, Qt, Signal
+
+from trtstudio.core.findings import Inspection
+from trtstudio.core.graph import SourceGraph
+from trtstudio.core.results import Results
+from trtstudio.layout.facts import Facts
+from trtstudio.layout.geometry import Geometry
+from trtstudio.layout.marks import Colouring, Marks
+from trtstudio.layout.outline import Outline
+from trtstudio.layout.scene import Scene
+
+T = TypeVar("T")
+LARGE = 5_000  # nodes
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the picture should show."""
+
+    inspection: Inspection | None = None
+    results: Results | None = None
+    colouring: Colouring = "support"
+    toggled: tuple[tuple[int, bool], ...] = ()  # groups to open or close, since the last scene
+    reveal: str | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    scene: Scene
+    same_graph: bool  # blocks have the numbers that they had in the last scene
+    reveal: str | None
+
+
+class Preparer(QObject):
+    """Works on one wish at a time; wishes that come meanwhile merge into the next."""
+
+    ready = Signal(object)  # Prepared
+    _finished = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.wish = Wish()
+        self._scene: Scene | None = None
+        self._pool: ThreadPoolExecutor | None = None
+        self._working: Future[Prepared] | None = None
+        self._pending = False
+        self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def busy(self) -> bool:
+        return self._working is not None
+
+    def ask(self, **changes: Any) -> None:
+        self.wish = replace(self.wish, **changes)
+        self._pending = self.wish.inspection is not None
+        if not self._pending:
+            self._scene = self._working = None
+            self.wish = replace(self.wish, toggled=(), reveal=None)
+        elif not self.busy:
+            self._start()
+
+    def run(self, work: Callable[[Scene], T]) -> T | None:
+        """Do something slow with the newest scene, while the window goes on painting."""
+        while self._working:
+            self._wait_for(self._working)
+            self._deliver()
+        return self._wait_for(self._submit(work, self._scene)) if self._scene else None
+
+    def shutdown(self) -> None:
+        self._working, self._pending = None, False
+        if pool := self._pool:
+            self._pool = None
+            pool.shutdown(cancel_futures=True)
+
+    def _submit(self, work: Callable[..., T], *arguments: object) -> Future[T]:
+        self._pool = self._pool or ThreadPoolExecutor(1, "graph layout")
+        future = self._pool.submit(work, *arguments)
+        future.add_done_callback(lambda _: self._finished.emit())
+        return future
+
+    def _wait_for(self, future: Future[T]) -> T:
+        loop = QEventLoop()
+        self._finished.connect(loop.quit, Qt.ConnectionType.QueuedConnection)
+        while not future.done():
+            loop.exec(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
+        return future.result()
+
+    def _start(self) -> None:
+        self._working, self._pending = self._submit(prepare, self.wish, self._scene), False
+        self.wish = replace(self.wish, toggled=(), reveal=None)
+
+    def _deliver(self) -> None:
+        if not (self._working and self._working.done()):
+            return
+        finished, self._working = self._working, None
+        prepared = finished.result()
+        self._scene = prepared.scene
+        if not prepared.same_graph:
+            self.wish = replace(self.wish, toggled=())
+        if self._pending:
+            self._start()
+        self.ready.emit(prepared)
+
+
+def prepare(wish: Wish, last: Scene | None) -> Prepared:
+    """Make a scene, keeping whatever of the last one still holds."""
+    assert wish.inspection
+    graph = wish.inspection.graph
+    with _sharing_the_interpreter(large=len(graph.nodes) >= LARGE):
+        if last and _same_structure(last.outline.graph, graph):
+            same = last.outline.graph is graph or last.outline.graph == graph
+            outline = last.outline if same else Outline(graph)
+            toggled = dict.fromkeys(last.geometry.opened, True) | dict(wish.toggled)
+            opened = frozenset(group for group, is_open in toggled.items() if is_open)
+        else:
+            last, outline = None, Outline(graph)
+            opened = outline.opened_at_first()
+        if wish.reveal in outline.home:
+            opened |= frozenset(outline.above(outline.home[wish.reveal]))
+        kept = last if last and last.outline is outline else None
+        geometry = kept.geometry if kept and kept.geometry.opened == opened else Geometry(outline, opened)
+        return Prepared(Scene(geometry, _marks(wish, outline, kept)), last is not None, wish.reveal)
+
+
+def _marks(wish: Wish, outline: Outline, kept: Scene | None) -> Marks:
+    assert wish.inspection
+    if not (kept and kept.marks.facts.inspection is wish.inspection and kept.marks.facts.results is wish.results):
+        return Marks(outline, Facts(wish.inspection, wish.results), wish.colouring)
+    return kept.marks if kept.marks.colouring == wish.colouring else Marks(outline, kept.marks.facts, wish.colouring)
+
+
+def _same_structure(old: SourceGraph, new: SourceGraph) -> bool:
+    return len(old.nodes) == len(new.nodes) and all(
+        (a.name, a.op, a.inputs, a.role, a.scope) == (b.name, b.op, b.inputs, b.role, b.scope)
+        for a, b in zip(old.nodes, new.nodes, strict=True)
+    )
+
+
+@contextlib.contextmanager
+def _sharing_the_interpreter(large: bool) -> Iterator[None]:
+    """Hand the interpreter back to the window quickly, and keep the garbage collector off this thread.
+
+    A collection stops every thread while it walks a large scene, and could free a widget here. A scene holds no
+    cycles, so it is freed all the same once frozen.
+    """
+    interval, collecting = sys.getswitchinterval(), gc.isenabled()
+    sys.setswitchinterval(min(interval, 2e-4))
+    gc.disable()
+    try:
+        yield
+    finally:
+        if large:
+            gc.freeze()
+        if collecting:
+            gc.enable()
+        sys.setswitchinterval(interval)
