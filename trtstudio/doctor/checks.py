@@ -1,0 +1,85 @@
+"""The doctor's whole examination, in the order of its report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from trtstudio.build.targets import choose_flavour
+from trtstudio.core.events import Progress, emit
+from trtstudio.core.options import Machine
+from trtstudio.core.results import Finding
+from trtstudio.doctor import computer
+from trtstudio.doctor.driver import Card, Driver, ask_driver
+from trtstudio.doctor.gpus import OLDEST_CARD, card_findings, driver_finding
+from trtstudio.doctor.libraries import installed_packages, library_findings, needed_cuda
+from trtstudio.doctor.trial import trial_finding, try_engine
+from trtstudio.doctor.wording import REINSTALL, pip
+from trtstudio.runtime import flavours
+from trtstudio.runtime.flavours import Flavour
+from trtstudio.sidecar import Sidecar, SidecarDied
+
+
+def examine(machine: Machine) -> tuple[Finding, ...]:
+    packages, installed = installed_packages(), flavours.installed()
+    emit(Progress(None, "Asking the NVIDIA driver"))
+    driver = _driver()
+    chosen = next((card for card in driver.cards if card.index == machine.gpu), None)
+    flavour = choose_flavour(machine.backend, installed, chosen.capability if chosen else None)
+    about_driver = driver_finding(driver, needed_cuda(packages, _package(flavour)))
+    usable = [card for card in driver.cards if card.capability >= OLDEST_CARD and about_driver.status == "ok"]
+    memory = computer.memory_finding()  # before the doctor's own children take some
+    with ThreadPoolExecutor(1) as beside:  # TensorFlow takes longer to load than all the rest
+        tensorflow = beside.submit(computer.tensorflow_finding, bool(usable))
+        trials = list(_trial_findings(machine, installed, usable))
+        emit(Progress(None, "Loading TensorFlow"))
+    return (
+        computer.system_finding(packages),
+        about_driver,
+        *card_findings(driver, machine.gpu),
+        _tensorrt_finding(packages, installed, flavour, bool(usable)),
+        *library_findings(packages, driver.version),
+        tensorflow.result(),
+        memory,
+        *computer.disk_findings(),
+        computer.window_finding(),
+        *trials,
+    )
+
+
+def _driver() -> Driver:
+    try:
+        with Sidecar("The NVIDIA driver") as child:
+            return child.call(ask_driver)
+    except SidecarDied:
+        return Driver(installed=True, error="it crashed")
+
+
+def _package(flavour: Flavour) -> str:
+    return flavours.MODULES[flavour].replace("_", "-")
+
+
+def _tensorrt_finding(
+    packages: Mapping[str, str], installed: Sequence[Flavour], flavour: Flavour, has_gpu: bool
+) -> Finding:
+    title = flavours.TITLES[flavour]
+    if not installed:
+        return Finding("TensorRT", "problem", "No TensorRT is installed, so no engine can be built.", REINSTALL)
+    if flavour not in installed:
+        remedy = f"Choose Automatic in the settings for this computer, or run {pip('install', _package(flavour))}"
+        return Finding("TensorRT", "problem", f"{title} is chosen, and is not installed.", remedy)
+    if flavour == "classic" and not has_gpu:
+        remedy = f"Use TensorRT-RTX, which needs none (--backend rtx). Its package is {_package('rtx')}."
+        return Finding("TensorRT", "problem", "Classic TensorRT builds only with a GPU, and none is usable.", remedy)
+    titles = [f"{flavours.TITLES[item]} {packages.get(_package(item), '')}".strip() for item in installed]
+    return Finding("TensorRT", "ok", f"Installed: {' and '.join(titles)}. Engines are built with {title}.")
+
+
+def _trial_findings(machine: Machine, installed: list[Flavour], cards: Sequence[Card]) -> Iterator[Finding]:
+    """Every installed TensorRT on every card. With no card, the one that can build without."""
+    pairs: list[tuple[Flavour, Card | None]] = [(flavour, card) for card in cards for flavour in installed]
+    for flavour, card in pairs or [(flavour, None) for flavour in installed if flavour == "rtx"]:
+        emit(Progress(None, f"Trying {flavours.TITLES[flavour]}" + (f" on GPU {card.index}" if card else "")))
+        used = choose_flavour(machine.backend, installed, card.capability if card else None)
+        in_use = flavour == used and (card is None or card.index == machine.gpu)
+        yield trial_finding(try_engine(machine, flavour, card), card, in_use, "classic" in installed)

@@ -1,0 +1,216 @@
+"""Writes an export as a model repository for Triton Inference Server.
+
+Triton links classic TensorRT, so only a classic engine goes in as a plan. Otherwise it gets the ONNX graph, and
+builds its own engine. A split model becomes one model a segment, joined by an ensemble.
+"""
+
+from __future__ import annotations
+
+import re
+import shutil
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.results import Export
+from trtstudio.ir.builder import tensor_spec
+from trtstudio.runtime.model import segment_file
+from trtstudio.runtime.spec import Interface, Segment, SizeRange, TensorSpec
+
+# A protobuf message: a list is a repeated field, and a dict a nested message.
+Message: TypeAlias = dict[str, Any]
+
+_LABELS = "labels.txt"
+_PRECISION_MODES = {"fp16": "FP16", "int8": "INT8"}  # "FP16" would let Triton undo a mixed graph's FP32 layers
+
+
+class _Enum(str):
+    """Written without quotes."""
+
+
+def write_repository(export: Export, destination: Path) -> None:
+    interface = export.manifest.interface
+    if any(segment.runs_on == "tensorflow" for segment in interface.segments):
+        raise UserError(
+            "Part of this model runs in TensorFlow, for which Triton no longer has a back end. "
+            "Cut the graph so that TensorRT takes all of it, convert it again, and export that."
+        )
+    name, segments = _model_name(export.manifest.name), interface.segments
+    ports = [_ports(segment_file(export.folder, segment.graph), segment) for segment in segments]
+    if len(segments) == 1:
+        config = _signature(*ports[0], _batch_range(interface))
+        config |= _write_segment(export, segments[0], destination / name)
+    else:
+        # Only the whole model is known to keep its samples apart, so the parts are not batched by Triton.
+        names = [f"{name}_segment{number}" for number in range(1, len(segments) + 1)]
+        for part, segment, (inputs, outputs) in zip(names, segments, ports, strict=True):
+            part_config = _signature(inputs, outputs) | _write_segment(export, segment, destination / part)
+            _write_config(destination / part, part_config)
+        config = _ensemble(interface, names, ports)
+        (destination / name / "1").mkdir(parents=True)
+    if interface.labels:
+        (destination / name / _LABELS).write_text("".join(f"{label}\n" for label in interface.labels), "utf-8")
+        if not interface.detector and len(config["output"]) == 1:
+            config["output"][0]["label_filename"] = _LABELS
+    _write_config(destination / name, config)
+    (destination / name / "README.txt").write_text("\n\n".join(_notes(interface, name)) + "\n", "utf-8")
+
+
+def _model_name(name: str) -> str:
+    """It becomes a folder and part of a URL."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^\w-]+", "_", plain).strip("_-")[:100] or "model"
+
+
+def _ports(graph_file: Path, segment: Segment) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """As the graph declares them, which is what Triton checks a config against."""
+    graph = onnx.load(graph_file, load_external_data=False).graph
+    inputs = [tensor_spec(value) for value in graph.input if value.name in segment.inputs]
+    outputs = [tensor_spec(value) for value in graph.output]
+    if unranked := [spec.name for spec in inputs + outputs if spec.shape is None]:
+        raise UserError(
+            f"Triton must be told how many axes '{unranked[0]}' has, and that depends on the data. "
+            "Cut the graph before it, convert it again, and export that."
+        )
+    return inputs, outputs
+
+
+def _batch_range(interface: Interface) -> SizeRange | None:
+    """Triton's batches hold anything from one sample up, so the engine must too."""
+    size = interface.inputs[0].shape[0] if interface.batched and interface.inputs[0].shape else None
+    return size if isinstance(size, SizeRange) and size.least == 1 else None
+
+
+def _signature(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], batch: SizeRange | None = None) -> Message:
+    if batch and any(spec.shape is None or spec.shape[:1] != (None,) for spec in (*inputs, *outputs)):
+        batch = None
+    if batch:
+        inputs, outputs = ([replace(s, shape=(s.shape or ())[1:]) for s in specs] for specs in (inputs, outputs))
+    elif scalars := [spec.name for spec in (*inputs, *outputs) if not spec.shape]:
+        raise UserError(
+            f"'{scalars[0]}' is a single value with no axes, which Triton takes only from a batched model. "
+            "Fix it to a value (--set) or cut the graph there, convert it again, and export that."
+        )
+    config: Message = {
+        "max_batch_size": batch.most if batch else 0,
+        "input": [_tensor(spec) for spec in inputs],
+        "output": [_tensor(spec) for spec in outputs],
+    }
+    return config | ({"dynamic_batching": {}} if batch else {})
+
+
+def _tensor(spec: TensorSpec) -> Message:
+    sizes = [size if isinstance(size, int) else -1 for size in spec.shape or ()]
+    data_type = _Enum("TYPE_" + spec.dtype.replace("float", "fp").upper())
+    tensor: Message = {"name": spec.name, "data_type": data_type, "dims": sizes or [1]}
+    return tensor if sizes else tensor | {"reshape": {}}  # Triton has no empty dims
+
+
+def _write_segment(export: Export, segment: Segment, folder: Path) -> Message:
+    """Copy its one file, and give the part of the config that says what runs it."""
+    (folder / "1").mkdir(parents=True)
+    if segment.engine and export.manifest.interface.flavour == "classic":
+        shutil.copyfile(segment_file(export.folder, segment.engine), folder / "1" / "model.plan")
+        return {"platform": "tensorrt_plan"}
+    shutil.copyfile(segment_file(export.folder, segment.graph), folder / "1" / "model.onnx")
+    if not segment.engine:
+        return {"platform": "onnxruntime_onnx", "instance_group": [{"kind": _Enum("KIND_CPU")}]}
+    parameters = {"precision_mode": _PRECISION_MODES.get(export.manifest.results.engine.precision, "FP32")}
+    accelerator = {"name": "tensorrt", "parameters": _entries(parameters | _profile(segment.profile))}
+    return {
+        "platform": "onnxruntime_onnx",
+        "optimization": {"execution_accelerators": {"gpu_execution_accelerator": [accelerator]}},
+    }
+
+
+def _profile(inputs: Sequence[TensorSpec]) -> dict[str, str]:
+    """Without the ranges, the server would build the engine again whenever a request is larger than any before."""
+    free = [spec for spec in inputs if any(isinstance(size, SizeRange) for size in spec.shape or ())]
+    if not free or any(re.search("[:,]", spec.name) for spec in free):  # the option has no way to quote these
+        return {}
+    return {
+        f"trt_profile_{key}_shapes": ",".join(
+            f"{spec.name}:" + "x".join(str(getattr(size, end, size)) for size in spec.shape or ()) for spec in free
+        )
+        for key, end in (("min", "least"), ("opt", "usual"), ("max", "most"))
+    }
+
+
+def _ensemble(
+    interface: Interface, names: Sequence[str], ports: Sequence[tuple[list[TensorSpec], list[TensorSpec]]]
+) -> Message:
+    taken = {spec.name: spec for inputs, _ in ports for spec in inputs}
+    given = {spec.name: spec for _, outputs in ports for spec in outputs}
+    wanted = [spec.name for spec in interface.outputs]
+    if passed_through := [name for name in wanted if name not in given]:
+        raise UserError(f"'{passed_through[0]}' is both an input and an output, which Triton refuses. Leave it out.")
+    steps = [
+        {
+            "model_name": name,
+            "model_version": -1,
+            "input_map": _entries({spec.name: spec.name for spec in inputs}),
+            "output_map": _entries({s.name: s.name for s in outputs if s.name in taken or s.name in wanted}),
+        }
+        for name, (inputs, outputs) in zip(names, ports, strict=True)
+    ]
+    inputs = [taken[spec.name] for spec in interface.inputs if spec.name in taken]
+    signature = _signature(inputs, [given[name] for name in wanted])
+    return signature | {"platform": "ensemble", "ensemble_scheduling": {"step": steps}}
+
+
+def _entries(mapping: Mapping[str, str]) -> list[Message]:
+    return [{"key": key, "value": value} for key, value in mapping.items()]
+
+
+def _write_config(folder: Path, config: Message) -> None:
+    lines = _lines({"name": folder.name, "platform": config["platform"]} | config)
+    (folder / "config.pbtxt").write_text("".join(f"{line}\n" for line in lines), "ascii")
+
+
+def _lines(message: Message) -> Iterator[str]:
+    """Protobuf's text format."""
+    for key, value in message.items():
+        items = value if isinstance(value, list) else [value]
+        if not isinstance(items[0] if items else {}, dict):
+            yield f"{key}: {_literal(value)}"
+            continue
+        for item in items:
+            yield f"{key} {{"
+            yield from (f"  {line}" for line in _lines(item))
+            yield "}"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, _Enum) or not isinstance(value, str):
+        return str(value)
+    return '"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in value.encode()) + '"'
+
+
+def _notes(interface: Interface, name: str) -> Iterator[str]:
+    yield f"Start the server on the folder above this one, and ask it for the model '{name}':"
+    yield "    tritonserver --model-repository=FOLDER"
+    if interface.flavour == "classic":
+        yield f"The engine was built for {interface.built_for}. The server needs that kind of GPU and that TensorRT."
+    else:
+        yield (
+            "Triton cannot load a TensorRT-RTX engine, so it is given the ONNX graph and builds its own engine when it "
+            "starts. The comparison and the timings in the export's report are not of that engine."
+        )
+    if (picture := interface.picture) and picture.in_engine:
+        colours = "RGB" if picture.channels == 3 else "grey"
+        yield (
+            f"Send '{picture.input}' as uint8 {colours} pixels, N x {picture.height} x {picture.width} x "
+            f"{picture.channels}, fitted to that size by '{picture.fit}' (fit_picture in the export's "
+            "runtime/pictures.py). The model scales the values itself."
+        )
+    if interface.detector:
+        yield (
+            "Each row of 'candidates' is a box (centre x, centre y, width and height, as fractions of the input) and "
+            "a score for each class, best row first. Overlapping boxes are still there: detect in the export's "
+            "runtime/detections.py removes them."
+        )
