@@ -3,4 +3,4 @@
 set -eu
 cd "$(dirname "$0")/.."
 exec uv pip compile --quiet --universal --python-version 3.11 pyproject.toml --group dev --no-annotate \
-    --custom-compile-command packaging/lock.sh --output-file requirements.lock "$@"
+    --overrides packaging/lock-overrides.txt --custom-compile-command packaging/lock.sh --output-file requirements.lock "$@"

@@ -15,6 +15,7 @@ import psutil
 from trtstudio.core import qt_libraries
 from trtstudio.core.results import Finding
 from trtstudio.doctor.wording import REINSTALL, gigabytes, pip
+from trtstudio.scratch import JOB_FOLDER_VARIABLE
 from trtstudio.sidecar import Sidecar, SidecarBug, SidecarDied, has_tensorflow
 from trtstudio.store.files import home
 
@@ -35,8 +36,9 @@ def memory_finding() -> Finding:
 
 def disk_findings() -> Iterator[Finding]:
     temporary = "TEMP" if sys.platform == "win32" else "TMPDIR"
+    job = os.environ.get(JOB_FOLDER_VARIABLE)  # a worker's temporary folder lies inside the user's
     for what, folder, variable in (
-        ("temporary files", Path(tempfile.gettempdir()), temporary),
+        ("temporary files", Path(job).parent if job else Path(tempfile.gettempdir()), temporary),
         ("the history", home(), "TRTSTUDIO_HOME"),
     ):
         existing = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())

@@ -130,4 +130,4 @@ def _is_unlisted(trial: Trial, card: Card) -> bool:
 def _use_classic(has_classic: bool) -> str:
     if has_classic:
         return "Choose classic TensorRT in the settings for this computer (--backend classic)."
-    return f"Install classic TensorRT, which is made for this card and is then used by itself: {pip('install', 'tensorrt')}"
+    return f"Install classic TensorRT, which is then chosen for this card: {pip('install', 'tensorrt')}"
