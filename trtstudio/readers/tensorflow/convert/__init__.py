@@ -1,0 +1,1 @@
+"""Runs in the TensorFlow process: works out every shape, repairs the graph, and writes it as ONNX."""

@@ -1,0 +1,202 @@
+"""Operators that are retired, fused or unknown to ONNX, each written in plainer TensorFlow operators.
+
+Each takes the emitter, the node and its inputs. It returns a function of tensors, or None to leave the node as it is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from trtstudio.readers.tensorflow import schema
+from trtstudio.readers.tensorflow.convert import pictures, recurrent
+from trtstudio.readers.tensorflow.convert.values import Inexpressible, Misfit, Value
+from trtstudio.readers.tensorflow.graph import Node
+
+if TYPE_CHECKING:
+    from trtstudio.readers.tensorflow.convert.emitter import Emitter
+
+Plain: TypeAlias = Callable[..., Any] | None
+DILATION_PAD = "DilationPad"  # our own: pads the axes after the first by its second input less its third
+
+_OLD = "Replaced an operator from an old version of TensorFlow with today's."
+_RETIRED: dict[str, Callable[..., Any]] = {
+    "Inv": lambda node, x: tf.math.reciprocal(x),
+    "BiasAddV1": lambda node, x, bias: x + bias,
+    "Concat": lambda node, axis, *parts: tf.raw_ops.ConcatV2(values=parts, axis=axis),
+    "TopK": lambda node, x: list(tf.math.top_k(x, node.get("k"), node.get("sorted"))),
+    "Reverse": lambda node, x, flags: tf.reverse(x, np.flatnonzero(tf.get_static_value(flags))),
+    "SpaceToBatch": lambda node, x, pads: tf.space_to_batch_nd(x, [node.get("block_size")] * 2, pads),
+    "BatchToSpace": lambda node, x, crops: tf.batch_to_space(x, [node.get("block_size")] * 2, crops),
+    "BatchNormWithGlobalNormalization": lambda node, x, mean, variance, offset, scale: tf.nn.batch_normalization(
+        x,
+        mean,
+        variance,
+        offset,
+        scale if node.get("scale_after_normalization") else None,
+        node.get("variance_epsilon"),
+    ),
+}
+_SIMPLE: dict[str, Callable[..., Any]] = {
+    "ShapeN": lambda node, *tensors: [tf.raw_ops.Shape(input=x, out_type=node.get("out_type")) for x in tensors],
+    "ZerosLike": lambda node, x: tf.fill(tf.shape(x), tf.zeros((), x.dtype)),
+    "OnesLike": lambda node, x: tf.fill(tf.shape(x), tf.ones((), x.dtype)),
+    "ToBool": lambda node, x: tf.cast(x, tf.bool) if x.shape.rank == 0 else tf.size(x) > 0,
+    "Log1p": lambda node, x: tf.math.log(x + 1),
+    "Expm1": lambda node, x: tf.exp(x) - 1,
+    "Erfc": lambda node, x: 1 - tf.math.erf(x),
+    "MulNoNan": lambda node, x, y: tf.where(tf.equal(y, 0), y, x * y),
+    "Xdivy": lambda node, x, y: tf.where(tf.equal(x, 0), x, x / y),
+    "Xlogy": lambda node, x, y: tf.where(tf.equal(x, 0), x, x * tf.math.log(y)),
+    "L2Loss": lambda node, x: tf.reduce_sum(x * x) / 2,
+    "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
+    "LinSpace": lambda node, start, stop, count: tf.linspace(start, stop, count),
+    "FakeQuantWithMinMaxArgs": lambda node, x: _rounded(
+        node, x, tf.constant(node.get("min")), tf.constant(node.get("max"))
+    ),
+    "FakeQuantWithMinMaxVars": lambda node, x, low, high: _rounded(node, x, low, high),
+    "FakeQuantWithMinMaxVarsPerChannel": lambda node, x, low, high: _rounded(node, x, low, high),
+    "LSTMBlockCell": recurrent.lstm_cell,
+    "GRUBlockCell": recurrent.gru_cell,
+    "BlockLSTM": recurrent.lstm_sequence,
+    "BlockLSTMV2": recurrent.lstm_sequence,
+    "CropAndResize": pictures.crop_and_resize,
+    "FusedPadConv2D": pictures.padded_convolution,
+    "FusedResizeAndPadConv2D": pictures.resized_convolution,
+}
+
+
+def _always(function: Callable[..., Any], note: str = "") -> Callable[..., Plain]:
+    def expansion(e: Emitter, node: Node, *inputs: Value) -> Plain:
+        if note:
+            e.note(note)
+        return lambda *tensors: function(node, *tensors)
+
+    return expansion
+
+
+def _rounded(node: Node, x: Any, low: Any, high: Any) -> Any:
+    """Round to the levels that quantised training used, with the range nudged so that zero is one of them."""
+    least, most = float(node.get("narrow_range")), 2.0 ** node.get("num_bits") - 1
+    step = (high - low) / (most - least)
+    zero = tf.floor(tf.clip_by_value(least - low / step, least, most) + 0.5)
+    start = (least - zero) * step
+    return tf.floor((tf.clip_by_value(x, start, (most - zero) * step) - start) * (1 / step) + 0.5) * step + start
+
+
+def batch_norm(e: Emitter, node: Node, x: Value, *statistics: Value) -> Plain:
+    """With `is_training` it uses the batch's own mean and variance, as pix2pix does on purpose."""
+    if not node.get("is_training") and x.dtype == statistics[0].dtype:
+        return None
+    layout = node.get("data_format")
+    axes = [axis for axis, letter in enumerate(layout) if letter != "C"]
+    along_channels = [-1 if letter == "C" else 1 for letter in layout]
+    if node.get("is_training"):
+        e.note("This batch norm uses the statistics of each batch, as in training. It was kept so, as the file has it.")
+
+    def plain(given: Any, *parameters: Any) -> list[Any]:
+        values = tf.cast(given, tf.float32)
+        scale, offset, mean, variance = (
+            tf.reshape(part, along_channels) if part.shape != [0] else part for part in parameters
+        )
+        unbiased = variance
+        if node.get("is_training"):
+            mean, variance = tf.nn.moments(values, axes, keepdims=True)
+            count = tf.cast(tf.size(values) // tf.size(scale), tf.float32)
+            unbiased = variance * count / tf.maximum(count - 1, 1)
+        result = (values - mean) * (tf.math.rsqrt(variance + node.get("epsilon")) * scale) + offset
+        return [tf.cast(result, given.dtype), tf.reshape(mean, [-1]), tf.reshape(unbiased, [-1])]
+
+    return plain
+
+
+def select(e: Emitter, node: Node, test: Value, yes: Value, no: Value) -> Plain:
+    if test.constant is not None and yes.is_static and yes.shape == no.shape and test.constant.size == 1:
+        takes_yes = test.constant.item()
+        if len(test.sizes) <= len(yes.sizes):
+            return lambda _, first, second: first if takes_yes else second
+    if node.op == "Select":  # a vector picks whole rows
+        spare = len(yes.sizes) - 1 if len(test.sizes) == 1 else 0
+        return lambda rows, first, second: tf.where(
+            tf.reshape(rows, [-1] + [1] * spare) if spare else rows, first, second
+        )
+    if yes.dtype == schema.BOOL:
+        return lambda chosen, first, second: (chosen & first) | (~chosen & second)
+    return None
+
+
+def squeeze(e: Emitter, node: Node, x: Value) -> Plain:
+    """With no axes given, a free size would make the rank unknown. It stays, so that the next MatMul still fits."""
+    if node.get("squeeze_dims") or x.shape is None:
+        return None
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    return lambda tensor: tf.squeeze(tensor, ones) if ones else tensor
+
+
+def reshape(e: Emitter, node: Node, x: Value, shape: Value) -> Plain:
+    """Only checks. Flattening a picture of the wrong size would quietly turn its surplus into more pictures."""
+    if not x.is_static or shape.constant is None or shape.constant.ndim != 1:
+        return None
+    sizes, target = [size or 0 for size in x.sizes], shape.constant.tolist()
+    have, wanted = math.prod(sizes), abs(math.prod(target))
+    flattens = len(sizes) == 4 and len(target) == 2 and target[0] == -1 and wanted > sizes[3] > 0 == wanted % sizes[3]
+    if have and wanted and (have % wanted if -1 in target else have != wanted):
+        per_example = have // sizes[0] if target[0] == -1 and len(sizes) > 1 else have
+        raise Misfit(f"It needs {wanted:,} numbers, and gets {per_example:,}.", wanted / per_example)
+    if flattens and have and math.prod(sizes[1:]) > wanted != math.prod(sizes[2:]):
+        raise Misfit(f"It needs {wanted:,} numbers, and gets {math.prod(sizes[1:]):,}.", wanted / math.prod(sizes[1:]))
+    return None
+
+
+def product(e: Emitter, node: Node, left: Value, right: Value) -> Plain:
+    """Only checks, to say by how much the size is out."""
+    if left.shape and right.shape and not node.get("transpose_a"):
+        have, wanted = left.shape[-1], right.shape[-1 if node.get("transpose_b") else 0]
+        if have and wanted and have != wanted:
+            raise Misfit(f"It needs {wanted:,} numbers, and gets {have:,}.", wanted / have)
+    return None
+
+
+def dilation_pad(e: Emitter, node: Node, x: Value, pads: Value, crops: Value) -> Plain:
+    rest = [[0, 0]] * (len(x.sizes) - 1 - (pads.sizes[0] or 0))
+    if pads.constant is None or crops.constant is None:
+        return lambda tensor, wide, cut: tf.pad(tensor, tf.concat([[[0, 0]], wide - cut, np.reshape(rest, (-1, 2))], 0))
+    margins = np.array([[0, 0], *(pads.constant - crops.constant), *rest])
+    kept = tuple(slice(max(-start, 0), min(end, 0) or None) for start, end in margins.tolist())
+    return lambda tensor, *_: (tf.pad(tensor, margins.clip(0)) if margins.max() else tensor)[kept]
+
+
+def suppression(e: Emitter, node: Node, *inputs: Value) -> Plain:
+    """The later versions add the kept scores, a count and padding to the third."""
+    if node.op == "NonMaxSuppressionV5" and inputs[5].known != 0:
+        raise Inexpressible("Soft suppression has no counterpart in ONNX or TensorRT.")
+
+    def plain(boxes: Any, scores: Any, most: Any, overlap: Any, least: Any, *_: Any) -> list[Any]:
+        kept = tf.raw_ops.NonMaxSuppressionV3(
+            boxes=boxes, scores=scores, max_output_size=most, iou_threshold=overlap, score_threshold=least
+        )
+        results, count = [kept, tf.gather(scores, kept)][: len(node.output_types) - 1], tf.size(kept)
+        if node.get("pad_to_max_output_size"):
+            results = [tf.reshape(tf.pad(result, [[0, most - count]]), [most]) for result in results]
+        return [*results, count]
+
+    return plain
+
+
+EXPANSIONS: dict[str, Callable[..., Plain]] = {
+    **{op: _always(function, _OLD) for op, function in _RETIRED.items()},
+    **{op: _always(function) for op, function in _SIMPLE.items()},
+    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), batch_norm),
+    **dict.fromkeys(("Select", "SelectV2"), select),
+    **dict.fromkeys(("NonMaxSuppressionV4", "NonMaxSuppressionV5"), suppression),
+    **dict.fromkeys(("ResizeBicubic", "ResizeArea", "ScaleAndTranslate"), pictures.resize_by_weights),
+    "ResizeNearestNeighbor": pictures.resize_by_picking,
+    "Squeeze": squeeze,
+    "Reshape": reshape,
+    "MatMul": product,
+    DILATION_PAD: dilation_pad,
+}

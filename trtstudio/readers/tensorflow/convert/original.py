@@ -1,0 +1,58 @@
+"""The user's graph in TensorFlow itself, as the reference and as the baseline for timing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from trtstudio.core.errors import UserError
+from trtstudio.readers.tensorflow import layouts, schema
+from trtstudio.readers.tensorflow.convert import repairs
+from trtstudio.readers.tensorflow.convert.kernels import first_line
+from trtstudio.readers.tensorflow.flow import Flow
+from trtstudio.readers.tensorflow.graph import Graph, Port, graph_def
+from trtstudio.readers.tensorflow.plan import Plan
+from trtstudio.runtime.spec import Arrays
+
+
+class Runner:
+    """`graph` is the plan's, frozen. It keeps every node that TensorFlow can run, so that it checks the repairs too."""
+
+    def __init__(self, plan: Plan, graph: Graph, patience_seconds: int = 0) -> None:
+        self.name = f"TensorFlow {tf.__version__}" + (", on the graph in floating point" if plan.eight_bit else "")
+        self._graph = graph = repairs.without_dropout(graph, [it for it in plan.dropouts if it.rate not in plan.fixed])
+        self._inputs, self._outputs = plan.inputs, plan.outputs
+        for item in plan.inputs:  # its declared shape may be false
+            graph[item.node] = replace(
+                graph[item.node], op="Placeholder", attributes={"dtype": graph[item.node].attributes["dtype"]}
+            )
+        if not tf.config.get_visible_devices("GPU"):
+            graph = layouts.channels_last(graph)
+        try:
+            with tf.Graph().as_default() as imported:
+                tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph_def(graph.values())), name="")
+        except (ValueError, tf.errors.OpError) as error:
+            raise UserError(f"TensorFlow cannot load the graph. It says: {first_line(error)}") from error
+        config = tf.compat.v1.ConfigProto(allow_soft_placement=True, operation_timeout_in_ms=1000 * patience_seconds)
+        self._session = tf.compat.v1.Session(graph=imported, config=config)
+
+    def run(self, inputs: Arrays) -> Arrays:
+        return self._fetch(inputs, self._outputs)
+
+    def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
+        contexts, graph = Flow(self._graph).contexts, self._graph
+        outside = [graph[name] for name in nodes if name in graph and not contexts[name] and graph[name].op != "Switch"]
+        plain = [node.name for node in outside if node.output_types and node.output_types[0] in schema.PLAIN_TYPES]
+        return self._fetch(inputs, {name: Port(name) for name in plain})
+
+    def _fetch(self, inputs: Arrays, ports: Mapping[str, Port]) -> Arrays:
+        feed = {f"{item.node}:0": inputs[item.spec.name] for item in self._inputs}
+        try:
+            values = self._session.run([str(port) for port in ports.values()], feed)
+        except (ValueError, tf.errors.OpError) as error:
+            raise UserError(f"TensorFlow cannot run the model on this input. It says: {first_line(error)}") from error
+        arrays = (np.asarray(value, object if isinstance(value, bytes) else None) for value in values)
+        return dict(zip(ports, arrays, strict=True))

@@ -1,0 +1,80 @@
+"""Patterns of several nodes that are replaced before the graph is walked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from trtstudio.readers.tensorflow import schema
+from trtstudio.readers.tensorflow.convert.expansions import DILATION_PAD
+from trtstudio.readers.tensorflow.graph import Graph, Node, Port, consumers, small_constant
+from trtstudio.readers.tensorflow.guess import stored_shape
+from trtstudio.readers.tensorflow.settings import Dropout
+
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+_POINTWISE = ("Identity", "Relu", "Relu6", "BiasAdd", "FakeQuantWithMinMaxVars")
+
+
+def without_dropout(graph: Graph, dropouts: Iterable[Dropout]) -> Graph:
+    return graph | {it.result: graph[it.result].relaying(it.data) for it in dropouts}
+
+
+def restore_dilation(graph: Graph, outputs: Iterable[Port]) -> tuple[Graph, list[Node]]:
+    """TensorFlow writes a dilated convolution as a plain one on a picture that is folded into the batch."""
+    users, kept = consumers(graph), {port.node for port in outputs}
+    repaired, touched = dict(graph), []
+    for start in graph.values():
+        if start.op in ("SpaceToBatchND", "SpaceToBatch") and (chain := _dilated(graph, users, start)):
+            if kept.isdisjoint(node.name for node in chain[:-1]):
+                repaired.update((node.name, node) for node in chain)
+                touched += [node for node in chain if node.op in _CONVOLUTIONS or node in (chain[0], chain[-1])]
+    return repaired, touched
+
+
+def _dilated(graph: Graph, users: Mapping[str, Sequence[Node]], start: Node) -> list[Node] | None:
+    """The nodes from a SpaceToBatch to its BatchToSpace, rewritten; None where anything else happens between them."""
+    block = _block(graph, start)
+    if block is None:
+        return None
+    gaps = [1, *block, 1]  # along each axis of the tensor, as it is at this point of the chain
+    chain, node = [], start
+    while len(users[node.name]) == 1 and users[node.name][0].inputs[0] == Port(node.name):
+        node = users[node.name][0]
+        if node.op in ("BatchToSpaceND", "BatchToSpace"):
+            if _block(graph, node) != block or gaps != [1, *block, 1]:
+                return None
+            pad = start.becomes(DILATION_PAD, [start.inputs[0], start.inputs[-1], node.inputs[-1]])
+            return [pad, *chain, node.relaying(node.inputs[0])]
+        if node.op in _CONVOLUTIONS:
+            is_plain = node.get("padding") == "VALID" and {*node.get("strides"), *node.get("dilations")} == {1}
+            if not is_plain or not node.get("data_format").endswith("C") or len(gaps) != len(node.get("strides")):
+                return None
+            chain.append(replace(node, attributes={**node.attributes, "dilations": schema.attribute(list={"i": gaps})}))
+        elif (changed := _moved_axes(graph, node, gaps)) is not None:
+            gaps = changed
+            chain.append(node)
+        else:
+            return None
+    return None
+
+
+def _block(graph: Graph, node: Node) -> list[int] | None:
+    if "block_size" in node.attributes:
+        return [node.get("block_size")] * 2
+    block = small_constant(graph, node.inputs[1])
+    return None if block is None else [int(size) for size in block.flat]
+
+
+def _moved_axes(graph: Graph, node: Node, gaps: list[int]) -> list[int] | None:
+    """The gaps after a node that treats every position alike, or adds or drops an axis of size 1."""
+    if node.op in _POINTWISE or (node.op.startswith("FusedBatchNorm") and not node.get("is_training")):
+        return gaps
+    if node.op in ("Add", "AddV2", "Mul", "Sub"):
+        shape = stored_shape(graph, node.inputs[1])
+        return gaps if shape is not None and len(shape) <= 1 else None
+    if node.op == "ExpandDims" and (axis := small_constant(graph, node.inputs[1])) is not None:
+        place = axis.item() % (len(gaps) + 1)
+        return [*gaps[:place], 1, *gaps[place:]] if place else None
+    if node.op == "Squeeze" and (axes := {axis % len(gaps) for axis in node.get("squeeze_dims")}):
+        return [gap for axis, gap in enumerate(gaps) if axis not in axes]
+    return None

@@ -1,0 +1,93 @@
+"""Freezes a SavedModel: each variable becomes a constant, read from its checkpoint without running any node."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from trtstudio.core import limits
+from trtstudio.core.errors import UserError
+from trtstudio.readers.tensorflow import files, schema
+from trtstudio.readers.tensorflow.convert.kernels import first_line
+from trtstudio.readers.tensorflow.files import Model
+from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, Port, consumers, reach
+from trtstudio.readers.tensorflow.schema import attribute
+from trtstudio.runtime.spec import Array
+
+_CARRIERS = frozenset({"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration"})
+
+
+def freeze(model: Model, graph: Graph) -> Graph:
+    variables = [node for node in graph.values() if node.op in VARIABLES]
+    if not variables:
+        return graph
+    frozen, users = dict(graph), consumers(graph)
+    for variable, value in zip(variables, _values(model, variables), strict=True):
+        frozen[variable.name] = variable.holding(value)
+        kind = attribute(type=variable.get("dtype"))
+        carriers = reach([variable.name], lambda name: [it.name for it in users[name] if _carries(it)])
+        for name in carriers - {variable.name}:
+            frozen[name] = replace(graph[name], attributes={**graph[name].attributes, "T": kind})
+        for node in (user for name in carriers for user in users[name]):
+            frozen.update((it.name, it) for it in _reading_a_constant(node))
+    return frozen
+
+
+def _carries(node: Node) -> bool:
+    return node.op in _CARRIERS and node.get("T") == schema.RESOURCE
+
+
+def _reading_a_constant(node: Node) -> list[Node]:
+    if node.op == "ReadVariableOp":
+        return [node.relaying(node.inputs[0])]
+    if not node.op.startswith("ResourceGather"):
+        return []
+    types = {"Tparams": node.attributes["dtype"], "Tindices": node.attributes["Tindices"]}
+    if node.op == "ResourceGatherNd":
+        return [node.becomes("GatherNd", node.inputs, **types)]
+    depth = node.get("batch_dims")
+    axis = Node(f"{node.name}/flow.axis", "Const", origin=node.source).holding(np.array(depth, np.int32))
+    axis = replace(axis, controls=(node.inputs[1].node,))  # which keeps it inside the node's loop
+    settings = {"Taxis": attribute(type=schema.INT32), "batch_dims": attribute(i=depth)}
+    return [axis, node.becomes("GatherV2", [*node.inputs, Port(axis.name)], **types, **settings)]
+
+
+def _values(model: Model, variables: list[Node]) -> list[Array]:
+    keys, stem = files.checkpoint_keys(model), model.source.checkpoint
+    assert stem
+    if sum(file.stat().st_size for file in stem.parent.glob("variables.data-*")) > limits.FILE_BYTES:
+        raise UserError(f"The model's variables are over {limits.FILE_BYTES:,} bytes, more than TRT Studio takes.")
+    values = []
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(str(stem.absolute()))
+        for node in variables:
+            key, part = keys.get(node.name, (node.get("shared_name") or node.name, ""))
+            if not reader.has_tensor(key):
+                raise UserError(
+                    f"The SavedModel's variables hold no value for '{node.name}'. "
+                    "Check that the 'variables' folder is the one that was saved with it."
+                )
+            values.append(_fitted(node, _part(np.asarray(reader.get_tensor(key)), part)))
+    except (tf.errors.OpError, ValueError, IndexError) as error:
+        raise UserError(
+            f"The SavedModel's variables are damaged or cut off ({first_line(error)}). Download or export it again."
+        ) from error
+    return values
+
+
+def _part(whole: Array, part: str) -> Array:
+    """A partitioned variable's slice, which is written like "100 8 0,50:-"."""
+    spans = [text.partition(",") for text in part.rpartition(" ")[2].split(":")] if part else []
+    return np.asarray(whole[tuple(slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans)])
+
+
+def _fitted(node: Node, value: Array) -> Array:
+    declared = schema.read_shape(node.get("shape")) if node.op != "Variable" else None
+    if declared is not None and None not in declared and declared != value.shape:
+        raise UserError(
+            f"The saved value of '{node.name}' has another size than the model needs. "
+            "Check that the 'variables' folder is the one that was saved with it."
+        )
+    return value.astype(object) if value.dtype.kind == "S" else value

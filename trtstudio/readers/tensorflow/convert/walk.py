@@ -1,0 +1,144 @@
+"""Walks a graph from its outputs back, and has each node that they need emitted."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from trtstudio.core import limits
+from trtstudio.core.errors import UserError
+from trtstudio.core.graph import Shape
+from trtstudio.ir.lowered import FOREIGN_OP
+from trtstudio.readers.tensorflow import schema
+from trtstudio.readers.tensorflow.convert import branches, kernels, lists, loops
+from trtstudio.readers.tensorflow.convert.emitter import Emitter
+from trtstudio.readers.tensorflow.convert.values import Inexpressible, Misfit, Value, common_shape
+from trtstudio.readers.tensorflow.flow import Flow
+from trtstudio.readers.tensorflow.graph import Graph, Node, Port
+
+Results = dict[str, list[Value]]  # by node
+_MOST_STEPS = 10 * limits.NODES  # a loop's nodes are walked several times
+
+
+@dataclass
+class Scope:
+    """The outermost graph, one turn of a loop, or one branch."""
+
+    values: ChainMap[str, list[Value]]
+    # The nodes that stay in TensorFlow. One that only reads a value which cannot leave it has no reason of its own.
+    failures: dict[str, Inexpressible | None] = field(default_factory=dict)
+
+
+class Walk:
+    def __init__(self, graph: Graph, emitter: Emitter, inputs: Mapping[str, Value]) -> None:
+        self.graph, self.flow, self.emitter = graph, Flow(graph), emitter
+        self.scope = self.outermost = Scope(ChainMap({name: [value] for name, value in inputs.items()}))
+        self.shapes: dict[str, tuple[Shape | None, ...]] = {name: (value.shape,) for name, value in inputs.items()}
+        self.taken: dict[str, set[int]] = {}  # the sides of each Merge that can run
+        self.left_to_tensorflow: dict[str, Port] = {}  # by ONNX tensor
+        self._steps = 0
+
+    def values(self, ports: Sequence[Port]) -> list[Value]:
+        """Raises Misfit."""
+        known, pending = self.scope.values, [port.node for port in reversed(ports)]
+        while pending:
+            node = self.graph[pending[-1]]
+            if node.name in known:
+                pending.pop()
+            elif missing := [port.node for port in self._needs(node) if port.node not in known]:
+                pending += reversed(missing)
+            else:
+                self._evaluate(node)
+        return [known[port.node][port.slot] for port in ports]
+
+    def known(self, port: Port) -> Value | None:
+        values = self.scope.values.get(port.node, [])
+        return values[port.slot] if port.slot < len(values) else None
+
+    @contextlib.contextmanager
+    def inner(self, given: Mapping[str, Value] | None = None) -> Iterator[Scope]:
+        outer = self.scope
+        self.scope = Scope(outer.values.new_child({name: [value] for name, value in (given or {}).items()}))
+        try:
+            yield self.scope
+        finally:
+            self.scope = outer
+
+    def _needs(self, node: Node) -> Sequence[Port]:
+        if node.op == "Exit":
+            return [enter.inputs[0] for enter in self.flow.loop_of[node.name].enters]
+        if node.name in self.flow.choices:
+            return branches.needs(self, node.name)
+        return node.inputs[:1] if node.op == "Switch" else node.inputs
+
+    def _evaluate(self, node: Node) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise UserError("The model's loops nest too deeply to be converted. Export a smaller part of it.")
+        try:
+            with self.emitter.at(node.source):
+                if node.op == "Exit":
+                    results, failures = loops.emit(self, self.flow.loop_of[node.name])
+                elif node.name in self.flow.choices:
+                    results, failures = branches.emit(self, node.name)
+                else:
+                    results, failures = self._apply(node)
+        except Misfit as misfit:
+            misfit.node = misfit.node or node.source
+            raise
+        if failures:
+            self.scope.failures |= failures
+            results = self._leave_to_tensorflow(results, list(failures))
+        self.scope.values.update(results)
+        for name, values in results.items():
+            shapes = tuple(value.shape for value in values)
+            self.shapes[name] = tuple(map(common_shape, shapes, self.shapes.get(name, shapes)))
+
+    def _apply(self, node: Node) -> tuple[Results, dict[str, Inexpressible | None]]:
+        inputs = self.values(self._needs(node))
+        if node.op in ("Switch", "Enter", "Identity", "Merge", "LoopCond"):
+            return {node.name: inputs[:1] * len(node.output_types)}, {}
+        is_sealed = any(value.sealed for value in inputs)
+        try:
+            if lists.is_list_operator(node):
+                return {node.name: lists.apply(self, node, inputs)}, {node.name: None} if is_sealed else {}
+            return {node.name: self.emitter.apply(node, inputs)}, {}
+        except Inexpressible as reason:
+            results = [
+                kernels.described(it, "unwritten") for it in self.emitter.kernels.operation(node, inputs).outputs
+            ]
+            results = lists.with_sealed_flow(node, _with_recorded_ranks(node, results))
+            return {node.name: results}, {node.name: None if is_sealed and lists.is_list_operator(node) else reason}
+
+    def _leave_to_tensorflow(self, results: Results, causes: Sequence[str]) -> Results:
+        """Write a stub for results that TensorFlow computes. `regions` joins the stubs and fills them in."""
+        builder, made = self.emitter.builder, {}
+
+        def renamed(port: Port, value: Value) -> Value:
+            if value.constant is not None:
+                return value
+            if not value.is_plain:
+                return replace(value, name="", sealed=True)
+            made[name := builder.fresh("result")] = port
+            return Value(value.dtype, value.shape, name)
+
+        with builder.source(*(self.graph[name].source for name in (*causes, *results))):
+            results = {
+                node: [renamed(Port(node, slot), value) for slot, value in enumerate(values)]
+                for node, values in results.items()
+            }
+            if made and self.scope is self.outermost:
+                builder.node(FOREIGN_OP, [], list(made))
+                self.left_to_tensorflow |= made
+        return results
+
+
+def _with_recorded_ranks(node: Node, results: list[Value]) -> list[Value]:
+    """The sizes that a file records may be those of another input size, but its ranks hold."""
+    recorded = node.get("_output_shapes") or []
+    for slot, (value, shape) in enumerate(zip(results, map(schema.read_shape, recorded), strict=False)):
+        if value.shape is None and shape is not None:
+            results[slot] = replace(value, shape=(None,) * len(shape))
+    return results

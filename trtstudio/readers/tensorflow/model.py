@@ -1,0 +1,136 @@
+"""The reader as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.events import Inspected, emit, tell
+from trtstudio.core.findings import Inspection
+from trtstudio.core.options import InputShape, Options
+from trtstudio.ir.lowered import Lowered, OriginalRunner
+from trtstudio.readers.base import Kind, SourceModel
+from trtstudio.readers.inputs import is_open, shape_question
+from trtstudio.readers.tensorflow import files, schema, sizes
+from trtstudio.readers.tensorflow.files import Source
+from trtstudio.readers.tensorflow.outline import source_graph
+from trtstudio.readers.tensorflow.plan import Plan, make_plan
+from trtstudio.readers.tensorflow.sizes import Shapes
+from trtstudio.runtime.spec import TensorSpec
+from trtstudio.sidecar import has_tensorflow, tensorflow_sidecar
+
+_KINDS = (Kind.GRAPHDEF, Kind.GRAPHDEF_TEXT, Kind.SAVED_MODEL)
+
+
+def open_model(given: Mapping[Path, Kind]) -> SourceModel:
+    sources = list(dict.fromkeys(_source(path, kind) for path, kind in given.items() if kind in _KINDS))
+    if len(sources) != 1:
+        names = ", ".join(source.title for source in sources)
+        raise UserError(f"These files are {len(sources)} separate TensorFlow models ({names}). Open one at a time.")
+    return TensorFlowModel(sources[0])
+
+
+def _source(path: Path, kind: Kind) -> Source:
+    if kind is not Kind.SAVED_MODEL:
+        return Source(path, text=kind is Kind.GRAPHDEF_TEXT)
+    if path.is_dir():
+        path = path / ("saved_model.pb" if (path / "saved_model.pb").exists() else "saved_model.pbtxt")
+    return Source(path, saved_model=True, text=path.suffix == ".pbtxt")
+
+
+@dataclass(frozen=True)
+class TensorFlowModel:
+    source: Source
+
+    def scan(self, options: Options) -> Inspection:
+        """Only an open size brings in TensorFlow, to prove its proposal, and the picture is sent before that."""
+        plan = make_plan(files.read(self.source), options)
+        outputs = {name: plan.graph[port.node] for name, port in plan.outputs.items()}
+        inspection = Inspection(
+            self._files(),
+            source_graph(plan.model, {plan.graph[item.node].source for item in plan.inputs}),
+            inputs=tuple(item.spec for item in plan.inputs),
+            outputs=tuple(TensorSpec(name, _output_type(plan, name), None) for name in outputs),
+            output_nodes=tuple(node.source for node in outputs.values()),
+            problems=tuple(plan.problems),
+            changes=tuple(plan.changes),
+        )
+        if plan.problems:
+            return inspection
+        questions = plan.questions
+        if unsettled := [item for item in plan.inputs if is_open(item.spec)]:
+            emit(Inspected(inspection))
+            proposal = self._proposal(plan, options)
+            asked = [shape_question(it.spec.name, sizes.known(it), proposal[it.node]) for it in unsettled]
+            questions = [*asked, *questions]
+        return replace(inspection, questions=tuple(questions))
+
+    def lower(self, options: Options) -> Lowered:
+        return tensorflow_sidecar().call(_lower, self.source, options)
+
+    def _files(self) -> tuple[Path, ...]:
+        assert isinstance(self.source.content, Path)
+        stem = self.source.checkpoint
+        return (self.source.content, *(sorted(stem.parent.glob("variables.*")) if stem else ()))
+
+    def _proposal(self, plan: Plan, options: Options) -> Shapes:
+        proved = None
+        if has_tensorflow():
+            tell("The file leaves a size open. Looking for one that TensorFlow can run.")
+            proved = tensorflow_sidecar().call(_prove, self.source, options)
+        return proved or next(sizes.candidates(plan.inputs, [it for it in plan.inputs if is_open(it.spec)]))
+
+
+def _output_type(plan: Plan, name: str) -> str:
+    port = plan.outputs[name]
+    types = plan.graph[port.node].output_types
+    return schema.type_name(types[port.slot]) if port.slot < len(types) else "float32"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the TensorFlow process gets at the model. Nothing runs there but by way of `plan`."""
+
+    source: Source
+    options: Options
+    output_names: tuple[str, ...] = ()  # in place of the graph's own
+
+    def plan(self) -> Plan:
+        plan = make_plan(files.read(self.source), self.options)
+        for problem in plan.problems:
+            raise UserError(f"'{problem.node}' ({problem.op}) cannot be converted. {problem.reason} {problem.advice}")
+        if self.output_names:
+            ports = (plan.outputs[name.removesuffix(":0")] for name in self.options.outputs)
+            plan.outputs = dict(zip(self.output_names, ports, strict=True))
+        return plan
+
+    def open(self) -> OriginalRunner:
+        from trtstudio.readers.tensorflow.convert.original import Runner
+        from trtstudio.readers.tensorflow.convert.variables import freeze
+
+        plan = self.plan()
+        return Runner(plan, freeze(plan.model, plan.graph))
+
+
+def lower_graph_def(graph_def: bytes, inputs: Sequence[TensorSpec], outputs: Mapping[str, str]) -> Lowered:
+    """Lower a frozen graph that another reader made. Inputs go by their placeholders' names; outputs map to tensors."""
+    shapes = tuple(InputShape(spec.name, tuple(size or 1 for size in spec.shape or ())) for spec in inputs)
+    options = Options(inputs=shapes, outputs=tuple(outputs.values()))
+    lowered = tensorflow_sidecar().call(_lower, Source(graph_def), options, tuple(outputs))
+    return replace(lowered, changes=[*make_plan(files.read(Source(graph_def)), options).changes, *lowered.changes])
+
+
+def _lower(source: Source, options: Options, output_names: Sequence[str] = ()) -> Lowered:
+    from trtstudio.readers.tensorflow.convert.lowering import lower
+
+    recipe = Recipe(source, options, tuple(output_names))
+    return replace(lower(recipe.plan()), original=recipe)
+
+
+def _prove(source: Source, options: Options) -> Shapes | None:
+    from trtstudio.readers.tensorflow.convert.fitting import Fitter
+
+    plan = Recipe(source, options).plan()
+    return Fitter(plan).propose([item for item in plan.inputs if is_open(item.spec)])

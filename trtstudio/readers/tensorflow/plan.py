@@ -1,0 +1,252 @@
+"""Applies the user's choices to a model: which part runs, with which inputs, outputs and fixed values."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change, Problem, Question
+from trtstudio.core.graph import Shape, shape_text
+from trtstudio.core.options import Options
+from trtstudio.readers.inputs import given_shapes, settle
+from trtstudio.readers.tensorflow import eight_bit, interface, notes, schema, settings, trim
+from trtstudio.readers.tensorflow.files import Model
+from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, consumers, reach, root
+from trtstudio.readers.tensorflow.guess import BATCH, input_form
+from trtstudio.readers.tensorflow.obstacles import find_obstacles
+from trtstudio.runtime.spec import Size, TensorSpec
+
+# The operators that take a size, with the inputs that give it.
+_SIZE_INPUTS = {
+    "LoopCond": (0,), "Fill": (0,), "Range": (0, 1, 2), "Reshape": (1,), "Tile": (1,), "TopKV2": (1,),
+    "ResizeBilinear": (1,), "ResizeNearestNeighbor": (1,), "ResizeBicubic": (1,), "ResizeArea": (1,),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Input:
+    node: str  # its placeholder in the plan's graph
+    spec: TensorSpec
+    declared: Shape | None
+    form: Shape | None  # what its consumers demand
+    given: bool  # the user chose its shape
+
+    @property
+    def has_batch(self) -> bool:
+        rank = len(self.spec.shape or ())
+        if self.form is not None and len(self.form) == rank:
+            return self.form[:1] == (BATCH,)
+        return bool(self.declared) and len(self.declared or ()) == rank
+
+
+@dataclass
+class Plan:
+    model: Model
+    graph: Graph  # the user's graph at inference settings, less all that the outputs do not need
+    outputs: dict[str, Port]
+    inputs: list[Input] = field(default_factory=list)
+    dropouts: list[settings.Dropout] = field(default_factory=list)
+    fixed: set[str] = field(default_factory=set)  # the nodes that were given a value
+    eight_bit: bool = False  # the file computes in 8 bits, and `graph` in floating point
+    steering: list[Input] = field(default_factory=list)  # parameters for which no made-up value would do
+    changes: list[Change] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)  # about values; the open sizes are in `inputs`
+    problems: list[Problem] = field(default_factory=list)
+
+    def note(self, text: str, nodes: Iterable[Node], warning: bool = False) -> None:
+        self.changes += notes.change(text, nodes, warning)
+
+
+def make_plan(model: Model, options: Options) -> Plan:
+    graph = dict(model.graph)
+    moved = trim.separate_results(graph)
+    named = {item.name: _locate(model, item.name, moved) for item in options.inputs if item.name}
+    plan = Plan(model, graph, {})
+    entries = _open_entries(plan, named, moved)
+    plan.outputs = _choose_outputs(plan, options, entries, moved)
+    _fix_values(plan, options, entries, {entries[port].node for port in named.values()})
+    settled = trim.settle_branches(graph)
+    replaced = eight_bit.to_floating_point(graph)
+    plan.graph = trim.needed_part(graph, plan.outputs.values())
+    plan.dropouts = [dropout for dropout in plan.dropouts if dropout.result in plan.graph]
+    plan.eight_bit = any(node.name in plan.graph for node in replaced)
+    plan.problems = find_obstacles(plan.graph, model.source)
+    _settle_inputs(plan, options, named, entries)
+    plan.changes += notes.repairs(model, graph, plan.graph, settled, replaced, plan.dropouts)
+    plan.steering = _steering_inputs(plan)
+    plan.questions = [] if options.samples else list(map(_value_question, plan.steering))
+    return plan
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    node: str
+    declared: Shape | None
+
+
+def _locate(model: Model, name: str, moved: dict[Port, Port]) -> Port:
+    port = interface.find_port(model, name, model.signature.inputs)
+    return moved.get(port, port)
+
+
+def _open_entries(plan: Plan, named: dict[str, Port], moved: dict[Port, Port]) -> dict[Port, _Entry]:
+    """Turn all that may be an input into a plain placeholder. The keys are the tensors as the file has them."""
+    graph, model = plan.graph, plan.model
+    titles = {port: port.label for port in _entry_ports(graph)} if not model.signature.inputs else {}
+    titles |= {moved.get(port, port): key for key, port in model.signature.inputs.items()}
+    titles |= {Port(node.name): node.name for node in graph.values() if node.op in interface.PLACEHOLDERS} | titles
+    titles = {port: name.removesuffix(":0") for name, port in named.items()} | titles
+    trusts_scalars = _writes_open_shapes(model.graph)
+    declared = {port: _declared_shape(graph, port, trusts_scalars) for port in titles}
+    inner = [port for port in titles if graph[port.node].op not in interface.PLACEHOLDERS]
+    replaced = [graph[port.node] for port in inner if port not in named.values()]
+    plan.note("Made this node the model's input, in place of its default or its training data.", replaced)
+    placed = trim.cut(graph, inner)
+    return {port: _Entry(title, placed.get(port, port).node, declared[port]) for port, title in titles.items()}
+
+
+def _entry_ports(graph: Graph) -> list[Port]:
+    users, ports = consumers(graph), []
+    for node in interface.entry_points(graph):
+        for slot in range(len(node.output_types)):
+            port = Port(node.name, slot)
+            # A queue's output usually gets its name from an Identity.
+            while node.op not in interface.PLACEHOLDERS:
+                readers = [user for user in users[port.node] if port in user.inputs]
+                if [reader.op for reader in readers] != ["Identity"] or not interface.FEEDERS.fullmatch(node.op):
+                    break
+                port = Port(readers[0].name)
+            ports.append(port)
+    return ports
+
+
+def _writes_open_shapes(graph: Graph) -> bool:
+    """Before version 1.2, TensorFlow wrote every shape that it did not wholly know as that of a scalar."""
+    stated = (node for node in graph.values() if node.op in interface.PLACEHOLDERS and "shape" in node.attributes)
+    return any(shape is None or None in shape for shape in (schema.read_shape(node.get("shape")) for node in stated))
+
+
+def _declared_shape(graph: Graph, port: Port, trusts_scalars: bool) -> Shape | None:
+    origin = root(graph, port, frozenset({"Identity"}))
+    node = graph[origin.node]
+    shape = None
+    if interface.FEEDERS.fullmatch(node.op):
+        queue = graph[node.inputs[0].node]
+        shapes = node.get("output_shapes") or queue.get("shapes") or []
+        shape = schema.read_shape(shapes[origin.slot]) if origin.slot < len(shapes) else None
+        return (None, *shape) if shape is not None and ("Many" in node.op or "UpTo" in node.op) else shape
+    if node.op.startswith("Placeholder") and "shape" in node.attributes:
+        shape = schema.read_shape(node.get("shape"))
+    if shape == () and not trusts_scalars and input_form(graph, port.node):
+        shape = None
+    is_one_file = any(user.op.startswith("Decode") for user in graph.values() if port in user.inputs)
+    return () if shape is None and is_one_file else shape
+
+
+def _choose_outputs(
+    plan: Plan, options: Options, entries: dict[Port, _Entry], moved: dict[Port, Port]
+) -> dict[str, Port]:
+    model = plan.model
+    if options.outputs:
+        aliases = model.signature.outputs
+        chosen = {name.removesuffix(":0"): interface.find_port(model, name, aliases) for name in options.outputs}
+    elif model.signature.outputs:
+        chosen = model.signature.outputs
+        if model.other_signatures:
+            others = ", ".join(model.other_signatures)
+            plan.changes.append(Change(f"Used the signature '{model.signature.name}'. The model also has: {others}."))
+    else:
+        found = interface.find_outputs(model, plan.graph, [entry.node for entry in entries.values()])
+        labels = {new: old.label for old, new in moved.items()}
+        chosen = {labels.get(port, port.label): port for port in found}
+    if not chosen:
+        raise UserError(
+            f"No result in {model.source.title} depends on an input. Say where the model starts and ends, "
+            "with --input NAME=SHAPE and --output NAME."
+        )
+    ports = {name: moved.get(port, port) for name, port in chosen.items()}
+    taken = {entry.name for entry in entries.values()}
+    return {
+        f"{name}_output" if name in taken else name: Port(entries[port].node) if port in entries else port
+        for name, port in ports.items()
+    }
+
+
+def _fix_values(plan: Plan, options: Options, entries: dict[Port, _Entry], named: set[str]) -> None:
+    graph = plan.graph
+    used = ancestors(graph, (port.node for port in plan.outputs.values()))
+    part = {name: node for name, node in graph.items() if name in used}
+    plan.dropouts = settings.find_dropouts(part)
+    found = settings.inference_settings(part, plan.model.flow, plan.dropouts)
+    fixed = {name: setting for name, setting in found.items() if name not in named}
+    for name, text in options.values.items():
+        port = interface.find_port(plan.model, name, plan.model.signature.inputs)
+        node = graph[entries[port].node if port in entries else port.node]
+        fixed[node.name] = settings.user_setting(node, text)
+    for name, setting in fixed.items():
+        graph[name] = graph[name].holding(setting.value)
+        plan.changes.append(setting.change)
+    plan.fixed = set(fixed)
+    relays = [node for node in graph.values() if node.op in trim.PASS_THROUGH]
+    defaults = [node for node in relays if node.op == "PlaceholderWithDefault" and node.name in used]
+    plan.note("This optional input takes its default value, and is not an input of the engine.", defaults)
+    graph.update((node.name, node.relaying(node.inputs[0])) for node in relays)
+
+
+def _settle_inputs(plan: Plan, options: Options, named: dict[str, Port], entries: dict[Port, _Entry]) -> None:
+    for name, port in named.items():
+        if entries[port].node not in plan.graph:
+            raise UserError(f"The outputs do not depend on '{name}', so it is not an input. Leave it out.")
+    order = {name: place for place, name in enumerate(plan.graph)}
+    true = {entry.name: entry for entry in entries.values() if entry.node in order and entry.node not in plan.fixed}
+    if not true and not plan.problems:
+        raise UserError("The chosen outputs depend on no input. Say where the model starts, with --input NAME=SHAPE.")
+    items = [replace(item, name=item.name and entries[named[item.name]].name) for item in options.inputs]
+    given = given_shapes(items, list(true))
+    rest = sorted(true.keys() - given.keys(), key=lambda name: order[true[name].node])
+    for name in [*given, *rest] if len(given) > 1 else sorted(true, key=lambda name: order[true[name].node]):
+        plan.inputs.append(_input(plan, true[name], given.get(name), options.batch))
+
+
+def _input(plan: Plan, entry: _Entry, given: tuple[Size, ...] | None, batch: Size) -> Input:
+    node = plan.graph[entry.node]
+    dtype = schema.type_name(node.get("dtype", 0))
+    if dtype not in schema.TYPE_NUMBERS:
+        raise UserError(
+            f"'{entry.name}' holds {dtype} values, which cannot be fed in. Start the model at a later node."
+        )
+    spec = TensorSpec(entry.name, dtype, entry.declared)
+    found = Input(entry.node, spec, entry.declared, input_form(plan.graph, entry.node), given is not None)
+    if given is None:
+        return replace(found, spec=settle(spec, None, batch)) if found.has_batch else found
+    try:
+        return replace(found, spec=settle(spec, given, batch))
+    except UserError:  # tools that strip a graph write false shapes, so TensorFlow has the last word
+        text = f"The file declares '{entry.name}' as {shape_text(entry.declared)}, but it was built as {shape_text(given)}."
+        plan.note(text, [node], warning=True)
+        return replace(found, spec=replace(spec, shape=given))
+
+
+def _steering_inputs(plan: Plan) -> list[Input]:
+    """The small parameters that decide a loop's turns or a tensor's size."""
+    graph = plan.graph
+    sizes = [node.inputs[slot].node for node in graph.values() for slot in _SIZE_INPUTS.get(node.op, ())]
+    steering = reach(sizes, lambda name: [] if graph[name].op in ("Shape", "Size", "Rank") else graph[name].producers)
+    small = [item for item in plan.inputs if _is_parameter(item)]
+    return [item for item in small if item.node in steering and len(small) < len(plan.inputs)]
+
+
+def _value_question(item: Input) -> Question:
+    name = item.spec.name
+    text = f"The model needs a value for '{name}', which decides how much work it does."
+    return Question("values", name, text, f"--set {shlex.quote(f'{name}=VALUE')}", shape=item.declared)
+
+
+def _is_parameter(item: Input) -> bool:
+    shape = item.declared
+    if item.given or item.spec.dtype == "string" or shape is None or len(shape) > 1:
+        return False
+    return all(size is not None and size <= 4 for size in shape)
