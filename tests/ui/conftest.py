@@ -80,5 +80,5 @@ def detector(tmp_path):
     counts = (8, 8 * 3 * 3 * 3, 21, 21 * 8)
     values = np.random.default_rng(0).normal(0, 0.4, sum(counts)).astype("<f4")
     (tmp_path / "shapes.weights").write_bytes(struct.pack("<iiiQ", 0, 2, 5, 0) + values.tobytes())
-    (tmp_path / "shapes.names").write_text("<b>circle</b>\nsquare\n")
+    (tmp_path / "shapes.names").write_text("square\n<b>circle</b>\n")
     return tmp_path / "shapes.cfg"

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 from PySide6.QtCore import QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
-from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QAction, QDragEnterEvent, QDragMoveEvent, QDropEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QFileDialog, QLabel, QLineEdit, QTabBar, QWidget
 
@@ -126,14 +126,17 @@ class User:
         QTest.mouseClick(view.viewport(), LEFT, keys, view.visualRect(view.model().index(row, 0)).center())
         pause(10)
 
-    def drop(self, *paths):
+    def drop(self, *paths, over=None):
+        """The events go to the desktop's window, so Qt itself picks the widget under the pointer."""
         data = QMimeData()
         data.setUrls([QUrl.fromLocalFile(path) for path in paths])
-        middle, copy = self.window.rect().center(), Qt.DropAction.CopyAction
-        enter = QDragEnterEvent(middle, copy, data, LEFT, NO_KEY)
-        QApplication.sendEvent(self.window, enter)
-        assert enter.isAccepted()
-        QApplication.sendEvent(self.window, QDropEvent(QPointF(middle), copy, data, LEFT, NO_KEY))
+        over = over or self.window
+        place, actions = QPointF(over.mapTo(self.window, over.rect().center())), Qt.DropAction.CopyAction
+        for kind, point in ((QDragEnterEvent, QPointF(4, 200)), (QDragMoveEvent, place), (QDropEvent, place)):
+            event = kind(point, actions | Qt.DropAction.MoveAction, data, LEFT, NO_KEY)
+            QApplication.sendEvent(self.window.windowHandle(), event)
+            assert event.isAccepted()
+        assert event.dropAction() == Qt.DropAction.CopyAction  # after a move, a file manager deletes the original
         pause(10)
 
     def open(self, *paths):

@@ -31,7 +31,7 @@ def drop_convert_and_export(user, cfg, last_busy_stage):
     user.click("Convert")
     user.wait(lambda: not model.task or last_busy_stage in [mark.stage for mark in model.activity.marks])
     assert model.phase == "converting", user.reads()
-    assert user.workspace.side.progress.isVisible()
+    assert user.workspace.side.progress.bar.isVisible()
     assert user.find("Cancel").isEnabled()
     screenshot(user, "converting")
     user.settle()

@@ -10,9 +10,9 @@ import pytest
 pytest.importorskip("pytestqt")
 
 from PySide6.QtWidgets import QApplication
-from trtstudio.app.examples import examples
 
 from tests import models
+from trtstudio.app.examples import examples
 from trtstudio.runtime.spec import SizeRange, TensorSpec
 
 

@@ -48,6 +48,10 @@ class Mark:
     stage: Stage
     detail: str
 
+    @property
+    def title(self) -> str:
+        return STAGE_TITLES[self.stage] + (f" ({self.detail})" if self.detail else "")
+
 
 class Activity:
     def __init__(self) -> None:
@@ -62,7 +66,7 @@ class Activity:
 
     @property
     def title(self) -> str:
-        return _title(self.marks[-1]) if self.marks else "Starting"
+        return self.marks[-1].title if self.marks else "Starting"
 
     def take(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -74,15 +78,11 @@ class Activity:
                 case StageStarted(stage, detail):
                     self.marks.append(Mark(self.seconds, stage, detail))
                     self.progress = Progress(None)
-                    self.log.add(Log(logging.INFO, f"{_title(self.marks[-1])}…", plain=True))
+                    self.log.add(Log(logging.INFO, f"{self.title}…", plain=True))
                 case Memory():
                     self.memory.append(event)
                     if len(self.memory) > KEPT_SAMPLES:
                         self.memory = _thinned(self.memory)
-
-
-def _title(mark: Mark) -> str:
-    return STAGE_TITLES[mark.stage] + (f" ({mark.detail})" if mark.detail else "")
 
 
 def _thinned(samples: list[Memory]) -> list[Memory]:

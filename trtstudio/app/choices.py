@@ -82,6 +82,24 @@ def start_question(options: Options, graph: SourceGraph, node: str) -> Question:
     return Question("inputs", node, text, "", proposal, known)
 
 
+def could_take_pictures(options: Options, inspection: Inspection | None) -> bool:
+    """Whether a preset applies: its one input has a picture's shape, and its files do not settle the scaling."""
+    if inspection is None or len(inspection.inputs) != 1 or options.raw:
+        return False
+    shape = inspection.inputs[0].usual_shape
+    channels = {shape[-1], shape[-3]} if len(shape) in (3, 4) else set()
+    return bool(options.preset) or (inspection.picture is None and not channels.isdisjoint((1, 3)))
+
+
+def preset_question(options: Options, inspection: Inspection | None) -> Question | None:
+    """What has to be known before pictures can serve as samples."""
+    if options.preset or not could_take_pictures(options, inspection):
+        return None
+    return Question(
+        "preset", "", "To take pictures, the engine must scale their pixels as training did. How was that?", ""
+    )
+
+
 def choices_made(options: Options, graph: SourceGraph | None) -> Iterator[Choice]:
     inner = _inner_nodes(graph) if graph else set()
     for item in options.inputs:

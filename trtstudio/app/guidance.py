@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -35,6 +36,11 @@ class Status:
     glyph: str
     title: str
     text: str = ""
+
+
+def without_flags(text: str) -> str:
+    """Messages name the command line's flag in brackets, which is of no use in the window."""
+    return re.sub(r" ?\(--[a-z][^()]*\)", "", text)
 
 
 def status(model: OpenModel) -> Status:

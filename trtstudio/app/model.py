@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -40,6 +40,8 @@ class OpenModel:
     converted_with: Options | None = None
     exporting: Task | None = None
     exported_to: Path | None = None
+
+    before: OpenModel | None = None  # as it stood when the conversion began, for Cancel to go back to
 
     trying: Task | None = None
     trials: tuple[Trial, ...] = ()
@@ -96,6 +98,20 @@ class OpenModel:
         for problem in self.problems:
             causes.setdefault(problem.reason, []).append(problem)
         return sorted(causes.values(), key=lambda group: (not group[0].blocking, -len(group)))
+
+    def set_results_aside(self) -> None:
+        self.before = replace(self, before=None)
+        self.forget_results()
+        self.activity = Activity()
+
+    def take_results_back(self) -> None:
+        if (before := self.before) and before.export and before.export.folder.exists():
+            self.export, self.converted_with, self.exported_to = (
+                before.export,
+                before.converted_with,
+                before.exported_to,
+            )
+            self.activity = before.activity
 
     def forget_results(self) -> None:
         self.export = self.converted_with = self.exported_to = self.trial_failure = None

@@ -20,6 +20,7 @@ CANCELLED = Failure("cancelled", "Cancelled. Nothing was changed.")
 LANES: dict[type, str] = {
     jobs.Convert: "engines",
     jobs.Bench: "engines",
+    jobs.Doctor: "doctor",
     jobs.GroupFiles: "files",
     jobs.OpenExport: "files",
     jobs.CopyExport: "files",

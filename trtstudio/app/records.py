@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from pathlib import Path
 
@@ -11,19 +10,6 @@ from trtstudio.core import jobs, summary
 from trtstudio.core.jobs import Failure
 from trtstudio.core.results import Export, Results
 from trtstudio.store.history import Figures, History, Run
-
-MANIFEST = "manifest.json"
-
-
-def exists(path: Path) -> bool:
-    """Unlike Path.exists, this is never stopped by a folder that may not be read."""
-    return os.path.lexists(path)
-
-
-def export_folder(path: Path) -> Path | None:
-    """The export that a dropped folder is, or that a dropped manifest or engine belongs to."""
-    folder = path.parent if path.name == MANIFEST or path.suffix == ".engine" else path
-    return folder.absolute() if exists(folder / MANIFEST) else None
 
 
 def model_name(files: tuple[Path, ...]) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from trtstudio.app import records
+from trtstudio import scratch
+from trtstudio.app import choices, dropped, records
 from trtstudio.app.activity import Activity
 from trtstudio.app.model import OpenModel
 from trtstudio.app.queue import JobQueue, Start, Task
@@ -29,13 +31,15 @@ BUILD_OPTIONS = ("precision", "samples", "timing", "accept_mismatch", "score_thr
 class Notice:
     text: str
     failed: bool = False
-    folder: Path | None = None  # where the user can look at what was written
+    shows: Path | None = None  # a folder or a log for the user to look at
 
 
 class Observer(Protocol):
     def state_changed(self) -> None: ...
 
     def progressed(self, model: OpenModel) -> None: ...
+
+    def finished(self, model: OpenModel) -> None: ...
 
     def noticed(self, notice: Notice) -> None: ...
 
@@ -54,13 +58,20 @@ class Session:
 
     # Opening and closing
 
+    def recover(self) -> None:
+        """Clear up after copies of the app that were killed."""
+        scratch.clear_abandoned()
+        self.history.recover()
+
     def open_paths(self, paths: Sequence[Path]) -> None:
-        """Open whatever was dropped: export folders, and the files of any number of models."""
-        exports = {path: records.export_folder(path) for path in paths}
+        """Open whatever was dropped: export folders, the files of any number of models, and samples for them."""
+        with_model = any(map(dropped.looks_like_model, paths))
+        samples = tuple(path.absolute() for path in paths if with_model and dropped.looks_like_samples(path))
+        exports = {path: dropped.export_folder(path) for path in paths if path.absolute() not in samples}
         for folder in dict.fromkeys(filter(None, exports.values())):
-            self._start(self._add(folder.name, (), Options()), jobs.OpenExport(folder))
+            self._start(self._add(folder.name, (), Options(samples=samples)), jobs.OpenExport(folder))
         if sources := tuple(path.absolute() for path, folder in exports.items() if not folder):
-            self.queue.submit(Task(jobs.GroupFiles(sources), self._grouped))
+            self.queue.submit(Task(jobs.GroupFiles(sources), lambda result: self._grouped(result, samples)))
         self.observer.state_changed()
 
     def open_model(self, files: tuple[Path, ...], options: Options | None = None, name: str = "") -> OpenModel:
@@ -121,6 +132,11 @@ class Session:
             model.earlier.append(model.options)
             self._adopt(model, options)
 
+    def add_samples(self, model: OpenModel, paths: Sequence[Path]) -> None:
+        self.change(model, replace(model.options, samples=tuple(dict.fromkeys((*model.options.samples, *paths)))))
+        if model.files and model.phase in ("ready", "done") and any(map(dropped.holds_pictures, paths)):
+            self.ask(model, choices.preset_question(model.options, model.inspection))
+
     def undo(self, model: OpenModel) -> None:
         self._adopt(model, replace(model.earlier.pop(), machine=model.options.machine, target=model.options.target))
 
@@ -130,9 +146,14 @@ class Session:
         self.observer.state_changed()
 
     def use_machine(self, machine: Machine, target: Target) -> None:
+        before = self.settings.current.machine
         self.settings.update(machine=machine, target=target)
+        if replace(machine, memory_limit_mb=before.memory_limit_mb) != before:
+            self.examine()
         for model in self.models:
             model.options = replace(model.options, machine=machine, target=target)
+            if machine.backend != before.backend and model.phase in ("ready", "blocked"):  # each takes other nodes
+                self.check(model)
         self.observer.state_changed()
 
     # Working
@@ -159,8 +180,7 @@ class Session:
             self.observer.state_changed()
             return
         self._drop_tasks(model)
-        model.forget_results()
-        model.activity = Activity()
+        model.set_results_aside()
         self._start(model, jobs.Convert(model.files, run.export, model.options, draft=True), run)
 
     def convert_all(self) -> None:
@@ -207,7 +227,8 @@ class Session:
                 model.trying = None
                 model.trials, model.trial_failure = ((), result) if isinstance(result, Failure) else (result, None)
 
-        if model.export and model.options.samples and not (model.trying or model.trials or model.trial_failure):
+        tried = model.trying or model.trials or model.trial_failure
+        if model.export and model.options.samples and not (tried or model.task or model.questions):
             job = jobs.TryOut(model.export.folder, model.options.samples, self.settings.current.machine)
             model.trying = task = self.queue.submit(Task(job, done))
             self.observer.state_changed()
@@ -220,7 +241,7 @@ class Session:
         stem = f"{records.folder_name(model.name)}-{'triton' if triton else 'tensorrt'}"
         planned = {task.job.destination for task in self.queue.tasks if isinstance(task.job, jobs.CopyExport)}
         paths = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-        return next(path for path in paths if path not in planned and not records.exists(path))
+        return next(path for path in paths if path not in planned and not os.path.lexists(path))
 
     def export(self, model: OpenModel, destination: Path, *, insist: bool = False, triton: bool = False) -> None:
         def done(result: Path | Failure) -> None:
@@ -228,7 +249,7 @@ class Session:
             if isinstance(result, Path) and not triton and model.export is export:
                 model.exported_to = result
             elif isinstance(result, Path):
-                self.observer.noticed(Notice(f"Wrote {result.name}.", folder=result))
+                self.observer.noticed(Notice(f"Wrote {result.name}.", shows=result))
             else:
                 self.report(result)
 
@@ -247,9 +268,7 @@ class Session:
             if isinstance(result, Failure):
                 self.report(result)
             else:
-                self.observer.noticed(
-                    Notice(f"Saved {result.name}, with the error and versions.", folder=result.parent)
-                )
+                self.observer.noticed(Notice(f"Saved {result.name}, with the error and versions.", shows=result.parent))
 
         self.queue.submit(Task(jobs.SaveProblem(model.files, model.options, node, destination), done))
 
@@ -257,15 +276,20 @@ class Session:
         """Ask the doctor."""
 
         def done(result: tuple[Finding, ...] | Failure) -> None:
-            self.examining, self.findings = None, result
+            if self.examining is task:
+                self.examining, self.findings = None, result
 
-        if not self.examining:
-            self.examining = self.queue.submit(Task(jobs.Doctor(self.settings.current.machine), done))
-            self.observer.state_changed()
+        earlier = self.examining
+        self.examining = task = self.queue.submit(Task(jobs.Doctor(self.settings.current.machine), done))
+        if earlier:
+            self.queue.cancel(earlier)
+        self.observer.state_changed()
 
     def report(self, failure: Failure) -> None:
         if failure.kind != "cancelled":
-            self.observer.noticed(Notice(failure.message, failed=True))
+            self.observer.noticed(
+                Notice(failure.message, failed=True, shows=None if failure.kind == "refused" else failure.log)
+            )
 
     @property
     def opening(self) -> bool:
@@ -286,11 +310,11 @@ class Session:
         self.openings += 1
         return self.current
 
-    def _grouped(self, result: tuple[tuple[Path, ...], ...] | Failure) -> None:
+    def _grouped(self, result: tuple[tuple[Path, ...], ...] | Failure, samples: tuple[Path, ...]) -> None:
         if isinstance(result, Failure):
             self.report(result)
         elif result:
-            opened = [self.open_model(files) for files in result]
+            opened = [self.open_model(files, Options(samples=samples) if samples else None) for files in result]
             self.current = opened[0]
         else:
             self.observer.noticed(Notice("There is no model in that folder.", failed=True))
@@ -299,6 +323,7 @@ class Session:
         before, model.options = model.options, options
         if options.samples != before.samples:
             trying, model.trying, model.trials, model.trial_failure = model.trying, None, (), None
+            model.questions = tuple(each for each in model.questions if each.kind != "preset")
             if trying:
                 self.queue.cancel(trying)
         if replace(options, **{name: getattr(before, name) for name in BUILD_OPTIONS}) != before:
@@ -356,6 +381,10 @@ class Session:
         elif result.question:
             model.questions = (result.question,)
         elif result.kind == "cancelled" and model.inspection and not isinstance(task.job, jobs.Check):
+            model.take_results_back()
             self.observer.noticed(Notice(f"Cancelled. {model.name} is as it was before."))
         else:
             model.failure = result
+        model.before = None
+        if isinstance(task.job, jobs.Convert | jobs.Bench) and not task.cancelled:
+            self.observer.finished(model)

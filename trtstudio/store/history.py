@@ -68,16 +68,16 @@ class Run:
     status: Status = "running"
     message: str = ""  # the result or the failure, in one sentence
     figures: Figures | None = None
+    bytes_kept: int = 0
     version: int = VERSION
+
+    @property
+    def began(self) -> datetime:
+        return datetime.fromisoformat(self.started)
 
     @property
     def export(self) -> Path:
         return self.folder / EXPORT
-
-    def size(self) -> int:
-        with contextlib.suppress(OSError):
-            return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
-        return 0
 
     def journal(self, events: Iterable[Event]) -> None:
         """Append the log, stages and memory as they come, so that a killed run keeps them."""
@@ -99,6 +99,7 @@ class Run:
 class History:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._known: dict[tuple[Path, int, int], Run] = {}  # by record, and its time and number on the disk
 
     def begin(self, name: str, files: tuple[Path, ...], options: Options) -> Run:
         now = datetime.now().astimezone()
@@ -112,18 +113,23 @@ class History:
         """On a full disk the record stays as it was, and the next start settles it."""
         run = replace(run, status=status, message=message, figures=figures)
         with contextlib.suppress(OSError):
-            write_object(run.folder / RECORD, asdict(run))
+            if run.folder.is_dir():  # another copy of the app may have deleted it
+                sizes = (path.stat().st_size for path in run.folder.rglob("*") if path.is_file())
+                run = replace(run, bytes_kept=sum(sizes))
+                write_object(run.folder / RECORD, asdict(run))
         return run
 
     def runs(self) -> list[Run]:
         """Newest first. A damaged record, or one from a later release, is left alone and not listed."""
-        found = []
+        known, self._known = self._known, {}
         for path in self.folder.glob(f"[!.]*/{RECORD}"):
-            with contextlib.suppress(TypeError, ValueError):
-                run = from_plain(Run, {**read_object(path), "folder": path.parent})
-                if run.version <= VERSION:
-                    found.append((datetime.fromisoformat(run.started).timestamp(), run))
-        return [run for _, run in sorted(found, key=lambda pair: -pair[0])]
+            with contextlib.suppress(OSError, TypeError, ValueError):
+                status = path.stat()
+                key = (path, status.st_mtime_ns, status.st_ino)
+                run = known.get(key) or from_plain(Run, {**read_object(path), "folder": path.parent})
+                if run.version <= VERSION and run.began:
+                    self._known[key] = run
+        return sorted(self._known.values(), key=lambda run: -run.began.timestamp())
 
     def delete(self, run: Run) -> None:
         """The run leaves the list in one step, however long its files take to go."""

@@ -80,8 +80,8 @@ class Commands(QObject):
 
     def add_samples(self, model: OpenModel, paths: Sequence[Path]) -> None:
         if paths and (not model.files or self._can_change(model)):
-            samples = tuple(dict.fromkeys((*model.options.samples, *paths)))
-            self.session.change(model, replace(model.options, samples=samples))
+            self.session.add_samples(model, paths)
+            self.trial_wanted.emit()
 
     def pick_samples(self, model: OpenModel) -> None:
         self.add_samples(model, dialogs.pick_samples(self._window))

@@ -9,12 +9,10 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 
+from trtstudio.app.dropped import MODEL_SUFFIXES, SAMPLE_SUFFIXES
 from trtstudio.core.errors import UserError
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.widgets import STRETCH, Text, beside, button, column, row
-
-MODEL_SUFFIXES = (".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".json", ".cfg", ".weights", ".names", ".onnx")
-SAMPLE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".npy", ".npz")
 
 
 def confirm(parent: QWidget, title: str, text: str, yes: str, no: str = "Cancel") -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +51,7 @@ class DoctorPage(QWidget):
         self.copy = button(
             "Copy the report", self._copy, hint="To send to someone who can help. It has no user names in it."
         )
-        self.gpu = Number("GPU", 63, "", lambda value: self._use(gpu=value))
+        self.gpu = Choice("GPU", {}, lambda value: self._use(gpu=value))
         self.limit = Number("GPU memory limit", 2**20, " MB", lambda value: self._use(memory_limit_mb=value or None))
         self.limit.setSpecialValueText("No limit")
         self.backend = Choice("TensorRT", BACKENDS, lambda value: self._use(backend=value))
@@ -60,7 +61,7 @@ class DoctorPage(QWidget):
         )
         hints = {
             self.target: "Where the engine has to run.",
-            self.gpu: "Its number, as the doctor lists it. The first is 0.",
+            self.gpu: "The card that builds, verifies and times.",
             self.limit: "For weights, working memory and buffers together.",
             self.backend: "Classic TensorRT suits data-centre cards and Jetson.",
             self.cuda: "What moves data to and from the GPU.",
@@ -82,14 +83,15 @@ class DoctorPage(QWidget):
 
     def refresh(self) -> None:
         session = self._session
-        if not session.findings:
+        if not (session.findings or session.examining):
             session.examine()
         self.again.setEnabled(not session.examining)
         self.copy.setEnabled(not session.examining and not isinstance(session.findings, Failure))
         if self._watch.changed(session.findings, session.examining):
             self._findings.fill(self._cards())
             machine = session.settings.current.machine
-            self.gpu.setValue(machine.gpu)
+            self._offer_gpus(machine.gpu)
+            self.gpu.pick(machine.gpu)
             self.limit.setValue(machine.memory_limit_mb or 0)
             self.backend.pick(machine.backend)
             self.cuda.pick(machine.cuda)
@@ -112,12 +114,19 @@ class DoctorPage(QWidget):
                 ),
             )
         else:
-            problems = sum(finding.status == "problem" for finding in findings)
+            problems, notes = (sum(finding.status == status for finding in findings) for status in ("problem", "note"))
             tone: Ink = "warning" if problems else "good"
-            title = f"{count(problems, 'thing')} to put right" if problems else "This computer is ready"
+            ready = f"Ready to convert, with {count(notes, 'thing')} to know" if notes else "This computer is ready"
+            title = f"{count(problems, 'thing')} to put right" if problems else ready
             yield frame(tone, beside(Glyph(tone, tone, 20), Text(title, "title"), margin=14))
             ordered = sorted(findings, key=lambda finding: list(MARKS).index(finding.status))
             yield frame("card", column(*map(_finding, ordered), gap=14, margin=16))
+
+    def _offer_gpus(self, chosen: int) -> None:
+        findings = self._session.findings
+        names = gpu_names(() if isinstance(findings, Failure) else findings)
+        self.gpu.offer({number: names.get(number, f"GPU {number}") for number in sorted({0, chosen, *names})})
+        self.gpu.setEnabled(self.gpu.count() > 1)
 
     def _use(self, **changes: Any) -> None:
         settings = self._session.settings.current
@@ -127,6 +136,12 @@ class DoctorPage(QWidget):
         if not isinstance(self._session.findings, Failure):
             QApplication.clipboard().setText(report_text(self._session.findings))
             self._session.observer.noticed(Notice("The report is copied. Paste it into a message."))
+
+
+def gpu_names(findings: Iterable[Finding]) -> dict[int, str]:
+    """The cards that the doctor lists, by number."""
+    found = (re.match(r"GPU (\d+): (.+), compute capability", f"{each.topic}: {each.text}") for each in findings)
+    return {int(match[1]): f"{match[1]}: {match[2]}" for match in found if match}
 
 
 def _finding(finding: Finding) -> QWidget:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields
-from datetime import datetime
 from pathlib import Path
 
 from PySide6.QtCore import Qt
@@ -14,13 +13,13 @@ from PySide6.QtWidgets import QWidget
 from trtstudio.app import guidance
 from trtstudio.app.session import Session
 from trtstudio.core import summary
-from trtstudio.core.options import Options
+from trtstudio.core.options import Machine, Options
 from trtstudio.store.history import Figures, Run
 from trtstudio.ui import dialogs
 from trtstudio.ui.table import Cell, Row, Table
 from trtstudio.ui.widgets import STRETCH, Line, Slot, Text, button, column, empty_state, frame, grows, holder, row
 
-HEADERS = ("Model", "When", "Result", "Precision", "Median", "Speed-up", "In a sentence")
+HEADERS = ("Model", "When", "Result", "Precision", "Median", "Speed-up", "On disk", "In a sentence")
 STATUS_CELLS = {
     "running": Cell("Running", ink="accent"),
     "done": Cell("Finished"),
@@ -59,7 +58,7 @@ class HistoryPage(QWidget):
             return
         self._runs = runs
         self.table = (
-            Table("Past conversions", HEADERS, [_row(run) for run in runs], wide=6, most_rows=None) if runs else None
+            Table("Past conversions", HEADERS, [_row(run) for run in runs], wide=7, most_rows=None) if runs else None
         )
         if self.table:
             self.table.setSortingEnabled(True)
@@ -93,7 +92,7 @@ class HistoryPage(QWidget):
     def _delete(self) -> None:
         if not (runs := self._selected()):
             return
-        freed = summary.bytes_text(sum(run.size() for run in runs))
+        freed = summary.bytes_text(sum(run.bytes_kept for run in runs))
         text = f"This frees {freed}, and cannot be undone. Your models and the folders that you exported stay."
         if dialogs.confirm(self, f"Delete {summary.count(len(runs), 'run')} from the history?", text, "Delete"):
             try:
@@ -105,8 +104,7 @@ class HistoryPage(QWidget):
 
 
 def _when(run: Run) -> Cell:
-    started = datetime.fromisoformat(run.started)
-    return Cell(f"{started:%d %b %Y, %H:%M}".lstrip("0"), started.timestamp())
+    return Cell(f"{run.began:%d %b %Y, %H:%M}".lstrip("0"), run.began.timestamp())
 
 
 def _result(run: Run) -> Cell:
@@ -129,7 +127,8 @@ def _speed_up(figures: Figures | None) -> Cell:
 def _row(run: Run) -> Row:
     figures = run.figures
     precision, median = (figures.precision, figures.median_ms) if figures else ("–", None)
-    return Row((run.name, _when(run), _result(run), precision, _time(median), _speed_up(figures), run.message), run)
+    size, message = Cell(summary.bytes_text(run.bytes_kept), run.bytes_kept), guidance.without_flags(run.message)
+    return Row((run.name, _when(run), _result(run), precision, _time(median), _speed_up(figures), size, message), run)
 
 
 def _facts(run: Run) -> dict[str, Cell | str]:
@@ -147,6 +146,9 @@ def _facts(run: Run) -> dict[str, Cell | str]:
 
 
 def _option_text(value: object) -> str:
+    if isinstance(value, Machine):
+        limit = f", at most {value.memory_limit_mb:,} MB" if value.memory_limit_mb else ""
+        return f"GPU {value.gpu}, TensorRT {value.backend}, CUDA {value.cuda}{limit}"
     if isinstance(value, tuple):
         return ", ".join(item.name if isinstance(item, Path) else str(item) for item in value) or "–"
     if isinstance(value, dict):

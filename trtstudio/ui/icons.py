@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QIcon, QPainter, QPaintEvent, QPixmap
+from PySide6.QtGui import QIcon, QImage, QPainter, QPainterPath, QPaintEvent, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QWidget
 
@@ -36,7 +37,17 @@ def _icon(name: str, colour: str) -> QIcon:
             renderer.render(painter)
         result.addPixmap(pixmap)
         result.addPixmap(pixmap, QIcon.Mode.Selected)
+        result.addPixmap(_faded(pixmap), QIcon.Mode.Disabled)
     return result
+
+
+def _faded(pixmap: QPixmap) -> QPixmap:
+    faded = QPixmap(pixmap.size())
+    faded.fill(Qt.GlobalColor.transparent)
+    with QPainter(faded) as painter:
+        painter.setOpacity(0.35)
+        painter.drawPixmap(0, 0, pixmap)
+    return faded
 
 
 class Glyph(QWidget):
@@ -48,3 +59,26 @@ class Glyph(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             QSvgRenderer(_drawing(self._name, theme.ink(self._ink).name())).render(painter, QRectF(self.rect()))
+
+
+class Thumbnail(QWidget):
+    """Pictures in a strip with round corners, each cropped to its share of it."""
+
+    def __init__(self, pictures: Sequence[QImage]) -> None:
+        super().__init__()
+        self._pictures = pictures
+        self.setFixedHeight(78)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        outline = QPainterPath()
+        outline.addRoundedRect(QRectF(self.rect()), 6, 6)
+        with QPainter(self) as painter:
+            painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
+            painter.setClipPath(outline)
+            for place, picture in enumerate(self._pictures):
+                width = (self.width() + 2) / len(self._pictures)
+                target = QRectF(place * width, 0, width - 2, self.height())
+                source = QRectF()
+                source.setSize(target.size().scaled(picture.size(), Qt.AspectRatioMode.KeepAspectRatio))
+                source.moveCenter(QRectF(picture.rect()).center())
+                painter.drawImage(target, picture, source)

@@ -9,6 +9,7 @@ from PySide6.QtGui import QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QApplication, QLineEdit, QPlainTextEdit, QWidget
 
 from trtstudio.app.activity import Line, LogBook
+from trtstudio.app.guidance import without_flags
 from trtstudio.ui import dialogs
 from trtstudio.ui.theme import Ink, theme
 from trtstudio.ui.widgets import Choice, column, grows, holder, icon_button, named, row, styled
@@ -32,7 +33,7 @@ class LogView(QWidget):
         self._last: Line | None = None
         self._last_count = 0
         self.view = Choice("What the log shows", VIEWS, lambda _: self._rewrite())
-        self.view.setFixedWidth(122)
+        self.view.setFixedWidth(116)
         self.search = named(QLineEdit(placeholderText="Search", clearButtonEnabled=True), "Search the log")
         self.search.textChanged.connect(self._rewrite)
         self.text = styled(named(QPlainTextEdit(readOnly=True, undoRedoEnabled=False), "Log"), "log")
@@ -107,7 +108,7 @@ class LogView(QWidget):
 
 def _shown(line: Line) -> str:
     """One block of the document, so that a repeat can rewrite it."""
-    return str(line)[:LONGEST_LINE].replace("\n", "\u2028")
+    return (without_flags(str(line)) if line.plain else str(line))[:LONGEST_LINE].replace("\n", "\u2028")
 
 
 def _ink(line: Line) -> Ink:

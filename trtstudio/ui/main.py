@@ -5,12 +5,18 @@ from __future__ import annotations
 import gc
 import itertools
 import signal
+import sys
+import traceback
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from types import TracebackType
 
 from PySide6.QtCore import QCoreApplication, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
+from trtstudio import scratch
+from trtstudio.app.session import Notice
 from trtstudio.store.files import APP, home
 from trtstudio.ui.window import MainWindow
 
@@ -27,6 +33,7 @@ def main(files: Sequence[Path]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # as after any kill, the worker ends with its pipe
     window = MainWindow(home())
     window.show()
+    sys.excepthook = partial(report_fault, window)
     QTimer.singleShot(FIRST_PAINT_MS, window, lambda: finish_starting(window, files))
     return app.exec()
 
@@ -35,6 +42,14 @@ def finish_starting(window: MainWindow, files: Sequence[Path]) -> None:
     window.session.open_paths(files)
     window.prepare()
     collect_garbage_here(window)
+
+
+def report_fault(window: MainWindow, kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
+    """Started from a desktop's menu, the app has no terminal, and a fault would pass as a button that does nothing."""
+    log = scratch.new_log_file()
+    log.write_text("".join(traceback.format_exception(error)), "utf-8", "replace")
+    text = "TRT Studio met a fault of its own. Your files are unchanged. Please report it, and include the log."
+    window.noticed(Notice(text, failed=True, shows=log))
 
 
 def collect_garbage_here(window: MainWindow) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QPainter
@@ -53,9 +55,7 @@ class MemoryChart(Chart):
         view = self.plot_item.getViewBox()
         self.stages = _Stages(view)
         view.sigResized.connect(self._fit_stages)
-        self.plot_item.getAxis("left").setWidth(46)
-        self.plot_item.getAxis("left").tickStrings = _with_unit("GB")
-        self.plot_item.getAxis("bottom").tickStrings = _with_unit("s")
+        self.plot_item.getAxis("left").setWidth(52)
         self.redraw()
 
     def draw(self) -> None:
@@ -78,12 +78,16 @@ class MemoryChart(Chart):
         self.capacity.setVisible(in_view)
         self.capacity.setValue(capacity)
         span = max(self.activity.seconds, 1.0)
-        self.plot_item.setRange(xRange=(0, span), yRange=(0, max(peak, capacity * in_view) * 1.4), padding=0)
+        top = max(peak, capacity * in_view) * 1.4
+        self.plot_item.setRange(xRange=(0, span), yRange=(0, top), padding=0)
+        self.plot_item.getAxis("left").setTicks([_ticks(top, 4, "GB")])
+        self.plot_item.getAxis("bottom").setTicks([_ticks(span, 6, "s")])
         ends = [*(mark.seconds for mark in marks[1:]), self.activity.seconds]
         self.stages.bands = [
             (mark.seconds / span, end / span, STAGE_WORDS.get(mark.stage, mark.stage))
             for mark, end in zip(marks, ends, strict=False)
         ]
+        self.stages.bands.insert(0, (0, (marks[0].seconds if marks else self.activity.seconds) / span, "start"))
         self.stages.update()
 
     def _curve(self, ink: Ink) -> pg.PlotCurveItem:
@@ -95,8 +99,11 @@ class MemoryChart(Chart):
         self.stages.setGeometry(self.plot_item.getViewBox().rect())
 
 
-def _with_unit(unit: str) -> object:
-    return lambda values, *_: [f"{value:g} {unit}" if value else "" for value in values]
+def _ticks(end: float, most: int, unit: str) -> list[tuple[float, str]]:
+    """Round values, none so near the end that its label would be cut."""
+    power = 10 ** math.floor(math.log10(end / most))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= end / most)
+    return [(step * place, f"{step * place:g} {unit}") for place in range(1, most + 1) if step * place < 0.94 * end]
 
 
 class MemoryView(QWidget):

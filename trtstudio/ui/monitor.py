@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QSizePolicy, QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
 
 from trtstudio.app.model import OpenModel
 from trtstudio.core import summary
@@ -44,10 +44,9 @@ class Monitor(QWidget):
         top.addLayout(tools, 1)
         left = frame("card", column(top, self._pages, gap=4, margin=(8, 4, 8, 6)))
         right = frame("card", column(self.memory, margin=(12, 8, 8, 4)))
-        for card in (left, right):
-            card.setMinimumWidth(280)
-            card.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.setLayout(row(left, right, gap=10))
+        left.setMinimumWidth(390)
+        right.setMinimumWidth(240)
+        self.setLayout(row(grows(left), grows(right), gap=10))
         self.setMinimumHeight(170)
         self._turn(LOG)
 

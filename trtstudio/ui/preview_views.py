@@ -57,19 +57,12 @@ def _draw_box(painter: QPainter, box: QRectF, area: QRectF, detection: Detection
         painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
 
 
-def view_of(preview: Preview, picture: Array | None) -> QWidget:
+def view_of(preview: Preview) -> QWidget:
     match preview:
         case Pixels(rgb, caption):
             return holder(column(PictureView(rgb), Text(caption, "small", centred=True)))
         case Classes():
-            return holder(
-                column(
-                    *([] if picture is None else [PictureView(picture)]),
-                    _ranking(preview),
-                    *([STRETCH] * (picture is None)),
-                    gap=12,
-                )
-            )
+            return _ranking(preview)
         case Curves(values):
             return CurveChart(values)
         case Words(text):
@@ -86,4 +79,4 @@ def _ranking(classes: Classes) -> QWidget:
         bar.setValue(round(1000 * (score - low) / (high - low or 1)))
         figure = Line(f"{score:.1%}" if classes.probabilities else f"{score:.4g}", look)
         lines.append(column(row(grows(Line(label, look)), figure), bar, gap=3))
-    return holder(column(*lines, gap=7))
+    return holder(column(*lines, STRETCH, gap=9))

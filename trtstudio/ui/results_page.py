@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QLayout, QWidget
 from trtstudio.app import guidance
 from trtstudio.app.model import OpenModel
 from trtstudio.core import summary
+from trtstudio.core.findings import SegmentOutline
 from trtstudio.core.results import Comparison, Results, Timing
 from trtstudio.core.summary import bytes_text, error_text, milliseconds_text
 from trtstudio.ui.charts import ErrorHistogram, SweepChart, TimingChart, save_button
@@ -34,6 +35,11 @@ from trtstudio.ui.widgets import (
     scrolled,
 )
 
+RUNNERS = {
+    "tensorrt": "TensorRT, on the GPU",
+    "onnxruntime": "ONNX Runtime, on the CPU",
+    "tensorflow": "TensorFlow, on the CPU",
+}
 OUTCOMES: dict[str, tuple[str, Ink]] = {
     "passed": ("Same", "good"),
     "failed": ("Different", "bad"),
@@ -60,8 +66,8 @@ class ResultsPage(QWidget):
         yield _precisions(results)
         if comparison := results.engine.comparison:
             yield _answers(results, comparison)
-        if results.segment_times:
-            yield _segments(results.segment_times)
+        if model.inspection and len(model.inspection.segments) > 1:
+            yield _segments(model.inspection.segments, results.segment_times)
         if results.sweep:
             yield _sweep(results.sweep)
         if results.layer_times:
@@ -180,13 +186,15 @@ def _answers(results: Results, comparison: Comparison) -> QWidget:
     return card("Answers", *parts, picture, tools=[save_button(picture, "error")])
 
 
-def _segments(timings: Sequence[Timing]) -> QWidget:
+def _segments(segments: Sequence[SegmentOutline], timings: Sequence[Timing]) -> QWidget:
     total = sum(timing.median_ms for timing in timings)
+    times = [f"{milliseconds_text(timing.median_ms)} ({timing.median_ms / total:.0%})" for timing in timings]
     rows = [
-        Row((timing.label, timing.device, milliseconds_text(timing.median_ms), f"{timing.median_ms / total:.0%}"))
-        for timing in timings
+        Row((f"Segment {place}", RUNNERS[segment.runs_on], f"{len(segment.nodes):,}", f"{segment.share:.0%}", time))
+        for place, (segment, time) in enumerate(zip(segments, times or ["–"] * len(segments), strict=False), 1)
     ]
-    return card("Time of each segment", Table("Segment times", ("Segment", "Device", "Median", "Share"), rows, wide=1))
+    table = Table("Segments", ("Part", "Runs in", "Nodes", "Arithmetic", "Median"), rows, wide=1)
+    return card("It runs in parts", Text("The export runs them one after another, as one model.", "small"), table)
 
 
 def _sweep(timings: Sequence[Timing]) -> QWidget:

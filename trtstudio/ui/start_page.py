@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QLayout, QPushButton, QSizePolicy, QWidget
 
 from trtstudio.app import records
 from trtstudio.app.examples import Example, examples
 from trtstudio.ui.commands import Commands
-from trtstudio.ui.icons import Glyph
+from trtstudio.ui.icons import Glyph, Thumbnail
 from trtstudio.ui.widgets import (
     STRETCH,
     Action,
@@ -30,12 +31,10 @@ from trtstudio.ui.widgets import (
     holder,
     row,
     scrolled,
-    styled,
 )
 
-PAGE_WIDTH = 1000
+PAGE_WIDTH = 1120
 ACROSS = 4
-EXAMPLE_GLYPHS = ("picture", "graph", "boxes", "cut")
 FORMATS = "TensorFlow (.pb, SavedModel)   ·   Keras (.h5, .keras)   ·   Darknet (.cfg and .weights)   ·   ONNX"
 INVITATION = "Drop your model here"
 
@@ -54,39 +53,31 @@ class StartPage(QWidget):
         lines = (centred(Glyph("drop", "accent", 46)), self._invitation, Text(promise, "muted", True))
         buttons = centred(row(self.open, folder, gap=10, margin=(0, 12, 0, 12)))
         self.zone = frame("drop", column(STRETCH, *lines, buttons, Text(FORMATS, "small", True), STRETCH, margin=20))
-        self.zone.setMinimumHeight(290)
+        self.zone.setMinimumHeight(280)
         self.zone.setMaximumHeight(400)
         self._recent = Slot()
         page = column(gap=10)
         page.addWidget(self.zone, 1)
         page.addSpacing(8)
         page.addWidget(Text("NO MODEL AT HAND? TRY AN EXAMPLE", "section"))
-        page.addLayout(
-            row(*(self._example(each, glyph) for each, glyph in zip(examples(), EXAMPLE_GLYPHS, strict=True)), gap=12)
-        )
+        page.addLayout(row(*map(self._example, examples()), gap=12))
         page.addWidget(self._recent)
+        page.addStretch()
         body = grows(holder(page))
         body.setMaximumWidth(PAGE_WIDTH)
-        body.setMaximumHeight(self.zone.maximumHeight() + 370)
-        self.setLayout(column(scrolled(row(body, margin=24), "Start")))
+        self.setLayout(column(scrolled(row(body, margin=(24, 28, 24, 12)), "Start")))
 
     def refresh(self) -> None:
         self._invitation.setText("Opening…" if self._session.opening else INVITATION)
         if self._watch.changed(self._session.settings.current.recent):
             self._recent.fill(self._recent_rows())
 
-    def show_dragging(self, dragging: bool) -> None:
-        styled(self.zone, "dropping" if dragging else "drop")
-
-    def _example(self, example: Example, glyph: str) -> QWidget:
+    def _example(self, example: Example) -> QWidget:
         options = replace(example.options, samples=example.samples)
-        content = column(
-            beside(Glyph(glyph, "accent", 20), Text(example.title, "strong")),
-            Text(example.description, "small"),
-            STRETCH,
-            margin=14,
-        )
-        tile = _tile(example.title, content, lambda: self._session.open_model(example.files, options), 118)
+        pictures = Thumbnail([QImage(str(path)) for path in example.samples[:3]])
+        lines = (Text(example.title, "strong"), Text(example.description, "small"))
+        content = column(pictures, column(*lines, STRETCH, gap=3, margin=(4, 0, 4, 0)), margin=10)
+        tile = _tile(example.title, content, lambda: self._session.open_model(example.files, options), 168)
         tile.setAccessibleDescription(example.description)
         return tile
 

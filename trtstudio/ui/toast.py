@@ -28,8 +28,8 @@ class Toast(QFrame):
             Glyph("bad", "bad") if notice.failed else Glyph("info", "accent"),
             grows(Text(notice.text)),
         ]
-        if folder := notice.folder:
-            parts.append(button("Show", lambda: dialogs.reveal(folder), "link"))
+        if path := notice.shows:
+            parts.append(button("Show the log" if notice.failed else "Show", lambda: dialogs.reveal(path), "link"))
         self._content.fill([row(*parts, icon_button("close", "Dismiss", self.hide), gap=10)])
         self.setAccessibleName(notice.text)
         self.show()

@@ -16,6 +16,7 @@ from trtstudio.ui.icons import Glyph, icon
 from trtstudio.ui.preview_views import PictureView, view_of
 from trtstudio.ui.theme import Ink
 from trtstudio.ui.widgets import (
+    STRETCH,
     Choice,
     Line,
     Slot,
@@ -30,8 +31,10 @@ from trtstudio.ui.widgets import (
     holder,
     listing,
     row,
+    tip,
 )
 
+LISTED_BOXES = 6
 OUTCOMES: dict[str, tuple[Ink, str]] = {
     "passed": ("good", "The same answer"),
     "failed": ("bad", "The answers differ"),
@@ -48,9 +51,8 @@ class TryPage(QWidget):
         self.setLayout(column(self._content))
 
     def show_model(self, model: OpenModel) -> None:
-        if not model.task:
-            self._commands.session.try_out(model)
-        shown = (model, model.export, model.options.samples, model.trials, model.trial_failure, model.locked)
+        self._commands.session.try_out(model)
+        shown = (model, model.export, model.options.samples, model.trials, model.trial_failure, model.phase)
         if self._watch.changed(*shown):
             self._content.fill([self._view(model)])
 
@@ -75,6 +77,10 @@ class TryPage(QWidget):
             state = ("picture", "Drop your own pictures or arrays here", text)
         elif model.trial_failure:
             state = ("bad", "These samples could not be tried", model.trial_failure.message)
+        elif model.questions:
+            state = ("question", "One answer is missing", "The panel on the right asks for it.")
+        elif model.phase in ("queued", "converting"):
+            state = ("clock", "Both answers appear here after the conversion", names)
         elif model.export:
             state = ("clock", "Running your samples…", names)
         else:
@@ -88,8 +94,9 @@ class TrialsView(QWidget):
         self._trials, self._labels = trials, labels
         self.samples = listing("Your samples")
         for trial in trials:
-            ink, _ = OUTCOMES[trial.comparison.outcome]
-            self.samples.addItem(QListWidgetItem(icon(ink, ink), trial.file.name))
+            ink, verdict = OUTCOMES[trial.comparison.outcome]
+            item = QListWidgetItem(icon(ink, ink), trial.file.name, self.samples)
+            item.setToolTip(tip(f"{trial.file.name}\n{verdict}"))
         first = trials[0]
         names = [name for name in first.original.outputs if name in first.converted.outputs]
         self.output = Choice("Output to show", {name: name for name in names}, lambda _: self._show())
@@ -117,29 +124,36 @@ class TrialsView(QWidget):
         self._verdict.fill(
             [frame(ink, beside(Glyph(ink, ink), Text(title, "strong"), Text(detail, "small"), gap=1, margin=10))]
         )
-        self._panes.fill([row(*self._views(trial), gap=10)])
+        self._panes.fill(row(*panes, gap=10) for panes in self._rows(trial) if panes)
 
-    def _views(self, trial: Trial) -> Iterator[QWidget]:
+    def _rows(self, trial: Trial) -> Iterator[list[QWidget]]:
+        """The two answers side by side and, below them, the sample and their difference."""
         answers = (("Original", trial.original), ("Converted", trial.converted))
         if trial.original.detections is not None and trial.picture is not None:
-            yield from (_pane(title, answer.label, _boxes(trial, answer)) for title, answer in answers)
+            yield [_pane(title, answer.label, _boxes(trial, answer)) for title, answer in answers]
         elif self.output.count():
-            name = self.output.value
-            shown = previews(
-                trial.original.outputs[name], trial.converted.outputs[name], self._labels, trial.picture is not None
+            outputs = (answer.outputs[self.output.value] for _, answer in answers)
+            shown = previews(next(outputs), next(outputs), self._labels, trial.picture is not None)
+            pair = zip(answers, (shown.original, shown.converted), strict=True)
+            yield [_pane(title, answer.label, view_of(preview)) for (title, answer), preview in pair]
+            below = (
+                [] if trial.picture is None else [_pane("Your picture", trial.file.name, PictureView(trial.picture))]
             )
-            for (title, answer), preview in zip(answers, (shown.original, shown.converted), strict=True):
-                yield _pane(title, answer.label, view_of(preview, trial.picture))
             if shown.difference:
-                yield _pane("Difference", "Converted less original", view_of(shown.difference, None))
+                below.append(_pane("Difference", "Converted less original", view_of(shown.difference)))
+            yield below
 
 
 def _boxes(trial: Trial, answer: Answer) -> QWidget:
     assert trial.picture is not None
     found = answer.detections or ()
-    return holder(
-        column(PictureView(trial.picture, found), Text(f"{count(len(found), 'object')} found", "small", True))
-    )
+    lines = [
+        row(grows(Line(each.label)), Line(f"{each.score:.1%}", "muted"))
+        for each in sorted(found, key=lambda each: -each.score)[:LISTED_BOXES]
+    ]
+    listed = holder(column(Line(f"{count(len(found), 'object')} found", "strong"), *lines, STRETCH, gap=3))
+    listed.setFixedHeight(20 * (LISTED_BOXES + 1))
+    return holder(column(PictureView(trial.picture, found), listed))
 
 
 def _pane(title: str, label: str, view: QWidget) -> QWidget:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QPainter, QPaintEvent, QWheelEvent
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
     QAbstractSpinBox,
@@ -28,6 +28,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from trtstudio.app.guidance import without_flags
 from trtstudio.ui.icons import Glyph, icon
 from trtstudio.ui.theme import Ink, theme
 
@@ -74,7 +75,7 @@ class Text(QLabel):
             self.setAlignment(Qt.AlignmentFlag.AlignCenter)
 
     def setText(self, text: str) -> None:
-        super().setText(breakable(text))
+        super().setText(breakable(without_flags(text)))
 
 
 class Line(QLabel):
@@ -94,8 +95,13 @@ class Line(QLabel):
             painter.drawText(area, int(self.alignment()), shown)
 
 
+class _Button(QPushButton):
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        """The second click would land on what the button has become, and cancel the work that the first began."""
+
+
 def button(text: str, action: Action, look: str = "", hint: str = "") -> QPushButton:
-    made = styled(QPushButton(text.replace("&", "&&")), look)
+    made = styled(_Button(text.replace("&", "&&")), look)
     return _wired(made, action, hint)
 
 

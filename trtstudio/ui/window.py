@@ -7,16 +7,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from PySide6.QtCore import QByteArray, QMimeData, QSize, Qt, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QGuiApplication, QResizeEvent
-from PySide6.QtWidgets import QMainWindow, QStackedWidget
+from PySide6.QtGui import (
+    QCloseEvent,
+    QDragEnterEvent,
+    QDragLeaveEvent,
+    QDragMoveEvent,
+    QDropEvent,
+    QGuiApplication,
+    QResizeEvent,
+)
+from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
-from trtstudio.app import records
+from trtstudio.app import dropped
 from trtstudio.app.model import OpenModel
 from trtstudio.app.session import Notice, Session
 from trtstudio.store.settings import ThemeName
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.doctor_page import DoctorPage
+from trtstudio.ui.drop_hint import DropHint
 from trtstudio.ui.history_page import HistoryPage
 from trtstudio.ui.icons import APP_ICON, Glyph, icon
 from trtstudio.ui.jobs import JobThreads
@@ -58,7 +67,9 @@ class MainWindow(QMainWindow):
         self.rail = {page: self._rail_button(page) for page in RAIL}
         logo = column(centred(Glyph(APP_ICON, size=34)), margin=(0, 6, 0, 10))
         rail = frame("rail", column(logo, *self.rail.values(), STRETCH, gap=4, margin=6))
+        rail.setFixedWidth(68)
         self.setCentralWidget(holder(row(rail, self._pages, gap=0)))
+        self._drop_hint = DropHint(self)
         self.toast = Toast(self)
         self._menus = Menus(self)
         self.commands.doctor_wanted.connect(lambda: self.show_page("doctor"))
@@ -87,7 +98,7 @@ class MainWindow(QMainWindow):
 
     def prepare(self) -> None:
         """What can wait until the start screen is up, but should not wait for the first model."""
-        self.session.history.recover()
+        self.session.recover()
         self.workspace.ensurePolished()
 
     def show_page(self, page: Page) -> None:
@@ -111,7 +122,7 @@ class MainWindow(QMainWindow):
         self._pages.setCurrentWidget(view)
         view.refresh()
         if opened and model:
-            self.workspace.side.main.setFocus()
+            self.workspace.side.take_focus()
         for page, button in self.rail.items():
             button.setChecked(page == self.page)
         self.rail["model"].setEnabled(model is not None)
@@ -127,30 +138,33 @@ class MainWindow(QMainWindow):
         if model is self.session.current and self.page == "model" and not self._refresh_soon.isActive():
             self.workspace.follow(model)
 
+    def finished(self, model: OpenModel) -> None:
+        QApplication.alert(self)
+
     def noticed(self, notice: Notice) -> None:
         self.toast.say(notice)
 
     # What the desktop tells
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if _paths(event.mimeData()):
-            # Never a move, after which a file manager would delete the original.
-            event.setDropAction(Qt.DropAction.CopyAction)
-            event.accept()
-            self.start.show_dragging(True)
+        if paths := _paths(event.mimeData()):
+            _take_a_copy(event)
+            model = self._sampled_model(paths)
+            self._drop_hint.say(f"Drop to try on {model.name}" if model else "Drop to open", self.centralWidget())
+
+    def dragMoveEvent(self, event: QDragMoveEvent) -> None:
+        _take_a_copy(event)
 
     def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
-        self.start.show_dragging(False)
+        self._drop_hint.hide()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        event.setDropAction(Qt.DropAction.CopyAction)
-        event.accept()
-        self.start.show_dragging(False)
+        _take_a_copy(event)
+        self._drop_hint.hide()
         self.toast.hide()
-        paths, model = _paths(event.mimeData()), self.session.current
-        if model and model.inspection and self.page == "model" and all(map(self._is_sample, paths)):
+        paths = _paths(event.mimeData())
+        if model := self._sampled_model(paths):
             self.commands.add_samples(model, paths)
-            self.commands.trial_wanted.emit()
         else:
             self.session.open_paths(paths)
 
@@ -177,11 +191,12 @@ class MainWindow(QMainWindow):
         self._refresh_soon.stop()
         self.workspace.shutdown()
 
-    def _is_sample(self, path: Path) -> bool:
-        """Pictures and arrays are samples anywhere. Over Try it, so is whatever is not plainly a model."""
-        suffix = path.suffix.lower()
-        is_model = suffix in dialogs.MODEL_SUFFIXES or records.export_folder(path)
-        return suffix in dialogs.SAMPLE_SUFFIXES or (self.workspace.trials.isVisible() and not is_model)
+    def _sampled_model(self, paths: list[Path]) -> OpenModel | None:
+        """The model that these are samples for. Over Try it, whatever is not plainly a model is one."""
+        model = self.session.current
+        if not (model and model.inspection and self.page == "model") or any(map(dropped.looks_like_model, paths)):
+            return None
+        return model if self.workspace.trials.isVisible() or all(map(dropped.looks_like_samples, paths)) else None
 
     def _view(self) -> StartPage | Workspace | HistoryPage | DoctorPage:
         match self.page:
@@ -213,6 +228,12 @@ class MainWindow(QMainWindow):
 
     def _follow_desktop(self) -> None:
         theme.apply(self.session.settings.current.theme)
+
+
+def _take_a_copy(event: QDropEvent) -> None:
+    """Never a move, after which a file manager would delete the original."""
+    event.setDropAction(Qt.DropAction.CopyAction)
+    event.accept()
 
 
 def _paths(data: QMimeData) -> list[Path]:

@@ -91,11 +91,8 @@ class OptionsForm(QWidget):
             field.setText(shape_text(spec.shape))
             field.setAccessibleName(f"Size of {spec.name}")
             self._labels[field].setText("Input size" if len(inputs) == 1 else spec.name)
-        could_take_pictures = (
-            any(len(spec.shape or ()) in (3, 4) for spec in inputs) and not darknet and not options.raw
-        )
         shown: dict[QWidget, bool] = {field: place < len(inputs) for place, field in enumerate(self.sizes)}
-        shown |= {self.preset: could_take_pictures or bool(options.preset), self.fit: picture is not None}
+        shown |= {self.preset: choices.could_take_pictures(options, inspection), self.fit: picture is not None}
         shown |= {self.score: detector, self.overlap: detector, self.raw: darknet or options.raw}
         for widget, visible in shown.items():
             self._form.setRowVisible(widget, visible)

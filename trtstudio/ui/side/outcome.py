@@ -15,39 +15,55 @@ from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.side.findings import node_link
-from trtstudio.ui.widgets import Line, Text, beside, button, column, frame, grows, holder, row
+from trtstudio.ui.widgets import Fold, Line, Text, beside, button, column, frame, holder, row
 
 
 def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QWidget]:
     if model.stale:
         text = "These results are from before you changed the options or samples."
         yield frame("accent", beside(Glyph("info", "accent"), Text(text), margin=11))
-    yield holder(row(*(grows(_figure(value, caption)) for value, caption in _figures(found)), gap=6))
-    yield Text(summary.verdict_text(found), "muted")
+    yield holder(row(*(_figure(value, caption) for value, caption in _figures(found)), gap=6))
+    evidence = [Text(text, "muted") for text in (summary.verdict_text(found), *found.remarks)]
+    proved = found.verdict in ("verified", "checked")
+    if not proved:
+        yield from evidence
     if found.diverges_at:
         yield node_link(commands, found.diverges_at)
+    if model.exported_to:
+        yield _exported()
     if left := summary.left_to_do(found):
         yield frame("accent", column(Text("Left to do", "strong"), Text(left), gap=4, margin=11))
-    yield from (Text(remark, "muted") for remark in found.remarks)
     links = [
         button("See every figure", commands.results_wanted.emit, "link"),
-        button("Try it on your own samples", commands.trial_wanted.emit, "link"),
+        button("See both answers side by side", commands.trial_wanted.emit, "link"),
         button("Open the report", lambda: commands.open_report(model), "link"),
     ]
     yield holder(column(*links, gap=2))
+    if proved:
+        yield Fold("How it was compared", holder(column(*evidence)))
+
+
+def _exported() -> QWidget:
+    lines = (
+        Text("Exported", "strong"),
+        Text("The folder holds the engine, a report to share, and run.py, which shows how a program uses it."),
+    )
+    return frame("good", beside(Glyph("good", "good"), *lines, margin=11))
 
 
 def _figures(found: Results) -> list[tuple[str, str]]:
-    engine = found.engine
+    engine, original = found.engine, found.original
     precision = ("Mixed" if engine.precision == "mixed" else summary.PRECISION_TITLES[engine.precision], "precision")
     if engine.timing is None:
         return [precision, (summary.bytes_text(engine.engine_bytes), "engine")]
     time = (summary.milliseconds_text(engine.timing.median_ms), "a run")
-    return [time, (f"{engine.timing.per_second:,.0f}", "a second"), precision]
+    if original is None:
+        return [time, (f"{engine.timing.per_second:,.0f}", "a second"), precision]
+    return [(f"{summary.ratio_text(original.median_ms / engine.timing.median_ms)}×", "as fast"), time, precision]
 
 
 def _figure(value: str, caption: str) -> QWidget:
-    return frame("plain", column(Line(value, "figure"), Line(caption, "small"), gap=0, margin=(9, 8, 4, 8)))
+    return frame("plain", column(Line(value, "figure"), Line(caption, "small"), gap=0, margin=(10, 8, 6, 8)))
 
 
 def failure(commands: Commands, model: OpenModel, failed: Failure) -> Iterator[QWidget]:

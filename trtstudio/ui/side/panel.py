@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QFrame, QProgressBar, QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
 from trtstudio.app import guidance
 from trtstudio.app.model import OpenModel
-from trtstudio.core import jobs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.side import findings, outcome
 from trtstudio.ui.side.next_step import NextStep, Offer, next_step
 from trtstudio.ui.side.options import OptionsForm
+from trtstudio.ui.side.progress import ProgressView
 from trtstudio.ui.side.questions import QuestionForm
 from trtstudio.ui.side.steps import Steps
 from trtstudio.ui.widgets import (
@@ -29,9 +29,6 @@ from trtstudio.ui.widgets import (
     centred,
     column,
     frame,
-    grows,
-    holder,
-    named,
     row,
     scrolled,
     styled,
@@ -39,7 +36,6 @@ from trtstudio.ui.widgets import (
 )
 
 WIDTH = 356
-PROGRESS_STEPS = 1000
 
 
 class SidePanel(QFrame):
@@ -51,16 +47,14 @@ class SidePanel(QFrame):
         self._next = NextStep(Offer(""))
         self.form: QuestionForm | None = None
         self.steps, self.status, self.details = Steps(), Slot(), Slot()
-        self.stage, self.elapsed, self.progress_text = Line(look="strong"), Line(look="small"), Line(look="small")
-        self.progress = named(QProgressBar(textVisible=False), "Progress of this stage")
-        self._working = holder(column(row(grows(self.stage), self.elapsed), self.progress, self.progress_text, gap=6))
+        self.progress = ProgressView()
         self.options = OptionsForm(commands)
         self.more = Fold("More options", self.options)
         self.main = button("", lambda: self._take(self._next.main), "primary")
         self.other = button("", lambda: self._take(self._next.other), "link")
         self.note = Line(look="small")
 
-        parts = (self.status, self._working, self.details, self.more, STRETCH)
+        parts = (self.status, self.progress, self.details, self.more, STRETCH)
         self._scroll = scrolled(column(*parts, gap=12, margin=(16, 4, 16, 12)), "About this model")
         self.more.toggle.clicked.connect(lambda: QTimer.singleShot(30, self, self._reveal_options))
         footer = frame(
@@ -71,28 +65,27 @@ class SidePanel(QFrame):
     def show_model(self, model: OpenModel) -> None:
         self.steps.show_step(guidance.step(model))
         shown = (model, model.phase, model.inspection, model.questions, model.failure, model.export, model.options)
-        if self._watch.changed(*shown):
+        if self._watch.changed(*shown, model.exported_to):
             asking = model.phase == "asking" or (model.questions and model.failure and model.failure.kind == "refused")
+            if self.main.hasFocus() or self.details.isAncestorOf(self.focusWidget() or self):
+                self.setFocus()
             self.form = QuestionForm(self._commands.session, model) if asking else None
             self.status.fill([_banner(guidance.status(model))])
             self.details.fill(self._details(model))
             if not self.options.isAncestorOf(self.focusWidget() or self):
                 self._scroll.verticalScrollBar().setValue(0)
         self.options.show_model(model)
-        self.options.setEnabled(not model.locked)
-        self.more.setVisible(bool(model.files and model.inspection))
-        self._working.setVisible(bool(model.task) and model.phase != "queued")
+        self.more.setVisible(bool(model.inspection) and not model.locked)
+        self.progress.setVisible(bool(model.task) and model.phase != "queued")
         self._offer(next_step(self._commands, model, self.form))
         self.follow(model)
 
+    def take_focus(self) -> None:
+        field = self.form.first_field if self.form else None
+        (field or (self.main if self.main.isEnabled() else self)).setFocus()
+
     def follow(self, model: OpenModel) -> None:
-        activity = model.activity
-        fraction = activity.progress.fraction
-        self.stage.setText(activity.title)
-        self.elapsed.setText("{}:{:02}".format(*divmod(int(activity.seconds), 60)))
-        self.progress_text.setText(activity.progress.text)
-        self.progress.setMaximum(0 if fraction is None and model.task else PROGRESS_STEPS)
-        self.progress.setValue(round((fraction or 0) * PROGRESS_STEPS))
+        self.progress.follow(model.activity, running=model.task is not None)
 
     def _details(self, model: OpenModel) -> Iterator[QWidget]:
         commands, inspection = self._commands, model.inspection
@@ -106,16 +99,20 @@ class SidePanel(QFrame):
         elif not model.task:
             yield from findings.problems(commands, model)
         yield from findings.choices_made(commands, model)
-        if inspection and not (results or self.form or model.failure):
+        if inspection and model.phase in ("checking", "ready", "blocked"):
             yield from findings.interface(model, inspection)
-        if inspection and not (model.task and isinstance(model.task.job, jobs.Check)):
+        if inspection and not model.task:
             changes = dict.fromkeys((*inspection.changes, *(results.changes if results else ())))
             yield from findings.changes(commands, list(changes))
 
     def _offer(self, step: NextStep) -> None:
         self._next = step
         styled(self.main, "primary" if step.main.urged else "large").setText(step.main.title)
+        if step.main.action is None and self.main.hasFocus():
+            self.setFocus()  # keeps the keyboard's place until the button is back
         self.main.setEnabled(step.main.action is not None)
+        if self.hasFocus():
+            self.take_focus()
         self.other.setText(step.other.title if step.other else "")
         self.other.setVisible(step.other is not None)
         self.note.setText(step.note)

@@ -39,6 +39,10 @@ class QuestionForm(QWidget):
         self.setLayout(column(self.complaint, *cards))
 
     @property
+    def first_field(self) -> QWidget | None:
+        return next((field for _, field in self.fields if field), None)
+
+    @property
     def submit_title(self) -> str:
         classes = [question.proposal for question, _ in self.fields if question.kind == "classes"]
         return f"Go on with {classes[0]} class{'' if classes[0] == '1' else 'es'}" if classes else "Continue"
