@@ -8,6 +8,7 @@ from trtstudio.core import summary
 from trtstudio.core.results import Candidate, Reference, Results, Timing
 from trtstudio.ir.lowered import InputHint
 from trtstudio.measure.compare import Standard
+from trtstudio.measure.judgement import boxes_agree
 from trtstudio.measure.layers import fused_sources
 from trtstudio.measure.samples import made_up_samples
 from trtstudio.measure.timing import time_call
@@ -121,3 +122,11 @@ def test_a_speed_up_names_both_devices_and_owns_up_to_no_gain():
     )
     assert summary.headline(replace(results, original=replace(original, median_ms=1.0))).startswith("No faster")
     assert summary.timings_csv(results).splitlines()[1].startswith("'=TensorFlow,")
+
+
+def test_a_tie_in_the_suppression_may_go_either_way_but_a_clear_change_may_not():
+    one, other = [1, 0.50, 0.5, 0.2, 0.2], [2, 0.55, 0.5, 0.2, 0.2]  # they overlap by 0.6
+    want = candidates([*one, 0.801, 0], [*other, 0.8, 0])
+    for score, holds in ((0.802, True), (0.815, False)):
+        got = candidates([*other, score, 0], [*one, 0.8, 0])
+        assert boxes_agree([want], [got], Detector(2), 2e-2).holds == holds

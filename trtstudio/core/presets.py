@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from trtstudio.runtime.spec import Picture, TensorSpec
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -25,3 +27,15 @@ PRESETS = {
     "bgr-0-255": Preset("Blue first, 0 to 255 (as OpenCV reads pictures)", bgr=True),
     "bgr-0-1": Preset("Blue first, 0 to 1", 1 / 255, bgr=True),
 }
+
+
+def picture_layout(inputs: tuple[TensorSpec, ...]) -> Picture | None:
+    """The size and layout of the only input, where it has the shape of a picture."""
+    if len(inputs) != 1 or len(shape := inputs[0].usual_shape) not in (3, 4):
+        return None
+    first, middle, last = shape[-3:]
+    if last in (1, 3) and first > 1:
+        return Picture(inputs[0].name, first, middle, last, channels_first=False)
+    if first in (1, 3) and len(shape) == 4:
+        return Picture(inputs[0].name, middle, last, first, channels_first=True)
+    return None

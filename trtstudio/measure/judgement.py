@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtstudio.runtime.detections import detect
+from trtstudio.runtime.detections import MOST_CANDIDATES, detect
 from trtstudio.runtime.pictures import Placement
 from trtstudio.runtime.spec import Array, Arrays, Detection, Detector
 
@@ -16,6 +16,7 @@ TIE = 0.25
 MAY_DIFFER = 0.02
 BOXES_MAY_DIFFER = 0.05
 SAME_BOX_OVERLAP = 0.8
+MOST_BOXES = 500  # of one picture, best first, before suppression
 WHOLE_INPUT = Placement(0, 0, 1, 1)
 
 
@@ -60,26 +61,46 @@ def choices_agree(want: Sequence[Array], got: Sequence[Array], tolerance: float)
     return Agreement(clear_changes <= MAY_DIFFER * total, text)
 
 
-def _has_partner(box: Detection, others: Sequence[Detection]) -> bool:
-    rivals = np.array([other.box for other in others if other.class_id == box.class_id]).reshape(-1, 4)
-    own = np.array(box.box)
-    shared = (np.minimum(rivals[:, 2:], own[2:]) - np.maximum(rivals[:, :2], own[:2])).clip(0).prod(1)
-    union = (rivals[:, 2:] - rivals[:, :2]).prod(1) + (own[2:] - own[:2]).prod() - shared
-    return bool((shared >= SAME_BOX_OVERLAP * union).any())
+def _table(boxes: Sequence[Detection]) -> Array:
+    return np.array([(*box.box, box.score, box.class_id) for box in boxes]).reshape(-1, 6)
+
+
+def _overlaps(one: Array, other: Array) -> Array:
+    """Intersection over union for every pair of rows; 0 where their classes differ."""
+    sides = np.minimum(one[:, None, 2:4], other[:, 2:4]) - np.maximum(one[:, None, :2], other[:, :2])
+    shared = sides.clip(0).prod(2)
+    areas = [(boxes[:, 2:4] - boxes[:, :2]).prod(1) for boxes in (one, other)]
+    union = areas[0][:, None] + areas[1] - shared
+    return np.where(one[:, None, 5] == other[:, 5], shared / np.maximum(union, 1e-30), 0)
+
+
+def _unmatched(one: Array, other: Array, detector: Detector, tolerance: float) -> tuple[Array, Array]:
+    """Which of `one` have no partner, and which of those did not just lose a tie in the suppression."""
+    overlaps = _overlaps(one, other)
+    alone = ~(overlaps >= SAME_BOX_OVERLAP).any(1)
+    tied = np.abs(one[:, None, 4] - other[:, 4]) <= TIE * tolerance
+    beaten = (overlaps > detector.overlap_threshold) & tied
+    grazed = np.abs(overlaps - detector.overlap_threshold) <= TIE * tolerance
+    return alone, alone & ~(beaten | grazed).any(1)
 
 
 def boxes_agree(expected: Sequence[Arrays], got: Sequence[Arrays], detector: Detector, tolerance: float) -> Agreement:
     total = lost = clear_changes = 0
     for want, have in zip(expected, got, strict=True):
         for row in range(len(want["best"])):
+            scores = np.sort(want["candidates"][row, :, 4:], axis=None)
+            least = max(detector.score_threshold, float(scores[-MOST_BOXES - 1]) if len(scores) > MOST_BOXES else 0)
+            judged = replace(detector, score_threshold=least)
             wanted, given = (
-                detect(side["best"][row], side["candidates"][row], detector, (), WHOLE_INPUT) for side in (want, have)
+                _table(detect(side["best"][row], side["candidates"][row], judged, (), WHOLE_INPUT)[: 2 * MOST_BOXES])
+                for side in (want, have)
             )
-            missing = [box for box in wanted if not _has_partner(box, given)]
-            extra = [box for box in given if not _has_partner(box, wanted)]
-            borderline = max(detector.score_threshold, float(want["best"][row, -1])) + tolerance
+            alone, missing = _unmatched(wanted, given, detector, tolerance)
+            _, extra = _unmatched(given, wanted, detector, tolerance)
+            full = len(want["best"][row]) == MOST_CANDIDATES
+            borderline = max(least, float(want["best"][row, -1]) if full else 0) + tolerance
             total += len(wanted)
-            lost += len(missing)
-            clear_changes += max(sum(box.score > borderline for box in boxes) for boxes in (missing, extra))
+            lost += int(alone.sum())
+            clear_changes += max(int((side[:, 4] > borderline).sum()) for side in (wanted[missing], given[extra]))
     text = f"same box for {total - lost:,} of {total:,} detections" if total else "nothing detected in these inputs"
     return Agreement(clear_changes <= BOXES_MAY_DIFFER * total, text)

@@ -14,10 +14,9 @@ import numpy as np
 from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.core.events import tell
 from trtstudio.core.findings import Question
-from trtstudio.core.presets import PRESETS
+from trtstudio.core.presets import PRESETS, picture_layout
 from trtstudio.ir.lowered import InputHint
 from trtstudio.measure.compare import telling_power
-from trtstudio.rewrite.picture import picture_layout
 from trtstudio.runtime import batches
 from trtstudio.runtime.cpu import CpuRunFailed
 from trtstudio.runtime.files import is_picture, list_inputs, load_sample

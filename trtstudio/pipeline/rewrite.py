@@ -16,6 +16,7 @@ from trtstudio.ir.provenance import all_nodes
 from trtstudio.rewrite.decode import add_decoding
 from trtstudio.rewrite.picture import add_picture_input, choose_picture
 from trtstudio.rewrite.simplify import simplify
+from trtstudio.rewrite.stem import widen_stems
 
 
 def rewrite(lowered: Lowered, options: Options) -> bool:
@@ -34,6 +35,7 @@ def rewrite(lowered: Lowered, options: Options) -> bool:
         lowered.changes.append(Change("The engine takes plain pictures, and scales their pixels itself."))
     if picture and lowered.detector:
         add_decoding(model, lowered.heads, picture, lowered.detector)
+    widen_stems(model)
     return _operators(model) != before
 
 

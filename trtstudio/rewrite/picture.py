@@ -10,23 +10,11 @@ import onnx
 from trtstudio.core.errors import UserError
 from trtstudio.core.graph import shape_text
 from trtstudio.core.options import Options
-from trtstudio.core.presets import PRESETS
+from trtstudio.core.presets import PRESETS, picture_layout
 from trtstudio.ir.builder import GraphBuilder, value_info
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.rewrite.editing import arrange, redirect
 from trtstudio.runtime.spec import Array, Picture, TensorSpec
-
-
-def picture_layout(inputs: tuple[TensorSpec, ...]) -> Picture | None:
-    """The size and layout of the only input, where it has the shape of a picture."""
-    if len(inputs) != 1 or len(shape := inputs[0].usual_shape) not in (3, 4):
-        return None
-    first, middle, last = shape[-3:]
-    if last in (1, 3) and first > 1:
-        return Picture(inputs[0].name, first, middle, last, channels_first=False)
-    if first in (1, 3) and len(shape) == 4:
-        return Picture(inputs[0].name, middle, last, first, channels_first=True)
-    return None
 
 
 def choose_picture(inputs: tuple[TensorSpec, ...], settled: Picture | None, options: Options) -> Picture | None:

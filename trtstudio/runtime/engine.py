@@ -19,6 +19,9 @@ from .flavours import Flavour
 from .lane import Lane, Port
 from .spec import Arrays
 
+# Two lanes share the GPU and so end together, which leaves it idle while the host fills the next.
+LANES = 3
+
 
 class EngineRunner:
     """Holds GPU memory until it is closed. With a path, TensorRT-RTX's compiled kernels are kept beside the engine."""
@@ -52,15 +55,15 @@ class EngineRunner:
             raise
 
     def run(self, inputs: Arrays) -> Arrays:
-        self.lane.start(inputs)
+        self.lane.start(inputs, alone=True)
         return self.lane.finish()
 
     def stream(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
         """The outputs of each batch in turn. The next is prepared and copied while the GPU works on this one."""
         batches = iter(batches)
-        first = list(itertools.islice(batches, 2))
-        if len(first) == 2 and len(self._lanes) == 1:
-            with contextlib.suppress(OutOfGpuMemory):  # one lane gives the same answers, only later
+        first = list(itertools.islice(batches, LANES))
+        with contextlib.suppress(OutOfGpuMemory):  # fewer lanes give the same answers, only later
+            while len(self._lanes) < len(first):
                 self._add_lane()
         busy: list[Lane] = []
         try:

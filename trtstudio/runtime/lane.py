@@ -1,4 +1,4 @@
-"""One execution context with its own stream and buffers. Two lanes overlap one batch's copies with another's work."""
+"""One execution context with its own stream and buffers. Lanes overlap one batch's copies with another's work."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from .cuda import Stream, gpu_error
 from .errors import UserError
 from .flavours import TensorRT
 from .spec import Array, Arrays
+
+# Copying an input this large to pinned memory takes longer than sending it, and the driver can do both at once.
+LARGE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,19 @@ class Lane:
         self._replay: Callable[[], object] | None = None
         self._runs_at_this_shape = 0
 
-    def start(self, inputs: Arrays) -> None:
-        """Copy the inputs in and set the GPU going, without waiting for it."""
+    def start(self, inputs: Arrays, alone: bool = False) -> None:
+        """Copy the inputs in and set the GPU going, without waiting for it. `alone`: no other lane is at work."""
         if not self._inputs or any(inputs[name].shape != view.shape for name, view in self._inputs.items()):
             self._reshape(inputs)
         for name, view in self._inputs.items():
-            view[...] = inputs[name]
+            array = inputs[name]
+            if view.nbytes < LARGE_BYTES:
+                view[...] = array
+            elif alone and array.dtype == view.dtype and array.flags.c_contiguous:
+                self.stream.upload(self._device[name], array)
+            else:
+                view[...] = array
+                self.stream.upload(self._device[name], view)
         if self._replay is None:
             self._runs_at_this_shape += 1
             # The first run at a shape compiles and allocates, which a CUDA graph cannot hold.
@@ -78,7 +88,8 @@ class Lane:
 
     def _copy_and_execute(self) -> None:
         for name, view in self._inputs.items():
-            self.stream.upload(self._device[name], view)
+            if view.nbytes < LARGE_BYTES:
+                self.stream.upload(self._device[name], view)
         self.execute()
         for name, view in self._outputs.items():
             self.stream.download(view, self._device[name])

@@ -1,0 +1,90 @@
+"""Widens a picture's first convolution, by moving blocks of pixels into its channels.
+
+A GPU multiplies many channels at once, so a convolution over one to four of them leaves most of its work idle. The
+widened one has the same products in another order, and zeros besides.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+import onnx
+
+from trtstudio.rewrite.editing import Editor, attributes, become, operand
+from trtstudio.rewrite.prune import prune
+from trtstudio.rewrite.shapes import Shapes
+from trtstudio.runtime.spec import Array
+
+MOST_CHANNELS = 4
+LEAST_PLACES = 96 * 96  # of its output; a smaller convolution takes no time worth saving
+
+
+def widen_stems(model: onnx.ModelProto) -> None:
+    editor = Editor(model)
+    stems = [node for node in model.graph.node if node.op_type == "Conv" and _is_thin(node, editor)]
+    if not stems:
+        return
+    shapes = Shapes(model)
+    for node in stems:
+        given, made = ((shapes[name].shape or ())[2:] for name in (node.input[0], node.output[0]))
+        sizes = [size for size in (*given, *made) if isinstance(size, int)]
+        if len(sizes) == 4 and math.prod(sizes[2:]) >= LEAST_PLACES:
+            stride = attributes(node).get("strides", [1])[0]
+            if spread := _spread(stride, max(editor.weights[node.input[1]].dims[2:]), sizes[2:]):
+                _widen(editor, node, stride, spread, sizes[:2], sizes[2:])
+    editor.finish()
+    prune(model)
+
+
+def _is_thin(node: onnx.NodeProto, editor: Editor) -> bool:
+    settings, weight = attributes(node), editor.weights.get(node.input[1])
+    return (
+        weight is not None
+        and len(weight.dims) == 4
+        and weight.dims[1] <= MOST_CHANNELS
+        and settings.get("group", 1) == 1
+        and settings.get("auto_pad", "NOTSET") == "NOTSET"
+        and set(settings.get("dilations", [1])) == {1}
+        and len(set(settings.get("strides", [1]))) == 1
+        and (not operand(node, 2) or node.input[2] in editor.weights)
+    )
+
+
+def _spread(stride: int, kernel: int, made: list[int]) -> int:
+    """How many outputs, each way, one place of the widened convolution gives; 0 leaves it as it is."""
+    return 1 if stride > 1 and kernel > 1 else 0
+
+
+def _widen(editor: Editor, node: onnx.NodeProto, stride: int, spread: int, given: list[int], made: list[int]) -> None:
+    graph, block = editor.model.graph, stride * spread
+    kernel, bias = editor.value(node.input[1]), editor.value(operand(node, 2))
+    assert kernel is not None
+    wide = _wide_kernel(kernel, stride, spread)
+    before = attributes(node).get("pads", [0, 0])[:2]
+    needed = [(size // spread + span - 1) * block for size, span in zip(made, wide.shape[2:], strict=True)]
+    after = [need - size - pad for need, size, pad in zip(needed, given, before, strict=True)]
+    if min(after) < 0:  # rows that no output reads
+        return
+    pads = editor.constant(np.array([0, 0, *before, 0, 0, *after], np.int64))
+    padded = editor.add(graph, node, "Pad", node.input[0], pads)
+    operands = [editor.add(graph, node, "SpaceToDepth", padded, blocksize=block), editor.constant(wide)]
+    if bias is not None:
+        operands.append(editor.constant(np.tile(bias, spread * spread)))
+    become(node, "Conv", operands)
+    if spread > 1:
+        result, node.output[0] = node.output[0], editor.fresh("wide")
+        editor.add(graph, node, "DepthToSpace", node.output[0], blocksize=spread, output=result)
+
+
+def _wide_kernel(kernel: Array, stride: int, spread: int) -> Array:
+    """Channels run by row in the block, then column, then their own order, as in SpaceToDepth and DepthToSpace."""
+    filters, channels, height, width = kernel.shape
+    block = stride * spread
+    rows, columns = (math.ceil((size + block - stride) / block) for size in (height, width))
+    wide = np.zeros((spread, spread, filters, channels, rows * block, columns * block), kernel.dtype)
+    for down, across in itertools.product(range(spread), repeat=2):
+        wide[down, across, :, :, down * stride :, across * stride :][..., :height, :width] = kernel
+    wide = wide.reshape(-1, channels, rows, block, columns, block).transpose(0, 3, 5, 1, 2, 4)
+    return wide.reshape(len(wide), -1, rows, columns)
