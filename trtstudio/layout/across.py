@@ -1,4 +1,4 @@
-"""Places the vertices of a layered graph from left to right, with few crossings and straight lines."""
+"""Places the vertices of a layered graph from left to right, with straight lines."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trtstudio.layout.crossings import untangled
 from trtstudio.layout.order import Link
 
 BOX_MARGIN = 16.0
 LANE_MARGIN = 9.0
-# fast-sugiyama holds the interpreter lock and grows faster than its graph, so it gets only pieces this small.
-MOST_LINKS_TO_UNTANGLE = 400
 
 
 class Extent(NamedTuple):
@@ -59,9 +58,7 @@ def _place_piece(lengths: tuple[int, ...], links: tuple[Link, ...], extents: tup
     for upper, lower in links:
         above[lower].append(upper)
         below[upper].append(lower)
-    _sort_rows(rows, above, below)
-    if len(links) <= MOST_LINKS_TO_UNTANGLE and _has_crossing(rows, above):
-        _untangle(rows, links)
+    rows = untangled(rows, above, below)
     mirrored = [row[::-1] for row in rows]
     swapped = [Extent(right, left) for left, right in extents]
     lanes = [extent == LANE for extent in extents]
@@ -73,36 +70,6 @@ def _place_piece(lengths: tuple[int, ...], links: tuple[Link, ...], extents: tup
     shifts = [-min(xs) for xs in leftmost] + [width - max(xs) for xs in rightmost]
     tries = [[x + shift for x in xs] for xs, shift in zip(leftmost + rightmost, shifts, strict=True)]
     return [(sum(four) - min(four) - max(four)) / 2 for four in zip(*tries, strict=True)]
-
-
-def _sort_rows(rows: list[list[int]], above: list[list[int]], below: list[list[int]]) -> None:
-    """Sweep down, up and down again, moving each vertex to the mean place of its neighbours."""
-    place = [index / len(row) for row in rows for index in range(len(row))]
-    for step, neighbours in ((1, above), (-1, below), (1, above)):
-        for row in rows[::step][1:]:
-            for vertex in row:
-                if near := neighbours[vertex]:
-                    place[vertex] = sum(map(place.__getitem__, near)) / len(near)
-            row.sort(key=place.__getitem__)
-            for index, vertex in enumerate(row):
-                place[vertex] = index / len(row)
-
-
-def _has_crossing(rows: list[list[int]], above: list[list[int]]) -> bool:
-    for upper, lower in itertools.pairwise(rows):
-        ends = [end for vertex in lower for end in sorted(map(upper.index, above[vertex]))]
-        if ends != sorted(ends):
-            return True
-    return False
-
-
-def _untangle(rows: list[list[int]], links: Sequence[Link]) -> None:
-    """Take the order from fast-sugiyama, which also swaps neighbours. It aborts on a self-loop; a row has none."""
-    from fast_sugiyama import from_edges
-
-    place = {vertex: (part, x) for part, layout in enumerate(from_edges(links)) for vertex, (x, _) in layout[0]}
-    for row in rows:
-        row.sort(key=lambda vertex: place.get(vertex, (len(place), 0)))
 
 
 def _line_up(rows: list[list[int]], neighbours: list[list[int]], lanes: list[bool]) -> list[int]:
