@@ -78,7 +78,7 @@ def diagnosed():
         problems=(
             Problem("back/step3", "Back3", "Its size depends on the data.", "End the model before it.", "Error 9"),
             Problem(
-                "spline", "Spline", "It is custom.", "Pick a type.", "", True, False, "Spline", ("Conv1D", "Dense")
+                "spline", "Spline", "It is custom.", "Pick one.", "", True, False, "Spline", ("Conv1D", "Dense")
             ),
             Problem("front/step20", "Front20", "TensorRT has no such operator.", "Start the model after it."),
         ),

@@ -71,7 +71,9 @@ class GraphPanel(QWidget):
             ),
         )
         body = row(column(self.view, self.legend, gap=0), self.details, gap=0)
-        self.setLayout(column(self._tools, frame("footer", body), gap=0))
+        layout = column(self._tools, gap=0)
+        layout.addWidget(frame("footer", body), 1)
+        self.setLayout(layout)
         self._connect()
         self.show_inspection(None)
 
