@@ -23,7 +23,7 @@ from tests import models
 from tests.ui.driving import User, pause
 from trtstudio.app.examples import examples
 from trtstudio.runtime.spec import TensorSpec
-from trtstudio.ui.main import collect_garbage_here
+from trtstudio.ui.main import FIRST_PAINT_MS, collect_garbage_here
 
 STARTS, START_TARGET = 9, 3.0
 STALL_TARGET_MS = 100
@@ -58,9 +58,13 @@ for tick in range({FLOOD_SECONDS * 100}):
 
 
 def start_ratio(home: Path) -> float:
+    """The first pair of starts writes the bytecode that an install has, and is not counted."""
+    environment = models.environment(
+        TRTSTUDIO_HOME=str(home), PYTHONPYCACHEPREFIX=str(home / "bytecode"), PYTHONDONTWRITEBYTECODE=""
+    )
+
     def seconds(code: str) -> float:
         began = time.perf_counter()
-        environment = models.environment(TRTSTUDIO_HOME=str(home))
         subprocess.run([sys.executable, "-c", EXIT_ONCE_PAINTED + code], env=environment, check=True)
         return time.perf_counter() - began
 
@@ -123,9 +127,10 @@ def flood(user: User, longest: list[float]) -> None:
 def stalls(folder: Path) -> list[float]:
     longest: list[float] = []
     chain, example = long_chain(folder), next(each for each in examples() if each.key == "detector")
-    user = User(folder)
+    user = User(folder, wait=False)
     collect_garbage_here(user.window)
-    with watching("Opening the detector example", longest):
+    pause(FIRST_PAINT_MS)
+    with watching("Opening the detector example as soon as the window shows", longest):
         user.click(example.title)
         user.settle()
     with watching("Converting it", longest):

@@ -31,14 +31,16 @@ classes=2
 
 
 @pytest.fixture
-def new_user(qtbot, tmp_path):
-    """Opens windows that share one home. The test fails if closing them leaves a thread or a process."""
+def new_user(qtbot, tmp_path, tmp_path_factory, monkeypatch):
+    """Opens windows that share one home. The test fails if closing them leaves a thread, a process or a job's files."""
     from PySide6.QtCore import QThread
 
     from tests.ui.driving import User
 
     threads, processes = set(threading.enumerate()), set(psutil.Process().children(recursive=True))
     users = []
+    temporary = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
 
     def start(**arguments):
         users.append(User(tmp_path, **arguments))
@@ -53,6 +55,7 @@ def new_user(qtbot, tmp_path):
     gc.enable()
     gc.collect()
     assert not running
+    assert not list(temporary.glob("trtstudio-job-*"))
     assert not {each for each in threading.enumerate() if not isinstance(each, threading._DummyThread)} - threads
     assert not set(psutil.Process().children(recursive=True)) - processes
 

@@ -27,7 +27,7 @@ def pause(milliseconds):
 
 
 class User:
-    def __init__(self, folder, size=(1366, 768)):
+    def __init__(self, folder, size=(1366, 768), wait=True):
         self.folder, self.exports = folder, folder / "exports"
         SettingsFile(folder / "home" / "settings.json").update(export_folder=self.exports)
         self.window = MainWindow(folder / "home")
@@ -35,9 +35,11 @@ class User:
         if size:
             self.window.resize(*size)
         self.window.show()
-        self.window.prepare()
         self.window.activateWindow()
-        pause(20)
+        self.window.prepare()
+        if wait:
+            self.wait(lambda: self.window.ready)
+            pause(20)
 
     @property
     def model(self):
@@ -62,7 +64,7 @@ class User:
     def settle(self):
         """Wait until no job is left and the window has caught up."""
         pause(10)
-        self.wait(lambda: not self.session.queue.tasks)
+        self.wait(lambda: self.window.ready and not self.session.queue.tasks)
         pause(10)
         self.wait(lambda: not self.session.queue.tasks and not self.workspace.graph.busy)
         pause(10)

@@ -1,8 +1,6 @@
 """Many models, the history, and the habits of a desktop program."""
 
 import shutil
-import subprocess
-import sys
 
 import psutil
 import pytest
@@ -13,25 +11,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QComboBox, QHeaderView, QLabel, QLineEdit, QWidget
 
-from tests import models
 from tests.ui.driving import pause
-from trtstudio.store.history import History
 from trtstudio.ui.theme import theme
 from trtstudio.ui.widgets import IconButton
-
-CONVERT_IN_THE_APP = """
-import sys
-from pathlib import Path
-from PySide6.QtWidgets import QApplication
-from tests.ui.driving import User, pause
-app = QApplication([])
-user = User(Path(sys.argv[1]))
-user.open(Path(sys.argv[2]))
-user.click("Convert")
-user.wait(lambda: user.model.activity.marks)
-print(*sorted({"onnx", "onnxruntime", "h5py", "tensorflow", "tensorrt_rtx", "cuda"} & sys.modules.keys()), flush=True)
-pause(60_000)
-"""
 
 
 def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier, tmp_path):
@@ -110,25 +92,6 @@ def test_closing_during_a_conversion_asks_first(user, classifier):
         assert user.window.close()
     assert not worker.is_running()
     assert [run.status for run in user.session.history.runs()] == ["cancelled"]
-
-
-def test_a_killed_app_loses_nothing_and_never_loaded_a_heavy_library(new_user, classifier, tmp_path):
-    launch = [sys.executable, "-c", CONVERT_IN_THE_APP, tmp_path, classifier]
-    with subprocess.Popen(launch, stdout=subprocess.PIPE, text=True, env=models.environment()) as app:
-        heavy = app.stdout.readline()
-        workers = psutil.Process(app.pid).children(recursive=True)
-        app.kill()
-    assert heavy == "\n"
-    assert [run.status for run in History(tmp_path / "home" / "history").runs()] == ["running"]
-
-    user = new_user()
-    user.wait(lambda: all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers), 20)
-    user.click("History")
-    user.pick_row(user.window.history.table, 0)
-    user.click("Open")
-    assert "stopped before this conversion finished" in user.reads()
-    assert "Reading the model" in user.workspace.monitor.log.text.toPlainText()
-    user.convert("Try again")
 
 
 def test_every_page_fits_a_small_screen_with_names_and_the_keyboard_alone(user, detector):

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from trtstudio import scratch
 from trtstudio.app import choices, dropped, records
 from trtstudio.app.activity import Activity
 from trtstudio.app.model import OpenModel
@@ -57,11 +56,6 @@ class Session:
         self.findings: tuple[Finding, ...] | Failure = ()
 
     # Opening and closing
-
-    def recover(self) -> None:
-        """Clear up after copies of the app that were killed."""
-        scratch.clear_abandoned()
-        self.history.recover()
 
     def open_paths(self, paths: Sequence[Path]) -> None:
         """Open whatever was dropped: export folders, the files of any number of models, and samples for them."""

@@ -10,7 +10,6 @@ from PySide6.QtCore import QObject, QThread, QTimer
 from trtstudio.app.queue import Cancel, OnDone, OnEvents
 from trtstudio.core.events import Event
 from trtstudio.core.jobs import Failure, Job
-from trtstudio.worker.supervisor import Supervisor
 
 DELIVERY_MS = 40
 EVENTS_PER_DELIVERY = 2_000
@@ -18,6 +17,8 @@ EVENTS_PER_DELIVERY = 2_000
 
 class JobThread(QThread):
     def __init__(self, job: Job[Any], on_events: OnEvents, on_done: OnDone) -> None:
+        from trtstudio.worker.supervisor import Supervisor  # too slow to load before the first paint
+
         super().__init__()
         self.on_events = on_events
         self.on_done = on_done

@@ -27,6 +27,7 @@ FULL_COLLECTION_EVERY = 20
 
 
 def main(files: Sequence[Path]) -> int:
+    gc.disable()  # see collect_garbage_here
     QCoreApplication.setAttribute(Qt.ApplicationAttribute.AA_ShareOpenGLContexts)  # for Netron's tab, which loads later
     app = QApplication([APP])
     app.setDesktopFileName(APP)
@@ -39,9 +40,9 @@ def main(files: Sequence[Path]) -> int:
 
 
 def finish_starting(window: MainWindow, files: Sequence[Path]) -> None:
+    collect_garbage_here(window)
     window.session.open_paths(files)
     window.prepare()
-    collect_garbage_here(window)
 
 
 def report_fault(window: MainWindow, kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
@@ -54,9 +55,16 @@ def report_fault(window: MainWindow, kind: type[BaseException], error: BaseExcep
 
 def collect_garbage_here(window: MainWindow) -> None:
     """Python collects cycles in whichever thread allocates, but Qt's objects must be freed in this one."""
-    gc.freeze()  # so that a full collection skips the libraries
     gc.disable()
-    ticks = itertools.count(1)
+    ticks = itertools.count()
+
+    def collect() -> None:
+        if not window.ready:
+            return
+        if (tick := next(ticks)) == 0:
+            gc.freeze()  # so that a full collection skips the libraries
+        gc.collect(0 if tick % FULL_COLLECTION_EVERY else 2)
+
     timer = QTimer(window, interval=COLLECT_MS)
-    timer.timeout.connect(lambda: gc.collect(2 if next(ticks) % FULL_COLLECTION_EVERY == 0 else 0))
+    timer.timeout.connect(collect)
     timer.start()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -24,18 +24,20 @@ from trtstudio.app.session import Notice, Session
 from trtstudio.store.settings import ThemeName
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
-from trtstudio.ui.doctor_page import DoctorPage
 from trtstudio.ui.drop_hint import DropHint
-from trtstudio.ui.history_page import HistoryPage
 from trtstudio.ui.icons import APP_ICON, Glyph, icon
 from trtstudio.ui.jobs import JobThreads
 from trtstudio.ui.menus import Menus
 from trtstudio.ui.start_page import StartPage
 from trtstudio.ui.theme import theme
 from trtstudio.ui.toast import Toast
+from trtstudio.ui.warm_up import WarmUp
 from trtstudio.ui.widgets import STRETCH, IconButton, W, centred, column, frame, holder, row, styled
 
 if TYPE_CHECKING:
+    from trtstudio.ui.doctor_page import DoctorPage
+    from trtstudio.ui.history_page import HistoryPage
+    from trtstudio.ui.monitor import Monitor
     from trtstudio.ui.workspace import Workspace
 
 Page: TypeAlias = Literal["start", "model", "history", "doctor"]
@@ -49,15 +51,20 @@ FIRST_SIZE = QSize(1440, 860)
 
 
 class MainWindow(QMainWindow):
+    workspace: Workspace  # once `ready`
+
     def __init__(self, home: Path) -> None:
         super().__init__()
         self.threads = JobThreads(self)
         self.session = Session(home, self.threads.start, self)
         self.commands = Commands(self.session, self)
         self.page: Page = "start"
+        self.ready = False
         self._openings = 0
+        self._warm_up = WarmUp(self, self.session.history.folder)
+        self._warm_up.finished.connect(self._make_monitor)
         # Many changes in one turn of the event loop cost one refresh.
-        self._refresh_soon = QTimer(self, singleShot=True, interval=0)
+        self._refresh_soon = QTimer(self, singleShot=True)
         self._refresh_soon.timeout.connect(self.refresh)
         self._follow_desktop()
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._follow_desktop)
@@ -81,25 +88,34 @@ class MainWindow(QMainWindow):
         self.start.open.setFocus()
 
     @cached_property
-    def workspace(self) -> Workspace:
-        from trtstudio.ui.workspace import Workspace
-
-        workspace = self._added(Workspace(self.commands))
-        workspace.splitter.restoreState(self._remembered("splitter"))
-        return workspace
-
-    @cached_property
     def history(self) -> HistoryPage:
+        from trtstudio.ui.history_page import HistoryPage
+
         return self._added(HistoryPage(self.session))
 
     @cached_property
     def doctor(self) -> DoctorPage:
+        from trtstudio.ui.doctor_page import DoctorPage
+
         return self._added(DoctorPage(self.session))
 
     def prepare(self) -> None:
-        """What can wait until the start screen is up, but should not wait for the first model."""
-        self.session.recover()
-        self.workspace.ensurePolished()
+        """Make the model's page, in steps that are each too short to notice. A model opened meanwhile waits for it."""
+        self._warm_up.start()
+
+    def _make_monitor(self) -> None:
+        from trtstudio.ui.monitor import Monitor
+
+        if self.isVisible():
+            QTimer.singleShot(5, self, partial(self._make_workspace, Monitor()))
+
+    def _make_workspace(self, monitor: Monitor) -> None:
+        from trtstudio.ui.workspace import Workspace
+
+        self.workspace = self._added(Workspace(self.commands, monitor))
+        self.workspace.splitter.restoreState(self._remembered("splitter"))
+        self.ready = True
+        self._refresh_soon.start(5)
 
     def show_page(self, page: Page) -> None:
         self.page = page
@@ -114,8 +130,8 @@ class MainWindow(QMainWindow):
         theme.apply(name)
 
     def refresh(self) -> None:
-        session, model = self.session, self.session.current
-        opened, self._openings = session.openings != self._openings, session.openings
+        model, openings = (self.session.current, self.session.openings) if self.ready else (None, 0)
+        opened, self._openings = openings != self._openings, openings
         if opened or self.page == "model":
             self.page = "model" if model else "start"
         view = self._view()
@@ -132,7 +148,7 @@ class MainWindow(QMainWindow):
     # What the session tells
 
     def state_changed(self) -> None:
-        self._refresh_soon.start()
+        self._refresh_soon.start(0)
 
     def progressed(self, model: OpenModel) -> None:
         if model is self.session.current and self.page == "model" and not self._refresh_soon.isActive():
@@ -182,14 +198,17 @@ class MainWindow(QMainWindow):
 
     def shutdown(self) -> None:
         """Remember the layout, and leave no thread or process behind."""
-        layout = {"window": self.saveGeometry(), "splitter": self.workspace.splitter.saveState()}
+        splitter = self.workspace.splitter.saveState() if self.ready else self._remembered("splitter")
+        layout = {"window": self.saveGeometry(), "splitter": splitter}
         self.session.settings.update(
             layout={name: bytes(state.toBase64().data()).decode() for name, state in layout.items()}
         )
         self.session.queue.cancel_all()
         self.threads.join()
         self._refresh_soon.stop()
-        self.workspace.shutdown()
+        self._warm_up.wait()
+        if self.ready:
+            self.workspace.shutdown()
 
     def _sampled_model(self, paths: list[Path]) -> OpenModel | None:
         """The model that these are samples for. Over Try it, whatever is not plainly a model is one."""

@@ -47,11 +47,11 @@ TABS = {
 
 
 class Workspace(QWidget):
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, monitor: Monitor) -> None:
         super().__init__()
         self._commands, self._session = commands, commands.session
         self._graph_watch, self._results_watch, self._netron_watch, self._blank_watch = (Watch() for _ in range(4))
-        self.graph, self.monitor = GraphPanel(), Monitor()
+        self.graph, self.monitor = GraphPanel(), monitor
         self.results, self.trials = ResultsPage(commands), TryPage(commands)
         self.models, self.side = ModelList(self._session), SidePanel(commands)
         self.netron: NetronTab | None = None
