@@ -14,7 +14,7 @@ from trtstudio.core.errors import UserError
 _BLANKS = str.maketrans("", "", " \t\r")
 _HEADER = re.compile(r"\[([^\]]*)\](?:[#;].*)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _SPLIT_NUMBER = re.compile(r"[0-9][ \t]+[0-9]")
 _COMMENT = re.compile(r"[#;].*|//.*")
 _LARGEST_FLOAT = 3.4e38

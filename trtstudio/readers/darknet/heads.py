@@ -13,7 +13,7 @@ from trtstudio.ir.lowered import Head
 from trtstudio.readers.darknet.cfg import Fault, Section
 from trtstudio.readers.darknet.plan import Plan, Site, Stored
 
-RAW_ADVICE = "Convert it with --raw, which gives the heads' inputs, and decode those yourself."
+RAW_ADVICE = "Keep the model's own inputs and outputs (--raw), and decode what goes into the heads yourself."
 _MOST_ANCHORS = 10_000
 _POINTS: dict[str, Literal["center", "left_top", "right_bottom"]] = {
     "center": "center",

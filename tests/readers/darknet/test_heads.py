@@ -1,0 +1,143 @@
+"""Each head's decoding inside the graph, against the formulas worked out cell by cell."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.readers.darknet.by_hand import sigmoid, softmax, suppress
+from tests.readers.darknet.kit import cfg_text, noise, scan, write
+from trtstudio.build.engine import build_engine
+from trtstudio.core.options import Options
+from trtstudio.readers import open_model
+from trtstudio.rewrite.decode import add_decoding, decode_reference
+from trtstudio.runtime.cpu import OnnxRunner
+from trtstudio.runtime.cuda import open_gpu
+from trtstudio.runtime.detections import MOST_CANDIDATES, detect, is_saturated
+from trtstudio.runtime.engine import EngineRunner
+from trtstudio.runtime.pictures import Placement
+from trtstudio.runtime.spec import Detector
+
+HEIGHT, WIDTH, CLASSES = 16, 24, 3
+ANCHORS = [(3, 4), (6, 5), (9, 12)]
+YOLO, GAUSSIAN = {"kind": "yolo", "mask": [2, 0]}, {"kind": "Gaussian_yolo", "mask": [1, 2]}
+NETWORKS = {
+    "yolo": [YOLO, {"kind": "yolo", "mask": [1], "scale_x_y": 1.2, "stride": 8}],
+    "new_coords": [YOLO | {"new_coords": 1, "scale_x_y": 2}],
+    "gaussian": [GAUSSIAN | {"scale_x_y": 1.1}],
+    "region": [{"kind": "region", "softmax": 1}],
+    "region with raw classes": [{"kind": "region"}],
+    "mixed": [GAUSSIAN | {"yolo_point": "left_top"}, YOLO, GAUSSIAN | {"yolo_point": "right_bottom", "stride": 8}],
+}
+
+
+def values_of(head):
+    return (9 if head["kind"] == "Gaussian_yolo" else 5) + CLASSES
+
+
+def lowered_network(folder, heads, batch=2):
+    layers, blocks = "[empty]", []
+    for seed, head in enumerate(heads):
+        filters, stride = len(head.get("mask", ANCHORS)) * values_of(head), head.get("stride", 4)
+        keys = " ".join(
+            f"{key}={value}".replace(" ", "") for key, value in head.items() if key not in ("kind", "stride")
+        )
+        layers += f" [route] layers=0 [conv] filters={filters} stride={stride} "
+        layers += f"activation={'logistic' if 'new_coords' in head else 'linear'} [{head['kind']}] classes={CLASSES} "
+        layers += "num=3 anchors=3,4,6,5,9,12 " + keys.replace("[", "").replace("]", "")
+        blocks += [noise(filters, seed=seed), noise(filters, 3, seed=seed) / 2]
+    return open_model(write(folder, cfg_text((3, HEIGHT, WIDTH), layers), *blocks)).lower(Options(batch=batch))
+
+
+def cells_by_hand(raw, head):
+    _, rows, columns = raw.shape
+    squash = (lambda value: value) if "new_coords" in head else sigmoid
+    scale, count = head.get("scale_x_y", 1), values_of(head)
+    for place, anchor in enumerate(head.get("mask", range(3))):
+        for row, column in np.ndindex(rows, columns):
+            cell = np.float64(raw[place * count : (place + 1) * count, row, column])
+            certainty = 1
+            if head["kind"] == "Gaussian_yolo":
+                certainty, cell = 1 - np.mean(sigmoid(cell[[1, 3, 5, 7]])), np.delete(cell, [1, 3, 5, 7])
+            x = (column + scale * squash(cell[0]) - (scale - 1) / 2) / columns
+            y = (row + scale * squash(cell[1]) - (scale - 1) / 2) / rows
+            w, h = (4 * t * t if "new_coords" in head else math.exp(t) for t in cell[2:4])
+            w *= ANCHORS[anchor][0] / (columns if head["kind"] == "region" else WIDTH)
+            h *= ANCHORS[anchor][1] / (rows if head["kind"] == "region" else HEIGHT)
+            shift = {"left_top": 0.5, "right_bottom": -0.5}.get(head.get("yolo_point"), 0)
+            classes = (
+                softmax(cell[5:]) if "softmax" in head else cell[5:] if head["kind"] == "region" else squash(cell[5:])
+            )
+            yield [x + shift * w, y + shift * h, w, h, *(classes * squash(cell[4]) * certainty)]
+
+
+def decoded(folder, heads):
+    """The graph with its decoding, its input, the heads' inputs, and every cell of each picture by hand."""
+    lowered, x = lowered_network(folder, heads), {"input": noise(2, 3, HEIGHT, WIDTH)}
+    raw = OnnxRunner(lowered.model.SerializeToString()).run(x)
+    pairs = list(zip(raw.values(), heads, strict=True))
+    cells = [[cell for maps, head in pairs for cell in cells_by_hand(maps[row], head)] for row in range(2)]
+    add_decoding(lowered.model, lowered.heads, lowered.picture, lowered.detector)
+    return lowered, x, raw, np.array(cells)
+
+
+def assert_decoded(outputs, cells, tolerance):
+    for row, expected in enumerate(cells):
+        assert sorted(outputs["cells"][row]) == list(range(len(expected)))
+        ordered = expected[outputs["cells"][row]]
+        np.testing.assert_allclose(outputs["candidates"][row], ordered, tolerance, tolerance)
+        np.testing.assert_allclose(outputs["best"][row], ordered[:, 4:].max(1), tolerance, tolerance)
+        assert (np.diff(outputs["best"][row]) <= 0).all()
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_decoding(tmp_path, name):
+    lowered, x, raw, cells = decoded(tmp_path, NETWORKS[name])
+    graph = lowered.model.SerializeToString()
+    outputs = OnnxRunner(graph).run(x)
+    assert_decoded(outputs, cells, 1e-5)
+    assert_decoded(decode_reference(raw, lowered.heads, lowered.picture, lowered.detector), cells, 1e-5)
+    found = detect(outputs["best"][1], outputs["candidates"][1], lowered.detector, (), Placement(0, 0, 1, 1))
+    wanted = suppress(cells[1])
+    assert [box.class_id for box in found] == [number for number, _, _ in wanted] != []
+    np.testing.assert_allclose([box.score for box in found], [score for _, score, _ in wanted], atol=1e-5)
+    assert len(build_engine(graph))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["new_coords", "region", "mixed"])
+def test_decoding_in_the_engine(tmp_path, name):
+    lowered, x, _, cells = decoded(tmp_path, NETWORKS[name])
+    with EngineRunner(build_engine(lowered.model), open_gpu()) as engine:
+        assert_decoded(engine.run(x), cells, 1e-2)
+
+
+def test_only_the_best_cells_leave_the_graph(tmp_path):
+    lowered, x, _, cells = decoded(tmp_path, [{"kind": "yolo", "mask": [0, 1, 2], "stride": 1}])
+    best = OnnxRunner(lowered.model.SerializeToString()).run(x)["best"][0]
+    assert len(cells[0]) > MOST_CANDIDATES
+    np.testing.assert_allclose(best, np.sort(cells[0, :, 4:].max(1))[::-1][:MOST_CANDIDATES], atol=1e-5)
+    assert is_saturated(best, Detector(CLASSES, 0.0)) and not is_saturated(best, Detector(CLASSES, 0.9))
+
+
+@pytest.mark.parametrize(
+    ("last", "exponent"),
+    [
+        ("", None),
+        ("nms_kind=cornersnms", None),
+        ("nms_kind=greedynms beta_nms=.9", 0.6),
+        ("nms_kind=diounms beta_nms=.9", 0.9),
+    ],
+)
+def test_the_last_head_picks_the_overlap_measure(tmp_path, last, exponent):
+    head = "[conv] filters=6 [yolo] classes=1 anchors=1,2"
+    files = write(tmp_path, cfg_text((3, 4, 4), f"{head} nms_kind=diounms {head} {last}"), noise(24 + 42))
+    detector = scan(files, Options(score_threshold=0.1, overlap_threshold=0.7)).detector
+    assert (detector.distance_exponent, detector.score_threshold, detector.overlap_threshold) == (exponent, 0.1, 0.7)
+
+
+def test_a_head_that_cannot_be_decoded_converts_raw(tmp_path):
+    files = write(tmp_path, cfg_text((3, 4, 4), "[conv] filters=8 [region] classes=1 coords=6 anchors=1,2"), noise(32))
+    (problem,) = scan(files, Options()).problems
+    assert "4 coordinates" in problem.reason and "(--raw)" in problem.advice
+    assert not scan(files).problems
