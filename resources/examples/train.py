@@ -72,7 +72,7 @@ def unsupported(folder: Path, random: Generator) -> None:
     network = trained_unet(random, drawing.leaf, 64, 2)
     with tf.Graph().as_default() as graph:
         scores = network(tf.compat.v1.placeholder(tf.float32, (1, 64, 64, 3), "picture"))
-        chance = tf.nn.softmax(scores, name="chances")[..., 1]
+        chance = tf.gather(tf.nn.softmax(scores), 1, axis=3, name="leaf_chance")
         tf.identity(chance, "mask")
         with tf.name_scope("measure"):
             places = tf.cast(tf.where(tf.squeeze(chance) > 0.5, name="leaf_pixels"), tf.float32)

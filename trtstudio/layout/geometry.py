@@ -10,18 +10,19 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from trtstudio.core.graph import SourceNode
 from trtstudio.layout.layered import Arrangement, Point, Size, Wire, arrange
 from trtstudio.layout.order import components
 from trtstudio.layout.outline import ROOT, Block, Outline
 
 BOX_WIDTH = 184.0
-HEADER = 24.0
-LINE = 15.0
-BODY_PADDING = 4.0
-STACKED_ROW = 20.0
+HEADER = 22.0
+LINE = 13.5
+BODY_PADDING = 3.0
+STACKED_ROW = 18.0
 FRAME_PADDING = 18.0
 PART_GAP = 24.0
-MARGIN = 36.0
+MARGIN = 28.0
 MOST_PORT_WIRES = 12  # more wires than this to a frame would bury what is inside it
 ENTRY, EXIT = -1, -2  # the ends of a wire at the frame around it
 
@@ -45,10 +46,22 @@ class Rect(NamedTuple):
         return Rect(self.x - by, self.y - by, self.width + 2 * by, self.height + 2 * by)
 
 
+def built_in_steps(node: SourceNode) -> str:
+    """The batch norm and activation that Darknet and Keras give as a layer's settings, and not as nodes."""
+    if node.role != "layer" or not node.attributes:
+        return ""
+    steps = ["batch norm"] if node.attributes.get("batch_normalize", "0") != "0" else []
+    if (activation := node.attributes.get("activation", "linear")) != "linear":
+        steps.append(activation)
+    return ", ".join(steps)
+
+
 def body_height(block: Block) -> float:
-    """A layer's name and, if it is known, its shape; or a closed group's two lines."""
-    lines = 1 if block.stack and not any(shape is not None for node in block.stack for shape in node.shapes) else 2
-    return lines * LINE + 2 * BODY_PADDING
+    """A layer's name, its shape if it is known, and its built-in steps; or a closed group's two lines."""
+    if not block.stack:
+        return 2 * LINE + 2 * BODY_PADDING
+    lines = 1 + any(shape is not None for node in block.stack for shape in node.shapes)
+    return lines * LINE + 2 * BODY_PADDING + (STACKED_ROW if built_in_steps(block.stack[0]) else 0)
 
 
 def row_rect(block: Block, box: Rect, row: int) -> Rect:

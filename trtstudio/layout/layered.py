@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from trtstudio.layout.across import BOX_MARGIN, LANE, Extent, place_across
 from trtstudio.layout.order import Link
 
-ROW_GAP = 34.0
+ROW_GAP = 28.0
 WIDEST_GAP = 110.0
 PORT_GAP = 16.0
 STUB = 14.0

@@ -62,6 +62,7 @@ class Marks:
         self.problems = self._totals(dict.fromkeys(facts.problems, 1))
         self.diverging = self._totals({facts.diverges_at: 1} if facts.diverges_at else {})
         self._times = self._totals(facts.shared_time if colouring == "time" else {})
+        self.problem_order = self._problem_order()
         self.legend = self._legend(set(node_regions.values()))
 
     def tone(self, name: str) -> Tone:
@@ -82,6 +83,8 @@ class Marks:
         if self.colouring == "support" or (stack and stack[0].role == "input"):
             return ""
         if self.colouring == "time":
+            if self.regions[index]:  # its outline gives the time, which is not this box's alone
+                return "fused"
             time = facts.time(*(node.name for node in stack)) if stack else self._times[index] or None
             return "" if time is None else time_text(time)
         names = [node.name for inner in self.outline.below(index) for node in self.outline.blocks[inner].stack]
@@ -100,7 +103,7 @@ class Marks:
         layers = [layer for node in stack for layer in self.facts.layers.get(node.name, ())]
         return any(sum(map(self._is_drawn, layer.nodes)) > 1 for layer in layers)
 
-    def problem_order(self) -> list[str]:
+    def _problem_order(self) -> list[str]:
         """The nodes to visit with "next problem", from top to bottom."""
         wanted = {name for name in (*self.facts.problems, self.facts.diverges_at) if name in self.outline.home}
         homes = {self.outline.home[name] for name in wanted if name}

@@ -221,11 +221,10 @@ class Outline:
         folded: list[int] = []
         done = 0
         for run in find_runs(pattern):
-            unit = [self.blocks[child] for child in children[run.start : run.start + run.period]]
-            names = ", ".join(dict.fromkeys(block.title or block.stack[0].op for block in unit))
-            title = f"{run.times} × {'block' if run.period > 1 or unit[0].children else names}"
+            first = self.blocks[children[run.start]]
+            title = f"{run.times} × {'block' if run.period > 1 or first.children else first.stack[0].op}"
             folded += children[done : run.start]
-            folded.append(self._add(Block("run", title, names, children=children[run.start : run.stop])))
+            folded.append(self._add(Block("run", title, children=children[run.start : run.stop])))
             done = run.stop
         return (*folded, *children[done:])
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from trtstudio.layout.boxes import TAG, BoxPainter
+from trtstudio.layout.boxes import BoxPainter
 from trtstudio.layout.canvas import Canvas, Pen, bends
 from trtstudio.layout.geometry import Geometry, Rect, overlapping
-from trtstudio.layout.layered import WIDEST_GAP, Wire
+from trtstudio.layout.layered import WIDEST_GAP, Point, Wire
 from trtstudio.layout.marks import Marks, Region
 from trtstudio.layout.palette import Palette, blend
 from trtstudio.layout.symbols import draw_keys, moved, place_keys
 
-HALO = 11.0
+Detail: TypeAlias = Literal["all", "types", "shapes"]
+HALO = 9.0
+WIRE_HALO = 6.0
 OVERHANG = 120.0  # how far halos and tags reach beyond a box
 LEGEND_INSET = 14.0
 NARROWEST_PAGE = 420.0
@@ -33,7 +37,8 @@ class Scene:
             if region := self._region(index):
                 self._titled.setdefault(region, index)
 
-    def draw(self, canvas: Canvas, palette: Palette, area: Rect, legible: bool = True) -> None:
+    def draw(self, canvas: Canvas, palette: Palette, area: Rect, detail: Detail = "all") -> None:
+        legible = detail == "all"
         geometry, painter = self.geometry, BoxPainter(canvas, self.marks, palette)
         shown = geometry.shown[overlapping(geometry.bounds, area.grown(OVERHANG))].tolist()
         wires = [geometry.wires[index] for index in overlapping(geometry.wire_bounds, area.grown(OVERHANG))]
@@ -44,29 +49,31 @@ class Scene:
         if self._titled:
             self._draw_regions(canvas, palette, boxes, wires)
         for index, box in frames.items() if legible else ():
-            painter.frame_title(index, box)
+            painter.frame_title(index, box, area)
         for wire in wires:
-            draw_wire(canvas, wire, Pen(palette.wire, 1.2 if legible else 3.0), legible)
+            draw_wire(canvas, wire, Pen(palette.wire, 1.2 if legible else 3.0), area, legible)
         for index, box in boxes.items():
-            closed = painter.layer if self.outline.blocks[index].stack else painter.closed_group
-            (closed if legible else painter.silhouette)(index, box)
-            if legible and (region := self._region(index)) and self._titled[region] == index:
-                end = box.centre[0] + 16 + canvas.width(region.title, TAG) + 12
-                painter.tag(end, box.y - HALO, region.title, region.tone)
+            if not legible:
+                painter.silhouette(index, box, titled=detail == "types")
+                continue
+            (painter.layer if self.outline.blocks[index].stack else painter.closed_group)(index, box)
+            painter.tags(index, box)
+            if (region := self._region(index)) and self._titled[region] == index:
+                painter.tag(box.centre[0] - 16, box.y - HALO - 1, region.title, region.tone)
 
     def page(self, canvas: Canvas) -> Rect:
         """The whole picture, with room above it for the legend."""
-        width = max(self.geometry.width + (OVERHANG if self._titled else 0), NARROWEST_PAGE)
+        width = max(self.geometry.width + (2 * OVERHANG if self._titled else 0), NARROWEST_PAGE)
         keys = place_keys(canvas, self.marks.legend, width - 2 * LEGEND_INSET)
         band = LEGEND_INSET + max((key.y + key.height for key in keys), default=0)
         return Rect((self.geometry.width - width) / 2, -band, width, self.geometry.height + band)
 
-    def draw_page(self, canvas: Canvas, palette: Palette, legible: bool = True) -> None:
+    def draw_page(self, canvas: Canvas, palette: Palette) -> None:
         page = self.page(canvas)
         canvas.box(page, 0, palette.page)
         corner = (page.x + LEGEND_INSET, page.y + LEGEND_INSET)
         draw_keys(canvas, self.marks.legend, palette, corner, page.width - 2 * LEGEND_INSET)
-        self.draw(canvas, palette, page, legible)
+        self.draw(canvas, palette, page)
 
     def _region(self, index: int) -> Region | None:
         return None if index < 0 or index in self.geometry.opened else self.marks.regions[index]
@@ -85,13 +92,13 @@ class Scene:
                     lanes.append((region, wire))
         for inset, share in ((0.0, 0.75), (1.3, 0.13)):
             for region, wire in lanes:
-                pen = Pen(blend(palette.fill(region.tone), palette.page, share), 2 * (HALO - inset))
+                pen = Pen(blend(palette.fill(region.tone), palette.page, share), 2 * (WIRE_HALO - inset))
                 canvas.curve(wire.points[0], list(bends(wire.points)), pen)
             for region, box in halos:
                 canvas.box(box.grown(HALO - inset), 14 - inset, blend(palette.fill(region.tone), palette.page, share))
 
 
-def draw_wire(canvas: Canvas, wire: Wire, pen: Pen, arrow: bool = True) -> None:
+def draw_wire(canvas: Canvas, wire: Wire, pen: Pen, area: Rect, arrow: bool = True) -> None:
     start, end = wire.points[0], wire.points[-1]
     if wire.kind == "loop":
         canvas.curve(start, [((start[0] + 20, start[1] - 8), (end[0] + 20, end[1] + 8), end)], pen)
@@ -104,4 +111,12 @@ def draw_wire(canvas: Canvas, wire: Wire, pen: Pen, arrow: bool = True) -> None:
         canvas.shape(moved([(0, 0), (-3.6, -7.5), (3.6, -7.5)], end), pen.colour)
     elif arrow and wire.kind == "back_arrow":
         canvas.shape(moved([(0, 0), (-3.6, 7.5), (3.6, 7.5)], start), pen.colour)
-    canvas.curve(start, list(bends(points)), pen._replace(dashed=wire.kind not in ("arrow", "trunk")))
+    points = _within(points, area.grown(OVERHANG))
+    canvas.curve(points[0], list(bends(points)), pen._replace(dashed=wire.kind not in ("arrow", "trunk")))
+
+
+def _within(points: tuple[Point, ...], area: Rect) -> tuple[Point, ...]:
+    """The stretch of a wire that is level with the area. The whole may be thousands of screens long."""
+    first = bisect.bisect_left(points, area.y, 1, len(points) - 1, key=lambda point: point[1]) - 1
+    last = bisect.bisect_right(points, area.y + area.height, first + 1, len(points) - 1, key=lambda point: point[1])
+    return points[first : last + 1]

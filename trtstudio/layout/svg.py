@@ -24,7 +24,7 @@ def graph_svg(inspection: Inspection, results: Results | None = None, dark: bool
     """The graph for a report, by support. It opens the way to as many problems as fit in MOST_BOXES boxes."""
     outline = Outline(inspection.graph, LONGEST_GROUP)
     marks = Marks(outline, Facts(inspection, results))
-    ways = [outline.above(outline.home[name])[::-1] for name in marks.problem_order()]
+    ways = [outline.above(outline.home[name])[::-1] for name in marks.problem_order]
     ways += [[*outline.above(index)[::-1], index] for index in sorted(outline.opened_at_first())]
     opened: set[int] = set()
     room = MOST_BOXES - len(outline.blocks[ROOT].children)

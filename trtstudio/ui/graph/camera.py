@@ -9,6 +9,7 @@ from trtstudio.layout.layered import Point
 
 NEAREST = 3.0
 READABLE = 0.7
+AT_FIRST = 0.85
 USUAL = 1.0
 
 
@@ -53,13 +54,16 @@ class Camera:
         self.centre_on(*self.picture.centre)
 
     def start_at(self, first: Rect) -> None:
-        """The whole picture if it can be read so, and otherwise its top."""
+        """The whole picture if it can be read so, and otherwise the part around a box."""
         self.fit()
-        if self.scale < READABLE:
-            self.scale = min(max(self.width / self.picture.width, 0.8), USUAL)
-            self.y = min(self.area.height, self.picture.height) / 2
-            if (spare := self.picture.width - self.area.width) > 0:
-                self.x = min(max(first.centre[0] - self.area.width / 2, 0), spare) + self.area.width / 2
+        if self.scale < AT_FIRST:
+            self.scale = AT_FIRST
+            self.settle_on(*first.centre)
+
+    def settle_on(self, x: float, y: float) -> None:
+        """Come as near to centring a point as leaves no empty space at the top or the bottom."""
+        half = min(self.area.height, self.picture.height) / 2
+        self.centre_on(x, min(max(y, half), self.picture.height - half))
 
     def bring_in(self, box: Rect) -> None:
         """Move as little as shows the box, or its top left if it is too large."""

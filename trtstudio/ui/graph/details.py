@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -41,11 +42,12 @@ MOST_REMARKS = 5
 LONGEST_TEXT = 2000
 START_HERE = ("Start here", "Leave out everything up to this node, and take its output as the model's input")
 END_HERE = ("End here", "Leave out everything after this node, and take its output as the model's answer")
-SAVE_PROBLEM = ("Save this problem…", "Save this part as a small file, with its error, to send to someone who can help")
+SAVE_PROBLEM = ("Save this part for an expert…", "Save it as a small file, with its error, for someone who can help")
+_REFUSED, _BLOCKED = "TensorRT cannot take this.", "This cannot be converted."
 _SUPPORT: dict[Support | None, tuple[str, Ink, str]] = {
     "supported": ("good", "good", "TensorRT takes this."),
     "repaired": ("good", "good", "TensorRT takes this after a repair."),
-    "unsupported": ("bad", "bad", "TensorRT cannot take this."),
+    "unsupported": ("bad", "bad", _REFUSED),
     "unneeded": ("info", "muted", "Not needed to get the model's answers, so it is left out."),
 }
 
@@ -116,7 +118,8 @@ class Details(QFrame):
             yield frame("warning" if change.warning else "plain", column(_text(change.text), margin=9))
 
     def _problem(self, problem: Problem) -> QWidget:
-        parts: list[Part] = [_text(problem.reason, "strong"), _text(problem.advice)]
+        parts: list[Part] = [Text(_BLOCKED if problem.blocking else _REFUSED, "strong")]
+        parts += [_text(problem.reason), _text(problem.advice, "muted")]
         if problem.classic_takes and "classic" not in problem.advice.lower():
             parts.append(Text("Classic TensorRT would take it."))
         if problem.treat_choices:
@@ -176,7 +179,7 @@ def _table(title: str, pairs: Sequence[tuple[str, str]]) -> Iterator[Part]:
     for name, value in pairs[:MOST_ATTRIBUTES]:
         label = _text(name[:80].replace("_", "_\u200b"), "small")
         label.setFixedWidth(96)
-        yield row(label, grows(_text(value[:300])), gap=6)
+        yield row(label, grows(_text(re.sub(r",(?=\S)", ",\u200b", value[:300]))), gap=6)
     if len(pairs) > MOST_ATTRIBUTES:
         yield Text(f"and {len(pairs) - MOST_ATTRIBUTES:,} more", "small")
 

@@ -13,8 +13,10 @@ from trtstudio.ui.graph.canvas import QtCanvas
 from trtstudio.ui.graph.view import GraphView
 from trtstudio.ui.widgets import Watch
 
-WIDTHS = (44, 120)
+WIDTHS = (44, 104)
 HEIGHTS = (44, 260)
+LARGEST_SCALE = 0.12
+NARROWEST_VIEW = 440  # in less, the map would cover the node in the middle
 INSET = 6
 CORNER_GAP = 10
 
@@ -42,7 +44,7 @@ class Minimap(QWidget):
         with QPainter(self) as painter:
             painter.drawPixmap(0, 0, self._map)
             frame = Rect(left, top, max(right - left, 3), max(bottom - top, 3))
-            QtCanvas(painter).box(frame, 3, f"#22{view.colours.accent[1:]}", Pen(view.colours.accent, 1.4))
+            QtCanvas(painter).box(frame, 3, f"#18{view.colours.accent[1:]}", Pen(view.colours.accent, 1.4))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         across, down = self._scale()
@@ -57,9 +59,10 @@ class Minimap(QWidget):
     def _follow(self) -> None:
         view, camera = self._view, self._view.camera
         area, picture = camera.area.grown(40), camera.picture
-        self.setVisible(bool(view.scene) and not (area.holds(0, 0) and area.holds(picture.width, picture.height)))
+        all_in_sight = area.holds(0, 0) and area.holds(picture.width, picture.height)
+        self.setVisible(bool(view.scene) and not all_in_sight and view.width() >= NARROWEST_VIEW)
         tallest = min(HEIGHTS[1], view.height() - 2 * CORNER_GAP)
-        scale = min(WIDTHS[1] / picture.width, tallest / picture.height)
+        scale = min(WIDTHS[1] / picture.width, tallest / picture.height, LARGEST_SCALE)
         width, height = max(round(picture.width * scale), WIDTHS[0]), max(round(picture.height * scale), HEIGHTS[0])
         self.setGeometry(view.width() - width - CORNER_GAP, CORNER_GAP, width, height)
         self.update()

@@ -23,7 +23,7 @@ from trtstudio.ui.graph.preparer import Prepared, Preparer
 from trtstudio.ui.graph.search import SearchBox
 from trtstudio.ui.graph.selection import Selection
 from trtstudio.ui.graph.view import ZOOM_STEP, GraphView
-from trtstudio.ui.widgets import STRETCH, Choice, button, column, frame, icon_button, row
+from trtstudio.ui.widgets import STRETCH, Choice, Line, button, column, frame, icon_button, row
 
 COLOURINGS: dict[Colouring, str] = {
     "support": "Colour by support",
@@ -54,6 +54,7 @@ class GraphPanel(QWidget):
         self.colouring = Choice("Colour the graph by", COLOURINGS, self.set_colouring)
         self.colouring.setMinimumContentsLength(13)
         self.next_button = button("Next problem", self.next_problem, hint="Go to the next node in the way (N)")
+        self.problem_count = Line(look="small")
         self.fit_button = icon_button("fit", "Fit the graph to the window (F)", self.fit)
         self.search.setMaximumWidth(260)
         self._tools = frame(
@@ -61,6 +62,7 @@ class GraphPanel(QWidget):
             row(
                 self.search,
                 self.next_button,
+                self.problem_count,
                 STRETCH,
                 self.colouring,
                 icon_button("minus", "Zoom out (-)", partial(self.view.zoom, 1 / ZOOM_STEP)),
@@ -87,11 +89,10 @@ class GraphPanel(QWidget):
 
     def show_inspection(self, inspection: Inspection | None) -> None:
         """The view and the open groups stay as they are while the graph is the same."""
+        self.view.placeholder = "Drawing the graph…" if inspection else ""
         if inspection is None or inspection is not self._preparer.wish.inspection:
             self._preparer.ask(inspection=inspection)
-        self.view.placeholder = "Drawing the graph…" if inspection else ""
-        self.view.update()
-        if inspection is None:
+        if not (self.view.scene and self._is_of_this_model(self.view.scene)):
             self._show(None, same_graph=False)
 
     def show_results(self, results: Results | None) -> None:
@@ -117,7 +118,7 @@ class GraphPanel(QWidget):
 
     def next_problem(self) -> None:
         self._wants_next_problem = self.busy
-        if not self.busy and self.view.scene and (problems := self.view.scene.marks.problem_order()):
+        if not self.busy and self.view.scene and (problems := self.view.scene.marks.problem_order):
             place = problems.index(self.selected_node) + 1 if self.selected_node in problems else 0
             self.go_to(problems[place % len(problems)])
 
@@ -152,10 +153,16 @@ class GraphPanel(QWidget):
         for name in ("start_here", "end_here", "treat_as", "save_problem"):
             getattr(self.details, name).connect(getattr(self, name))
         for key, action in (("N", self.next_problem), ("F", self.fit), ("/", self.focus_search)):
-            QShortcut(QKeySequence(key), self.view, action, context=Qt.ShortcutContext.WidgetShortcut)
+            QShortcut(QKeySequence(key), self, action, context=Qt.ShortcutContext.WidgetWithChildrenShortcut)
+
+    def _is_of_this_model(self, scene: Scene) -> bool:
+        wanted = self._preparer.wish.inspection
+        return wanted is not None and wanted.files == scene.marks.facts.inspection.files
 
     def _receive(self, prepared: Prepared) -> None:
-        self._show(prepared.scene, prepared.same_graph)
+        if not self._is_of_this_model(prepared.scene):
+            return
+        self._show(prepared.scene, prepared.same_graph and self.view.scene is not None)
         if prepared.reveal in prepared.scene.outline.home:
             self._arrive(prepared.scene, prepared.reveal)
         if self._wants_next_problem:
@@ -165,12 +172,17 @@ class GraphPanel(QWidget):
 
     def _show(self, scene: Scene | None, same_graph: bool) -> None:
         self.view.show_scene(scene, same_graph)
-        self.details.show_selection(scene, self.view.selection)
+        self._show_selection()
         self._show_legend()
         self._tools.setEnabled(scene is not None)
-        self.next_button.setVisible(bool(scene and (scene.marks.problems or scene.marks.diverging)))
         if not same_graph:
             self.search.offer(scene.outline.graph.nodes if scene else ())
+
+    def _show_selection(self) -> None:
+        self.details.show_selection(self.view.scene, self.view.selection)
+        stops, name = self.view.scene.marks.problem_order if self.view.scene else [], self.selected_node
+        self.next_button.setVisible(bool(stops))
+        self.problem_count.setText(f"{stops.index(name) + 1:,} of {len(stops):,}" if name in stops else "")
 
     def _show_legend(self) -> None:
         self.legend.show_keys(self.view.scene.marks.legend if self.view.scene else (), self.view.colours)
@@ -181,7 +193,7 @@ class GraphPanel(QWidget):
         self._announce()
 
     def _announce(self) -> None:
-        self.details.show_selection(self.view.scene, self.view.selection)
+        self._show_selection()
         if self.selected_node is not None:
             self.node_selected.emit(self.selected_node)
 
@@ -212,6 +224,8 @@ class GraphPanel(QWidget):
         elif selection:
             title = "Close the group" if selection.block in scene.geometry.opened else "Open the group"
             _add(menu, title, partial(self._toggle, selection.block))
+        if selection and scene.outline.above(selection.block):
+            _add(menu, "Close the group around it", self.view.close_around)
         menu.addSeparator()
         if groups := [index for index in scene.outline.wiring if index]:
             _add(menu, "Open all groups", partial(self._set_open, groups, True))

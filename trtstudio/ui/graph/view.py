@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
@@ -19,25 +20,19 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
-from trtstudio.layout.boxes import RADIUS
-from trtstudio.layout.canvas import Font, Pen
+from trtstudio.layout.boxes import title_in_sight
+from trtstudio.layout.canvas import Font
 from trtstudio.layout.geometry import HEADER, Rect, overlapping
 from trtstudio.layout.outline import ROOT
-from trtstudio.layout.overview import overview
 from trtstudio.layout.palette import LIGHT
-from trtstudio.layout.scene import Scene, draw_wire
+from trtstudio.layout.scene import Scene
 from trtstudio.ui.graph.camera import READABLE, USUAL, Camera
 from trtstudio.ui.graph.canvas import QtCanvas
+from trtstudio.ui.graph.painting import paint
 from trtstudio.ui.graph.selection import Selection, describe, rect_of, selection_at, selection_of, step
 from trtstudio.ui.widgets import tip
 
 ZOOM_STEP = 1.25
-LEGIBLE_SCALE = 0.36
-SILHOUETTE_SCALE = 0.04
-# What one frame may hold, so that painting stays quick.
-MOST_LEGIBLE_BOXES = 130
-MOST_SILHOUETTES_AND_WIRES = 800
-MOST_LIT_WIRES = 150
 Key = Qt.Key
 ARROWS = {Key.Key_Left: (-1, 0), Key.Key_Right: (1, 0), Key.Key_Up: (0, -1), Key.Key_Down: (0, 1)}
 
@@ -59,7 +54,7 @@ class GraphView(QWidget):
         self.placeholder = ""
         self._framing: Callable[[], None] | None = None  # done again on resizing, until the user moves
         self._pressed_at: QPointF | None = None
-        self._dragging = False
+        self._dragging = self._toggled_by_click = False
 
     def show_scene(self, scene: Scene | None, same_graph: bool = False) -> None:
         """In the same graph, what the user was looking at stays where it is on the screen."""
@@ -68,7 +63,9 @@ class GraphView(QWidget):
             self.camera.picture = scene.geometry.rect
             if self.selection and self.selection.block not in scene.geometry.rects:
                 self.selection = Selection(scene.geometry.standing_for(self.selection.block))
-            if scene.geometry is not old.geometry:
+            if self._framing:
+                self._framing()
+            elif scene.geometry is not old.geometry:
                 self._hold_still(old, scene)
             self.select(self.selection)
         else:
@@ -86,7 +83,8 @@ class GraphView(QWidget):
         if self.scene and self.selection:
             if self.camera.scale < READABLE:
                 self.camera.scale = USUAL
-            self.look_at(*rect_of(self.scene.geometry, self.selection).centre)
+            self.camera.settle_on(*rect_of(self.scene.geometry, self.selection).centre)
+            self._moved()
 
     def look_at(self, x: float, y: float) -> None:
         self.camera.centre_on(x, y)
@@ -106,13 +104,11 @@ class GraphView(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), QColor(self.colours.page))
-            canvas = QtCanvas(painter)
             if self.scene:
-                self._paint_scene(painter, canvas, self.scene)
+                paint(painter, self.scene, self.camera, self.selection, self.colours)
             else:
-                canvas.text(
-                    (self.width() / 2, self.height() / 2), self.placeholder, Font(13), self.colours.muted, "middle"
-                )
+                middle = self.width() / 2, self.height() / 2
+                QtCanvas(painter).text(middle, self.placeholder, Font(13), self.colours.muted, "middle")
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         before = self.camera.area
@@ -146,15 +142,21 @@ class GraphView(QWidget):
         self.setCursor(Qt.CursorShape.OpenHandCursor)
         if not (clicked and self.scene):
             return
+        self._toggled_by_click = False
         hit = self._at(event.position())
         x, y = self.camera.to_picture(event.position().x(), event.position().y())
         box = self.scene.geometry.rects[hit.block] if hit and hit.node is None else None
+        if hit and box and hit.block in self.scene.geometry.opened:
+            box = title_in_sight(box, self.camera.area)
         self._pick(hit)
         if hit and box and Rect(box.x, box.y, HEADER, HEADER).holds(x, y):
+            self._toggled_by_click = True
             self.toggle_asked.emit(hit.block)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         # The first click may have moved the picture, by opening the details, so this acts on what that selected.
+        if self._toggled_by_click or event.button() != Qt.MouseButton.LeftButton:
+            return
         if self.selection and self.selection.node is None:
             self.toggle_asked.emit(self.selection.block)
         elif self.camera.scale < READABLE:
@@ -185,7 +187,7 @@ class GraphView(QWidget):
             **dict.fromkeys((Key.Key_Return, Key.Key_Enter, Key.Key_Space), self._toggle),
             Key.Key_Minus: lambda: self.zoom(1 / ZOOM_STEP),
             Key.Key_0: lambda: self.zoom(USUAL / self.camera.scale),
-            Key.Key_Backspace: self._close_around,
+            Key.Key_Backspace: self.close_around,
             Key.Key_Escape: lambda: self._pick(None),
             Key.Key_PageUp: lambda: self.pan(0, -page),
             Key.Key_PageDown: lambda: self.pan(0, page),
@@ -210,25 +212,6 @@ class GraphView(QWidget):
         else:
             return super().event(event)
         return True
-
-    def _paint_scene(self, painter: QPainter, canvas: QtCanvas, scene: Scene) -> None:
-        geometry, area, scale = scene.geometry, self.camera.area, self.camera.scale
-        boxes, wires = len(overlapping(geometry.bounds, area)), len(overlapping(geometry.wire_bounds, area))
-        near = scale >= SILHOUETTE_SCALE and (boxes + wires <= MOST_SILHOUETTES_AND_WIRES or scale >= READABLE)
-        if not near:
-            for colour, rects in overview(scene, self.colours, area, (scale, scale)):
-                canvas.boxes(rects, colour)
-        painter.scale(scale, scale)
-        painter.translate(-area.x, -area.y)
-        if near:
-            legible = scale >= READABLE or (scale >= LEGIBLE_SCALE and boxes <= MOST_LEGIBLE_BOXES)
-            scene.draw(canvas, self.colours, area, legible)
-        if self.selection:
-            lit = geometry.wires_of(self.selection.block)
-            for index in lit[overlapping(geometry.wire_bounds[lit], area)][: MOST_LIT_WIRES if near else 0]:
-                draw_wire(canvas, geometry.wires[index], Pen(self.colours.accent, 2.0))
-            ring = rect_of(geometry, self.selection).grown(max(3, 3 / scale))
-            canvas.box(ring, RADIUS + 2, None, Pen(self.colours.accent, max(2.2, 2 / scale)))
 
     def _at(self, position: QPointF) -> Selection | None:
         return self.scene and selection_at(self.scene.geometry, *self.camera.to_picture(position.x(), position.y()))
@@ -261,7 +244,7 @@ class GraphView(QWidget):
         if self.selection and self.selection.node is None:
             self.toggle_asked.emit(self.selection.block)
 
-    def _close_around(self) -> None:
+    def close_around(self) -> None:
         if self.scene and self.selection and (group := self.scene.outline.blocks[self.selection.block].parent) != ROOT:
             self._walk_to(Selection(group))
             self.toggle_asked.emit(group)
@@ -275,9 +258,7 @@ class GraphView(QWidget):
     def _hold_still(self, old: Scene, new: Scene) -> None:
         selected = [self.selection.block] if self.selection else []
         held = [block for block in selected if block in old.geometry.rects] or self._in_sight(old)
-        if self._framing:
-            self._framing()
-        elif held:
+        if held:
             block = new.geometry.standing_for(held[0])
             before, after = old.geometry.rects.get(block, old.geometry.rects[held[0]]), new.geometry.rects[block]
             self.camera.centre_on(
@@ -287,9 +268,12 @@ class GraphView(QWidget):
                 self.camera.bring_in(after)
 
     def _start(self) -> None:
+        """On the first problem, and otherwise at the top."""
         if self.scene and len(self.scene.geometry.shown):
             geometry = self.scene.geometry
-            self.camera.start_at(geometry.rects[int(geometry.shown[geometry.bounds[:, 1].argmin()])])
+            troubled = self.scene.has_problem & ~geometry.is_frame
+            tops = np.where(troubled | ~troubled.any(), geometry.bounds[:, 1], np.inf)
+            self.camera.start_at(geometry.rects[int(geometry.shown[tops.argmin()])])
 
     def _frame(self, framing: Callable[[], None]) -> None:
         framing()
