@@ -1,0 +1,83 @@
+"""With its author's Python file, a model goes through Keras and the TensorFlow reader. The user has consented to that."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change, Problem
+from trtstudio.ir.lowered import Lowered
+from trtstudio.ir.provenance import all_nodes, sources_of, tag
+from trtstudio.readers.keras.original import KerasOriginal, recipe
+from trtstudio.readers.keras.reading import Reading
+from trtstudio.runtime.spec import TensorSpec
+from trtstudio.sidecar import Sidecar, tensorflow_sidecar
+
+
+def announce(reading: Reading, problems: Sequence[Problem]) -> Change:
+    code, interface = reading.options.custom_code, reading.interface
+    if code is None or not code.is_file():
+        raise UserError(f"{code} is not a file. Give the Python file that defines the model's own layers.")
+    if not problems:
+        return Change(f"Every layer is read without {code.name}, so it is not run.")
+    if reading.saved.dialect.major == 1 or reading.saved.dialect.theano:
+        raise UserError(
+            f"An author's code runs in today's Keras, which cannot read a model from {reading.saved.dialect.title}. "
+            "Leave out --custom-code, and treat the layer as a standard one or cut the graph there."
+        )
+    if interface.constants or any(item.is_cut for item in interface.inputs) or reading.options.treat:
+        raise UserError(
+            "With its author's code, Keras runs the model as it was saved. Leave out --treat, --set and any cut at an input."
+        )
+    text = f"{code.name} and any Lambda in the model are run as Python programs, and the model goes through TensorFlow."
+    return Change(text, tuple(problem.node for problem in problems), warning=True)
+
+
+def lower(reading: Reading, code: Path) -> Lowered:
+    from trtstudio.readers.tensorflow import lower_graph_def
+
+    trace, specs = reading.traces[0], reading.specs
+    announce(reading, reading.problems(trace))
+    tensorflow_sidecar()  # says so if TensorFlow is missing
+    # The author's code may change anything in its process, so it does not share one.
+    with Sidecar("TensorFlow", {"CUDA_VISIBLE_DEVICES": "-1"}) as sidecar:
+        graph_def, tensors = sidecar.call(_freeze, recipe(reading, code.resolve()), specs)
+    lowered = lower_graph_def(graph_def, specs, dict(zip(reading.interface.outputs, tensors, strict=True)))
+    owners = _Owners(trace.steps, next(iter(reading.interface.outputs.values())).node, reading.saved.dialect.major == 3)
+    for node in all_nodes(lowered.model.graph):
+        tag(node, map(owners.of, sources_of(node)))
+    used = reading.interface.needed | {item.port.node for item in reading.interface.inputs}
+    return replace(
+        lowered,
+        changes=[
+            replace(change, nodes=tuple(dict.fromkeys(map(owners.of, change.nodes)))) for change in lowered.changes
+        ],
+        problems=[replace(problem, node=owners.of(problem.node)) for problem in lowered.problems],
+        unneeded=trace.steps.keys() - used,
+        shapes={},
+        hints=lowered.hints | trace.context.hints,
+    )
+
+
+def _freeze(original: KerasOriginal, specs: Sequence[TensorSpec]) -> tuple[bytes, list[str]]:
+    from trtstudio.readers.keras.runner import KerasRunner
+
+    return KerasRunner(original).frozen(specs)
+
+
+class _Owners:
+    """The layer that a TensorFlow node came from. Its name scopes are the layers' names, which Keras 3 numbers."""
+
+    def __init__(self, nodes: Collection[str], otherwise: str, numbered: bool) -> None:
+        self._nodes, self._otherwise, self._numbered = nodes, otherwise, numbered
+
+    def of(self, name: str) -> str:
+        scopes = name.split("/")[1:]
+        for parts in (scopes, [re.sub(r"_\d+$", "", scope) for scope in scopes])[:: -1 if self._numbered else 1]:
+            for count in range(len(parts), 0, -1):
+                if (path := "/".join(parts[:count])) in self._nodes:
+                    return path
+        return name if name in self._nodes else self._otherwise

@@ -1,0 +1,169 @@
+"""Finds a Keras model's description and its weights, in one file or in two."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtstudio.core import limits
+from trtstudio.core.errors import UserError
+from trtstudio.readers.base import Kind
+from trtstudio.readers.identify import beside
+from trtstudio.readers.keras.architecture import Layer, read_architecture
+from trtstudio.readers.keras.dialect import Dialect
+from trtstudio.readers.keras.hdf5 import Contents, Store, archive_member, check_size, text
+from trtstudio.readers.keras.weights import attach_weights, holds_weights, saved_by_name
+
+_KERAS_1 = re.compile(r'"(nb_filter|border_mode|inner_activation|W_regularizer|input_dtype)"')
+_KERAS_3 = re.compile(r'"(batch_shape|__keras_tensor__|DTypePolicy)"')
+
+
+@dataclass(frozen=True)
+class Saved:
+    files: tuple[Path, ...]
+    description: dict[str, Any]  # the JSON, as Keras wrote it
+    store: Store
+    contents: Contents
+    dialect: Dialect
+    backend_guessed: bool
+
+    def model(self, treat: Mapping[str, str]) -> Layer:
+        """The layers, each with its weights."""
+        model = read_architecture(self.description, self.dialect, treat)
+        if model.kind:
+            attach_weights(model, self.contents, self.store.path.name)
+        check_size({weight for layer in model.walk() for weight in layer.weights})
+        return model
+
+
+def find(files: Mapping[Path, Kind], fits: Callable[[Saved], bool]) -> Saved:
+    """`fits` tells whether a companion found beside the file has weights of the right shapes."""
+    descriptions = [path for path, kind in files.items() if kind is Kind.KERAS_JSON]
+    descriptions = [path for path in descriptions if path.name != "metadata.json"] or descriptions
+    stores = [Store(path, kind is Kind.KERAS_ARCHIVE) for path, kind in files.items() if kind is not Kind.KERAS_JSON]
+    if len(descriptions) > 1 or len(stores) > 2 - len(descriptions):
+        raise _several_models(files)
+    if not stores:
+        return _with_weights_beside(descriptions[0], fits)
+    if descriptions:
+        return _pair(descriptions[0], _read_text(descriptions[0]), stores[0], stores[0].contents())
+    opened = [(store, store.contents()) for store in stores]
+    whole = [(store.path, found) for store, contents in opened if (found := _own_description(store, contents))]
+    if len(opened) == 2:  # a whole model, and later weights for it
+        if len(whole) != 1:
+            raise _several_models(files)
+        return _pair(*whole[0], *next(item for item in opened if item[0].path != whole[0][0]))
+    return _pair(*whole[0], *opened[0]) if whole else _with_description_beside(*opened[0], fits)
+
+
+def _several_models(files: Mapping[Path, Kind]) -> UserError:
+    return UserError(f"{', '.join(path.name for path in files)} belong to more than one model. Open one at a time.")
+
+
+def _own_description(store: Store, contents: Contents) -> str:
+    if store.archived:
+        return text(archive_member(store.path, "config.json", limits.TEXT_BYTES))
+    return text(contents.attributes[""].get("model_config", ""))
+
+
+def _read_text(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(limits.TEXT_BYTES + 1)
+
+
+def _parse(path: Path, source: str | bytes) -> dict[str, Any]:
+    if len(source) > limits.TEXT_BYTES:
+        raise UserError(f"The description in {path.name} is larger than the limit of {limits.TEXT_BYTES:,} bytes.")
+    try:
+        parsed = json.loads(source)
+        if isinstance(parsed, str):  # json.dump(model.to_json(), file) quotes it once more
+            parsed = json.loads(parsed)
+        return dict(parsed)
+    except (ValueError, TypeError, RecursionError):
+        raise UserError(
+            f"The description of the model in {path.name} is damaged or cut off. Download or copy it again."
+        ) from None
+
+
+def _pair(path: Path, source: str | bytes, store: Store, contents: Contents) -> Saved:
+    description = _parse(path, source)
+    if not holds_weights(contents):
+        raise UserError(
+            f"{store.path.name} is an H5 file, but holds no Keras model or weights; it may be a data set. "
+            "Open the file that model.save() wrote."
+        )
+    stamps = {**contents.attributes.get("model_weights", {}), **contents.attributes[""]}
+    version = description.get("keras_version") or _metadata(store).get("keras_version") or stamps.get("keras_version")
+    # The weights' back end counts, not the description's: it is their kernels that may be flipped.
+    backend = text(stamps.get("backend") or "")
+    if not re.match(r"[1-3]\.\d", version := text(version or "")):
+        written = json.dumps(description)
+        version = "1.2" if _KERAS_1.search(written) else "3.16" if _KERAS_3.search(written) else "2.15"
+    guessed = not backend and saved_by_name(contents) and Dialect(version).standalone
+    if guessed:  # only TensorFlow ends a variable's name with ":0"
+        backend = "tensorflow" if any(name.endswith(":0") for name in contents.datasets) else "theano"
+    files = tuple(dict.fromkeys((store.path, path)))
+    return Saved(files, description, store, contents, Dialect(version[:20], backend), guessed)
+
+
+def _metadata(store: Store) -> dict[str, Any]:
+    """An archive says which Keras wrote it, and so does an unpacked one."""
+    if store.archived:
+        return _parse(store.path, archive_member(store.path, "metadata.json", limits.TEXT_BYTES))
+    beside = store.path.with_name("metadata.json")
+    return _parse(beside, _read_text(beside)) if store.path.name == "model.weights.h5" and beside.is_file() else {}
+
+
+def _choose(path: Path, pairs: Mapping[Path, Callable[[], Saved]], fits: Callable[[Saved], bool]) -> Saved | None:
+    """The one companion that fits or, of several, the one that is named like the file."""
+    fitting = {}
+    for other, pair in pairs.items():
+        try:
+            if fits(saved := pair()):
+                fitting[other] = saved
+        except UserError:
+            continue
+    alike = [other for other in fitting if _stem(other) == _stem(path)]
+    if len(fitting) > 1 and len(alike) != 1:
+        raise UserError(
+            f"Several files beside {path.name} fit it: {', '.join(other.name for other in fitting)}. "
+            "Open it together with the one that you mean."
+        )
+    return fitting[(alike or [*fitting])[0]] if fitting else None
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"weights?|architecture|config|model|[\W_]", "", path.stem.lower())
+
+
+def _with_weights_beside(path: Path, fits: Callable[[Saved], bool]) -> Saved:
+    source = _read_text(path)
+    _parse(path, source)
+
+    def pair(other: Path) -> Callable[[], Saved]:
+        return lambda: _pair(path, source, Store(other), Store(other).contents())
+
+    if saved := _choose(path, {other: pair(other) for other in beside(path, Kind.H5)}, fits):
+        return saved
+    raise UserError(
+        f"{path.name} describes a Keras model but holds no weights, and no H5 file beside it fits. "
+        "Open it together with its weights file."
+    )
+
+
+def _with_description_beside(store: Store, contents: Contents, fits: Callable[[Saved], bool]) -> Saved:
+    _pair(store.path, "{}", store, contents)
+
+    def pair(other: Path) -> Callable[[], Saved]:
+        return lambda: _pair(other, _read_text(other), store, contents)
+
+    if saved := _choose(store.path, {other: pair(other) for other in beside(store.path, Kind.KERAS_JSON)}, fits):
+        return saved
+    raise UserError(
+        f"{store.path.name} holds only weights: the model's architecture is missing, and no JSON file beside it fits. "
+        "Ask its author to save the whole model with model.save('model.h5'), or to send what model.to_json() gives."
+    )

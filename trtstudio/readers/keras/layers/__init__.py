@@ -1,0 +1,21 @@
+"""Keras's layers. Importing a module enters its layers in the table."""
+
+from trtstudio.readers.keras.layers import (  # noqa: F401
+    attention,
+    convolution,
+    core,
+    functions,
+    local,
+    merging,
+    normalisation,
+    pooling,
+    preprocessing,
+    rectifiers,
+    recurrent,
+    reshaping,
+    sound,
+    wrappers,
+)
+from trtstudio.readers.keras.layers.table import LAYERS, Use, weight_counts
+
+__all__ = ["LAYERS", "Use", "weight_counts"]

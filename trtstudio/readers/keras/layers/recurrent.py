@@ -1,0 +1,156 @@
+"""Recurrent layers, one way and both ways."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trtstudio.readers.keras.architecture import Layer
+from trtstudio.readers.keras.failures import DoesNotFit, NotStandard, Unreadable
+from trtstudio.readers.keras.layers.cells import Cell, Run, cell_counts, joined_gates, lstm_step, sweep
+from trtstudio.readers.keras.layers.convolution import backend_window, filters_first, window_of
+from trtstudio.readers.keras.layers.table import Counts, Use, layer, weight_counts
+from trtstudio.readers.keras.layers.wrappers import fold_time, keeps_mask_through_wrapper, unfold_time
+from trtstudio.readers.keras.serial import leaves
+from trtstudio.readers.keras.tensors.shaping import broadcast, concatenate, flip, move_axis
+from trtstudio.readers.keras.tensors.tensor import Tensor
+from trtstudio.readers.keras.tensors.windows import Window, convolve
+
+_GROUP = "Recurrent"
+_PLAIN = "SimpleRNN GRU LSTM CuDNNGRU CuDNNLSTM"
+_CELLS = "SimpleRNNCell GRUCell LSTMCell"
+
+
+def _cells_of(layer: Layer) -> list[Layer]:
+    if layer.kind in ("RNN", "StackedRNNCells"):
+        return [cell for part in layer.parts for cell in _cells_of(part)]
+    if layer.kind not in f"{_PLAIN} {_CELLS}".split():
+        raise NotStandard(f"its cell is a {layer.saved_as}")
+    return [layer]
+
+
+def _sum_of_parts(layer: Layer) -> Counts | None:
+    counts = [weight_counts(part) for part in layer.parts]
+    return None if None in counts else (sum(count[0] for count in counts if count), 0)
+
+
+def _stepped(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tensor]:
+    """Stacked cells give the same as one layer after another."""
+    layers, arrays, last = _cells_of(use.layer), list(use.weights), []
+    for place, each in enumerate(layers):
+        count = cell_counts(each)[0]
+        cell, arrays = Cell(use.inner(each, arrays[:count])), arrays[count:]
+        given, states = states[: cell.state_count], states[cell.state_count :]
+        x, *own = cell.run(x, given, run if place == len(layers) - 1 else replace(run, sequence=True))
+        last += own
+    return [x, *last]
+
+
+def _convolved(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tensor]:
+    rank, first = use.rank, use.layer.config.get("data_format") == "channels_first"
+    if x.rank != rank + 3:
+        raise DoesNotFit(f"it takes a tensor with {rank + 3} axes, and is given {x.rank}")
+    arrays = [filters_first(use, array, rank) if array.ndim > 1 else array for array in use.weights]
+    kernel, recurrent, *bias = joined_gates(arrays, np.concatenate) if len(arrays) > 3 else arrays
+    if not first:
+        x, states = move_axis(x, -1, 2), [move_axis(state, -1, 1) for state in states]
+    frames = convolve(fold_time(x.to("float32")), kernel, bias[0] if bias else None, window_of(use, kernel.shape[2:]))
+    window = backend_window(use, Window(recurrent.shape[2:], (1,) * rank, (1,) * rank, "same"))
+    step = lstm_step(use, lambda state: convolve(state, recurrent, None, window))
+    zeros = [broadcast(0.0, (x.shape[0], len(kernel) // 4, *frames.shape[2:]))] * 2
+    results = sweep(use, step, unfold_time(frames, x), states or zeros, run, not states)
+    return results if first else [move_axis(y, -1 - rank, -1) for y in results]
+
+
+def _results(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tensor]:
+    config = use.layer.config
+    if config.get("stateful"):
+        text = "The model is stateful: Keras carries its memory from one batch to the next. The engine starts afresh each time."
+        use.context.note(text, warning=True)
+    x = move_axis(x, 0, 1) if config.get("time_major") else x
+    return (_convolved if use.layer.kind.startswith("Conv") else _stepped)(use, x, states, run)
+
+
+def _arguments(inputs: Any, initial_state: Any, mask: Any) -> tuple[Tensor, list[Tensor], Tensor | None]:
+    """Keras 2 saves the initial states among the inputs."""
+    x, *states = leaves(inputs, Tensor)
+    given = (mask[0] if mask else None) if isinstance(mask, list) else mask
+    return x, states or list(leaves(initial_state, Tensor)), x.mask if given is None else given
+
+
+@layer(_GROUP, "RNN", _sum_of_parts)
+@layer(_GROUP, f"{_PLAIN} ConvLSTM#D", cell_counts)
+def _recurrent(
+    use: Use,
+    inputs: Any,
+    initial_state: Any = None,
+    mask: Any = None,
+    *,
+    return_sequences: bool = False,
+    return_state: bool = False,
+    go_backwards: bool = False,
+    zero_output_for_mask: bool = False,
+    time_major: bool = False,
+) -> Any:
+    x, states, mask = _arguments(inputs, initial_state, mask)
+    y, *last = _results(use, x, states, Run(mask, go_backwards, zero_output_for_mask, return_sequences))
+    if return_sequences:
+        y = flip(y, 1) if go_backwards else y
+        y = (move_axis(y, 0, 1) if time_major else y).masked(mask)
+    return [y, *last] if return_state else y
+
+
+@layer(_GROUP, "StackedRNNCells", _sum_of_parts)
+@layer(_GROUP, _CELLS, cell_counts)
+def _cell(*_: Any) -> Tensor:
+    raise Unreadable("It is a recurrent cell that is called by itself, outside an RNN layer.")
+
+
+def _both_ways(layer: Layer) -> Counts | None:
+    counts = _sum_of_parts(layer)
+    return counts and (counts[0] * 2 // len(layer.parts), 0)
+
+
+@layer(_GROUP, "Bidirectional", _both_ways)
+def _bidirectional(
+    use: Use,
+    inputs: Any,
+    initial_state: Any = None,
+    mask: Any = None,
+    *,
+    layer: Layer,
+    backward_layer: Layer | None = None,
+    merge_mode: str | None = "concat",
+) -> Any:
+    x, states, mask = _arguments(inputs, initial_state, mask)
+    config, half = layer.config, len(states) // 2
+    sequence, backwards = bool(config.get("return_sequences")), bool(config.get("go_backwards"))
+    zero_masked = sequence and not use.dialect.standalone and use.dialect.version >= (2, 2)
+    if mask is not None and sequence and not zero_masked:
+        use.context.depart("Bidirectional repeats its last output at a masked step, and does not give zeros")
+    count = sum(weight_counts(layer) or (len(use.weights) // 2,))
+    first = use.inner(layer, use.weights[:count]).slotted()
+    second = use.inner(backward_layer or layer, use.weights[count:]).slotted()
+    other_way = bool(backward_layer.config.get("go_backwards")) if backward_layer else not backwards
+    a, *first_states = _results(first, x, states[:half], Run(mask, backwards, zero_masked, sequence))
+    b, *second_states = _results(second, x, states[half:], Run(mask, other_way, zero_masked, sequence))
+    if sequence:  # Keras turns the second sequence round, whichever way each layer ran
+        a, b = flip(a, 1) if backwards else a, b if other_way else flip(b, 1)
+        a, b = (move_axis(y, 0, 1) if config.get("time_major") else y for y in (a, b))
+    kept = mask if sequence and mask is not None and keeps_mask_through_wrapper(use) else None
+    outputs = [y.masked(kept) for y in _merged(a, b, merge_mode)]
+    outputs += [*first_states, *second_states] if config.get("return_state") else []
+    return outputs if len(outputs) > 1 else outputs[0]
+
+
+def _merged(a: Tensor, b: Tensor, mode: str | None) -> list[Tensor]:
+    match mode:
+        case None:
+            return [a, b]
+        case "concat":
+            return [concatenate([a, b], -1)]
+        case "mul":
+            return [a * b]
+    return [{"sum": a + b, "ave": (a + b) * 0.5}[mode]]

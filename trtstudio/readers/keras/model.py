@@ -1,0 +1,87 @@
+"""The reader as the pipeline sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtstudio.core.errors import OpenQuestion, UserError
+from trtstudio.core.findings import Inspection
+from trtstudio.core.options import Options
+from trtstudio.ir.builder import GraphBuilder, empty_model
+from trtstudio.ir.lowered import Lowered
+from trtstudio.readers.base import Kind, SourceModel
+from trtstudio.readers.keras import custom, files
+from trtstudio.readers.keras.describe import source_graph
+from trtstudio.readers.keras.files import Saved
+from trtstudio.readers.keras.original import original_of
+from trtstudio.readers.keras.reading import Reading
+from trtstudio.readers.keras.tensors.emit import claim, emit
+from trtstudio.readers.keras.tensors.tensor import lift
+
+
+def open_model(given: Mapping[Path, Kind]) -> SourceModel:
+    return KerasModel(files.find(given, _fits))
+
+
+def _fits(saved: Saved) -> bool:
+    """Whether weights go with a description. A layer that fails with any weights does not count against them."""
+    reading = Reading(saved, Options())
+    trace, outline = reading.traces[0], reading.outline
+    return trace is not outline and not any(
+        step.failure and not outline.steps[name].failure for name, step in trace.steps.items()
+    )
+
+
+@dataclass(frozen=True)
+class KerasModel:
+    saved: Saved
+
+    def scan(self, options: Options) -> Inspection:
+        reading = Reading(self.saved, options)
+        trace = reading.traces[0]
+        problems, changes = reading.problems(trace), list(reading.changes(trace))
+        if options.custom_code:
+            changes.append(custom.announce(reading, problems))
+        return Inspection(
+            self.saved.files,
+            source_graph(reading.traces),
+            reading.specs,
+            reading.outputs(reading.traces),
+            tuple(port.node for port in reading.interface.outputs.values()),
+            tuple(reading.questions),
+            () if options.custom_code else tuple(problems),
+            tuple(changes),
+        )
+
+    def lower(self, options: Options) -> Lowered:
+        reading = Reading(self.saved, options)
+        if reading.questions:
+            raise OpenQuestion(reading.questions[0])
+        if options.custom_code and reading.problems(reading.traces[0]):
+            return custom.lower(reading, options.custom_code)
+        with self.saved.store.open() as file:
+            trace = reading.trace([spec.shape for spec in reading.specs], file)
+        if problems := reading.problems(trace):
+            raise UserError(f"'{problems[0].node}' cannot be converted. {problems[0].reason} {problems[0].advice}")
+        model, interface = empty_model("keras"), reading.interface
+        builder = GraphBuilder(model.graph)
+        for spec in reading.specs:
+            builder.input(spec)
+        outputs = []
+        for port, spec in zip(interface.outputs.values(), reading.outputs([trace]), strict=True):
+            outputs.append((lift(trace.value(port)).laid(), spec))
+            claim([outputs[-1][0]], port.node)
+        emit(builder, outputs)
+        original, no_original = original_of(reading, trace)
+        used = interface.needed | {port.node for port in trace.feeds}
+        return Lowered(
+            model,
+            reading.specs,
+            reading.batched(trace),
+            unneeded=trace.steps.keys() - used,
+            original=original,
+            no_original=no_original,
+            hints=trace.context.hints,
+        )

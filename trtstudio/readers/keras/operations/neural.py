@@ -1,0 +1,116 @@
+"""Activations, normalisations, pooling and convolution, called as functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trtstudio.readers.keras.dialect import Dialect
+from trtstudio.readers.keras.failures import Unreadable
+from trtstudio.readers.keras.operations.plain import as_tensor, is_plain, whole
+from trtstudio.readers.keras.operations.table import enter, operation
+from trtstudio.readers.keras.tensors import activations
+from trtstudio.readers.keras.tensors.algebra import reduce, standardise, unit_length
+from trtstudio.readers.keras.tensors.shaping import along
+from trtstudio.readers.keras.tensors.tensor import Tensor, binary, unary, where
+from trtstudio.readers.keras.tensors.windows import Window, channels_first, convolve, per_axis, pool
+
+_GROUP = "Neural"
+
+
+def data_format_of(name: str | None) -> str:
+    return "channels_first" if str(name).startswith(("NC", "channels_first")) else "channels_last"
+
+
+def _spatial(setting: Any, x: Tensor, data_format: str | None) -> tuple[int, ...]:
+    """TensorFlow may give a number for the batch and the channels too."""
+    setting = whole(setting)
+    if isinstance(setting, list | tuple) and len(setting) == x.rank:
+        setting = setting[2:] if data_format_of(data_format) == "channels_first" else setting[1:-1]
+    return per_axis(setting or 1, x.rank - 2)
+
+
+def _pooling(op: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, size: Any, strides: Any = None, padding: str = "valid", data_format: Any = None) -> Tensor:
+        window = Window(*(_spatial(it, x, data_format) for it in (size, strides or size, 1)), padding.lower())
+        return channels_first(x, x.rank - 2, data_format_of(data_format), lambda y: pool(op, y, window))
+
+    return function
+
+
+def _convolution(depthwise: bool) -> Callable[..., Tensor]:
+    def function(
+        x: Tensor,
+        kernel: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        data_format: Any = None,
+        dilation_rate: Any = 1,
+    ) -> Tensor:
+        if not is_plain(kernel):
+            raise Unreadable("It convolves with a kernel that the model itself computes.")
+        weights = np.asarray(kernel, np.float32)
+        *size, channels, _ = weights.shape
+        weights = weights.reshape(*size, 1, -1) if depthwise else weights
+        filters = weights.transpose(-1, -2, *range(len(size)))
+        window = Window(
+            tuple(size), *(_spatial(it, x, data_format) for it in (strides, dilation_rate)), padding.lower()
+        )
+        work = lambda y: convolve(y, filters, None, window, channels if depthwise else 1)  # noqa: E731
+        return channels_first(x, len(size), data_format_of(data_format), work)
+
+    return function
+
+
+@operation(_GROUP, "bias_add")
+def _bias_add(x: Tensor, y: Any, data_format: Any = None) -> Tensor:
+    return x + (along(y, x, [1]) if data_format_of(data_format) == "channels_first" else as_tensor(y))
+
+
+@operation(_GROUP, "ops.normalize")
+def _normalise(x: Tensor, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Tensor:
+    length = binary("Pow", reduce("Sum", binary("Pow", unary("Abs", x), order), axis, True), 1 / order)
+    return x / binary("Max", length, epsilon or 1e-7)
+
+
+@operation(_GROUP, "lrn local_response_normalization")
+def _local_response(
+    x: Tensor, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> Tensor:
+    width = 2 * depth_radius + 1
+    attributes = {"size": width, "alpha": float(alpha * width), "beta": float(beta), "bias": float(bias)}
+    return channels_first(x, 2, None, lambda y: Tensor(y.laid(), y.shape).map("LRN", **attributes))
+
+
+def _rescaled(x: Tensor, scale: Any, shift: Any) -> Tensor:
+    x = x if scale is None else x * scale
+    return x if shift is None else x + shift
+
+
+_ANY_KERAS = Dialect("3.0")
+enter(
+    _GROUP,
+    {
+        **{
+            name: activations.named(name, _ANY_KERAS)
+            for name in activations.NAMES
+            if name not in ("gelu_tanh", "linear")
+        },
+        "hard_sigmoid": lambda x, *, context: activations.named("hard_sigmoid", context.dialect)(x),
+        "ops.gelu": lambda x, approximate=True: activations.named("gelu", _ANY_KERAS)(x, approximate),
+        "threshold": lambda x, threshold, default_value: where(x > threshold, x, default_value),
+        "l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, whole(axis), epsilon),
+        "ops.rms_norm rms_normalization": lambda x, scale=None, axis=-1, epsilon=None: _rescaled(
+            x / unary("Sqrt", reduce("Mean", x * x, axis, True) + (epsilon or 1e-7)), scale, None
+        ),
+        "ops.layer_norm layer_normalization": lambda x, gamma=None, beta=None, axis=-1, epsilon=None: _rescaled(
+            standardise(x, axis, epsilon or 1e-7), gamma, beta
+        ),
+        "max_pool max_pool1d max_pool2d max_pool3d": _pooling("MaxPool"),
+        "average_pool avg_pool avg_pool1d avg_pool2d avg_pool3d": _pooling("AveragePool"),
+        "conv conv1d conv2d conv3d": _convolution(False),
+        "depthwise_conv depthwise_conv2d": _convolution(True),
+    },
+)

@@ -1,0 +1,97 @@
+"""Says whether Keras itself can be the reference, and holds what it needs to open the model."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtstudio.ir.lowered import OriginalRunner
+from trtstudio.readers.keras.architecture import OWN_MODULE
+from trtstudio.readers.keras.reading import Reading
+from trtstudio.readers.keras.trace import Port, Trace
+from trtstudio.readers.keras.weights import saved_by_name
+
+
+@dataclass(frozen=True)
+class KerasOriginal:
+    major: int
+    file: Path
+    name: str  # the one under which Keras takes such a file; it goes by extensions
+    description: str | None  # where the file holds only weights
+    inputs: tuple[str | None, ...]  # the model's own, in its order; None for one that is left out
+    outputs: dict[str, int | Port]  # the place among the model's own, or a layer's output
+    code: Path | None = None
+
+    def open(self) -> OriginalRunner:
+        from trtstudio.readers.keras.runner import KerasRunner
+
+        return KerasRunner(self)
+
+
+def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
+    saved, outline, interface = reading.saved, reading.outline, reading.interface
+    whole = len(saved.files) == 1
+    name = (
+        "model.keras" if saved.store.archived else "model.h5" if saved_by_name(saved.contents) else "model.weights.h5"
+    )
+    names = {item.port: item.spec.name for item in interface.inputs}
+    return KerasOriginal(
+        saved.dialect.major,
+        saved.store.path.resolve(),
+        name,
+        None if whole else json.dumps(saved.description),
+        tuple(names.get(port) for port in outline.inputs),
+        {
+            name: outline.outputs.index(port) if port in outline.outputs else port
+            for name, port in interface.outputs.items()
+        },
+        code,
+    )
+
+
+def original_of(reading: Reading, trace: Trace) -> tuple[KerasOriginal | None, str]:
+    reason = next(_objections(reading, trace), "")
+    return None if reason else recipe(reading), reason
+
+
+def _objections(reading: Reading, trace: Trace) -> Iterator[str]:
+    dialect, interface = reading.saved.dialect, reading.interface
+    settings = list(_settings(reading.saved.description))
+    if dialect.major == 1:
+        yield "Today's Keras cannot open a file from Keras 1."
+    if dialect.theano:
+        yield "Today's Keras misreads a file that was saved by Theano."
+    # Keras opens the whole file, so what the outputs do not need counts too.
+    if any(key == "class_name" and value in ("Lambda", "__lambda__", "Merge") for key, value in settings):
+        yield "Keras would run the code inside the model's Lambda to open it."
+    foreign = any(key == "module" and value and not OWN_MODULE.match(str(value)) for key, value in settings)
+    idle = ("AddLoss", "AddMetric")
+    if (
+        foreign
+        or trace.context.treat
+        or any(it.failure and it.layer.kind not in idle for it in reading.outline.steps.values())
+    ):
+        yield "Keras cannot open the model without its author's Python code."
+    if departures := [how for node, how in trace.context.departures.items() if node in interface.needed]:
+        yield f"Today's Keras would not give the model's own answers, because in this model {departures[0]}."
+    if any(key in ("dtype", "name") and re.fullmatch("(mixed_)?b?float16", str(value)) for key, value in settings):
+        yield "Keras runs this model in 16 bits, which is too coarse to compare with."
+    if interface.constants or any(item.is_cut for item in interface.inputs):
+        yield "Keras runs the model only from its own inputs."
+
+
+def _settings(description: Any) -> Iterator[tuple[str, Any]]:
+    """Every key and its value, but for those about training."""
+    pending = [description]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            kept = {key: value for key, value in item.items() if key != "compile_config"}
+            yield from ((key, value) for key, value in kept.items() if not isinstance(value, dict | list))
+            pending += kept.values()
+        elif isinstance(item, list):
+            pending += item

@@ -1,0 +1,81 @@
+"""Looks for input sizes that a model can take, where its file leaves them open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from trtstudio.core.errors import UserError
+from trtstudio.readers.keras.failures import DoesNotFit
+from trtstudio.readers.keras.interface import Interface
+from trtstudio.readers.keras.layers.table import rank_of
+from trtstudio.readers.keras.trace import Trace
+from trtstudio.runtime.spec import Size
+
+Form: TypeAlias = tuple[Size | None, ...]
+Shapes: TypeAlias = list[tuple[Size, ...]]
+_PICTURE = (224, 256, 512, 384, 1024, 128, 64, 32)
+_LENGTH = (*(128 << doublings for doublings in range(11)), 64, 32)
+_FEW = (32, 64, 128, 256, 512, 1024, 16, 8)  # frames of a film, or the edge of a volume
+_MOST_LAYERS_TRIED = 40_000
+
+
+def form_of(shape: Form | None, outline: Trace, batch: Size) -> Form:
+    """A Sequential may be saved with no input shape at all. Its first weights then tell most of it."""
+    if shape is not None:
+        return shape
+    layer = next((step.layer for step in outline.steps.values() if step.layer.weights), None)
+    sizes = layer.weights[0].shape if layer else ()
+    kind = "".join(part.kind for part in layer.walk()) if layer else ""
+    if layer and "Conv" in layer.kind and len(sizes) > 2:
+        channels = sizes[-1 if "Transpose" in kind else -2]
+        free = [None] * (rank_of(layer) + ("LSTM" in kind))
+        return (
+            (batch, channels, *free)
+            if layer.config.get("data_format") == "channels_first"
+            else (batch, *free, channels)
+        )
+    if sizes and any(name in kind for name in ("LSTM", "GRU", "RNN")):
+        return (batch, None, sizes[0])
+    return (batch, sizes[0] if sizes and "Embedding" not in kind else None)
+
+
+def _usual(form: Form) -> Sequence[int]:
+    free = form.count(None)
+    return _LENGTH if len(form) < 4 else _PICTURE if free == 2 else _FEW
+
+
+def filled(forms: Sequence[Form], attempt: int) -> Shapes:
+    """First the usual sizes, and then each in turn, for a model that crops and joins its own feature maps."""
+
+    def size(form: Form) -> int:
+        usual = _usual(form)
+        return usual[attempt] if attempt < len(usual) else attempt
+
+    return [tuple(size(form) if known is None else known for known in form) for form in forms]
+
+
+def misfit(trace: Trace, interface: Interface) -> str | None:
+    """The first node that cannot take its input."""
+    steps = trace.steps.values()
+    return next((it.name for it in steps if it.name in interface.needed and isinstance(it.failure, DoesNotFit)), None)
+
+
+def working_sizes(
+    forms: Sequence[Form], interface: Interface, trace: Callable[[Shapes], Trace]
+) -> list[tuple[Shapes, Trace]]:
+    """Up to two ways to fill the forms, with their traces."""
+    found: list[tuple[Shapes, Trace]] = []
+    work = 0
+    for attempt in range(1100 if any(None in form for form in forms) else 1):
+        shapes = filled(forms, attempt)
+        try:
+            tried = trace(shapes)
+        except UserError:  # an input that is too large
+            continue
+        work += len(tried.steps)
+        if not misfit(tried, interface) and all(shapes != earlier for earlier, _ in found):
+            found.append((shapes, tried))
+        if len(found) == 2 or work > _MOST_LAYERS_TRIED:
+            break
+    return found

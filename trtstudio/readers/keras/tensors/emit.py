@@ -1,0 +1,80 @@
+"""Writes the nodes that some outputs need into an ONNX graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import onnx
+
+from trtstudio.ir.builder import GraphBuilder
+from trtstudio.readers.keras.tensors.nodes import Body, Node, Value, ancestors
+from trtstudio.runtime.spec import Array, TensorSpec
+
+
+def claim(values: Iterable[Value], source: str) -> None:
+    """Tie to `source` the nodes behind `values` that have none yet."""
+    for node in ancestors(values, lambda node: node.source is None):
+        node.source = source
+
+
+def emit(builder: GraphBuilder, outputs: Sequence[tuple[Value, TensorSpec]]) -> None:
+    """The graph's inputs are declared already."""
+    builder.reserve(*(spec.name for _, spec in outputs))
+    nodes = ancestors(value for value, _ in outputs)
+    writer = _Writer(nodes, {value: spec.name for value, spec in outputs})
+    writer.write(builder, writer.members[None])
+    for value, spec in outputs:
+        with builder.source(value.node.source or spec.name):
+            builder.output(writer.names[value], spec)
+
+
+class _Writer:
+    def __init__(self, nodes: list[Node], wanted_names: dict[Value, str]) -> None:
+        self.names: dict[Value, str] = {}
+        self._wanted_names = wanted_names
+        self._constants: dict[object, str] = {}
+        # A node belongs to a Scan's body if it depends on that body's inputs; the rest is worked out once, outside.
+        scans = {value.node: node for node in nodes if node.op == "Scan" for value in node.attributes["body"].inputs}
+        self.members: dict[Node | None, list[Node]] = {None: []}
+        for node in nodes:
+            if scan := scans.get(node) or next((scans[v.node] for v in node.inputs if v and v.node in scans), None):
+                scans[node] = scan
+            self.members.setdefault(scan, []).append(node)
+
+    def write(self, builder: GraphBuilder, nodes: list[Node]) -> None:
+        for node in nodes:
+            with builder.source(*filter(None, [node.source])):
+                names = self._write_node(builder, node)
+            self.names.update((Value(node, output), name) for output, name in enumerate(names))
+
+    def _write_node(self, builder: GraphBuilder, node: Node) -> list[str]:
+        attributes = node.attributes
+        if node.op == "Input":
+            return [self.names.get(Value(node)) or attributes["name"]]
+        if node.op == "Constant":
+            return [self._constant(builder, attributes["value"])]
+        if node.op == "Scan":
+            attributes = {**attributes, "body": self._body(builder, node, attributes["body"])}
+        inputs = [self.names[value] if value else "" for value in node.inputs]
+        outputs = [
+            self._wanted_names.get(Value(node, output)) or builder.fresh(f"{node.op}_out")
+            for output in range(node.outputs)
+        ]
+        return builder.node(node.op, inputs, outputs, **attributes)
+
+    def _constant(self, builder: GraphBuilder, array: Array) -> str:
+        """A shared layer's weights are written once: they are views of the same memory."""
+        key = (array.ctypes.data, array.shape, array.strides, array.dtype)
+        if key not in self._constants:
+            self._constants[key] = builder.constant(array, array.dtype)
+        return self._constants[key]
+
+    def _body(self, builder: GraphBuilder, scan: Node, body: Body) -> onnx.GraphProto:
+        graph = onnx.GraphProto(name=builder.fresh("step"))
+        inner = builder.nested(graph)
+        for value in body.inputs:
+            self.names[value] = inner.input(TensorSpec(inner.fresh("step_in"), "float32", None))
+        self.write(inner, self.members[scan])
+        for value in body.outputs:
+            inner.output(self.names[value], TensorSpec(inner.fresh("step_out"), "float32", None))
+        return graph

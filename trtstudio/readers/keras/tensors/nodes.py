@@ -1,0 +1,134 @@
+"""ONNX nodes that are not yet in a graph, and sizes that are known only when it runs."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from trtstudio.runtime.spec import Size, SizeRange
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """Besides ONNX's operators, `op` may be "Input", or "Constant" with its array as the attribute `value`."""
+
+    op: str
+    inputs: tuple[Value | None, ...] = ()
+    attributes: dict[str, Any] = field(default_factory=dict)
+    outputs: int = 1
+    source: str | None = None
+    transposed: dict[tuple[int, tuple[int, ...]], Value] = field(default_factory=dict)  # by output and permutation
+
+    def needs(self) -> Iterator[Node]:
+        yield from (value.node for value in self.inputs if value)
+        if body := self.attributes.get("body"):
+            yield from (value.node for value in body.outputs)
+
+
+class Value(NamedTuple):
+    node: Node
+    output: int = 0
+
+
+class Body(NamedTuple):
+    """One step of a Scan, as its attribute `body`. Its values are all float32."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+
+
+def apply(op: str, *inputs: Value | None, **attributes: Any) -> Value:
+    return Value(Node(op, inputs, attributes))
+
+
+def literal(array: Any, dtype: Any = np.float32) -> Value:
+    return apply("Constant", value=np.asarray(array, dtype))
+
+
+def ancestors(values: Iterable[Value], wanted: Callable[[Node], bool] = lambda _: True) -> list[Node]:
+    """The wanted nodes that `values` need, each after its own needs. The search stops at any other."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(value.node, False) for value in values][::-1]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen and wanted(node):
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((need, False) for need in reversed([*node.needs()]))
+    return order
+
+
+def _arithmetic(op: str, function: Callable[[int, int], int], swap: bool = False) -> Callable[[Span, Any], Dim]:
+    def method(self: Span, other: Any) -> Dim:
+        if not isinstance(other, int | Span):
+            return NotImplemented  # type: ignore[no-any-return]
+        if (op, other) in (("Mul", 1), ("Add", 0)):
+            return self
+        left, right = (other, self) if swap else (self, other)
+        result = vary(function, left, right)
+        return (
+            Span(result.sizes, apply(op, integers([left]), integers([right]))) if isinstance(result, Span) else result
+        )
+
+    return method
+
+
+@dataclass(frozen=True)
+class Span:
+    """A free size, as it is when the inputs are at their least, usual and most. `value` holds it at run time."""
+
+    sizes: tuple[int, ...]
+    value: Value | None = field(default=None, compare=False, repr=False)
+
+    __add__ = __radd__ = _arithmetic("Add", operator.add)
+    __mul__ = __rmul__ = _arithmetic("Mul", operator.mul)
+    __sub__ = _arithmetic("Sub", operator.sub)
+    __rsub__ = _arithmetic("Sub", operator.sub, swap=True)
+    __floordiv__ = _arithmetic("Div", operator.floordiv)
+    __rfloordiv__ = _arithmetic("Div", operator.floordiv, swap=True)
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self.sizes))
+
+
+Dim: TypeAlias = int | Span
+
+
+def sizes_of(dim: Dim) -> tuple[int, ...]:
+    return dim.sizes if isinstance(dim, Span) else (dim,) * 3
+
+
+def vary(function: Callable[..., int], *dims: Any) -> Dim:
+    """A size worked out from others. It is free only if it changes with the inputs' sizes."""
+    sizes = tuple(map(function, *map(sizes_of, dims)))
+    return sizes[0] if len(set(sizes)) == 1 else Span(sizes)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return functools.reduce(operator.mul, dims, 1)
+
+
+def from_size(size: Size) -> Dim:
+    return Span((size.least, size.usual, size.most)) if isinstance(size, SizeRange) else size
+
+
+def to_size(dim: Dim) -> Size | None:
+    if isinstance(dim, int):
+        return dim
+    return SizeRange(*dim.sizes) if list(dim.sizes) == sorted(dim.sizes) else None
+
+
+def integers(dims: Sequence[Dim]) -> Value:
+    """An int64 vector, put together at run time if any size is free."""
+    if not any(isinstance(dim, Span) for dim in dims):
+        return literal(dims, np.int64)
+    parts = [dim.value if isinstance(dim, Span) else literal([dim], np.int64) for dim in dims]
+    return parts[0] if len(parts) == 1 and parts[0] else apply("Concat", *parts, axis=0)
