@@ -9,12 +9,14 @@ from trtstudio.core.findings import Cut, Inspection
 from trtstudio.core.graph import SourceNode
 from trtstudio.core.options import InputShape
 from trtstudio.diagnose.plan import Planner, Stage
+from trtstudio.diagnose.survey import with_inner
 from trtstudio.diagnose.work import HEAVY
-from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs
+from trtstudio.ir.provenance import sources_of, subgraphs
 from trtstudio.runtime.spec import Size
 
 Edges = Mapping[str, Sequence[str]]
 WIDEST = 32  # a cut through more tensors than this is of no use to anyone
+LEAST_SHARE = 0.25  # of the arithmetic; a smaller part is no longer the model
 _MEASURES = {"Shape", "ShapeN", "Size", "Rank"}
 
 
@@ -24,6 +26,8 @@ def propose_cut(inspection: Inspection, planner: Planner, stages: Sequence[Stage
     if not engines or not inspection.problems:
         return None
     largest = max(engines, key=lambda stage: planner.work_of(stage.nodes))
+    if (share := planner.work_of(largest.nodes) / max(planner.total, 1)) < LEAST_SHARE:
+        return None
     nodes = {node.name: node for node in inspection.graph.nodes if inspection.support[node.name] != "unneeded"}
     before = {name: [other for other in node.inputs if other in nodes] for name, node in nodes.items()}
     after: dict[str, list[str]] = {name: [] for name in nodes}
@@ -59,29 +63,22 @@ def propose_cut(inspection: Inspection, planner: Planner, stages: Sequence[Stage
     for spec in inspection.inputs if starts else ():
         if kept & {spec.name, spec.name.removesuffix(":0")} and spec.shape is not None and None not in spec.shape:
             inputs.append(InputShape(spec.name, tuple(size for size in spec.shape if size is not None)))
-    share = planner.work_of(largest.nodes) / max(planner.total, 1)
     return Cut(_describe(starts, ends, share), tuple(inputs), tuple(ends))
 
 
 def _heavy_sources(planner: Planner, stage: Stage) -> set[str]:
     """The sources of a stage's layers or, where it has none, of its busiest node."""
     nodes = [planner.survey.named[name] for name in stage.nodes]
-    heavy = [
-        item
-        for node in nodes
-        for item in (node, *(inner for body in subgraphs(node) for inner in all_nodes(body)))
-        if item.op_type in HEAVY
-    ]
+    heavy = [item for node in nodes for item in with_inner(node) if item.op_type in HEAVY]
     return {name for node in heavy or [max(nodes, key=lambda n: planner.work[n.name])] for name in sources_of(node)[:1]}
 
 
 def _cuttable(planner: Planner, nodes: Mapping[str, SourceNode]) -> set[str]:
     """Source nodes with one result, outside every loop."""
     survey = planner.survey
-    looped = [node for node in survey.nodes if any(subgraphs(node))]
-    inner = [item for node in looped for body in subgraphs(node) for item in all_nodes(body)]
+    looped = [item for node in survey.nodes if any(subgraphs(node)) for item in with_inner(node)]
     outer = [node for node in survey.nodes if survey.sized(node.output)]
-    names = set(sources_of(*outer)) - set(sources_of(*looped, *inner))
+    names = set(sources_of(*outer)) - set(sources_of(*looped))
     return {name for name in names & nodes.keys() if len(nodes[name].shapes) <= 1}
 
 

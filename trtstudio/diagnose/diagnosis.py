@@ -11,14 +11,16 @@ import onnx
 from trtstudio.build.targets import BuildSettings
 from trtstudio.core.findings import Change, Inspection, Problem, SegmentOutline, Support
 from trtstudio.core.graph import SourceGraph
+from trtstudio.core.summary import count
 from trtstudio.diagnose import causes
-from trtstudio.diagnose.causes import Fault
+from trtstudio.diagnose.causes import Fault, Place
 from trtstudio.diagnose.cut import propose_cut
 from trtstudio.diagnose.plan import Planner, Stage
 from trtstudio.diagnose.search import find_faults
-from trtstudio.diagnose.survey import Survey
+from trtstudio.diagnose.survey import Survey, with_inner
+from trtstudio.diagnose.work import HEAVY
 from trtstudio.ir.lowered import FOREIGN_DOMAIN, Lowered
-from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs
+from trtstudio.ir.provenance import sources_of
 from trtstudio.rewrite.editing import operator
 from trtstudio.rewrite.evaluate import RANDOM, plain_session
 from trtstudio.runtime.spec import TensorSpec
@@ -44,8 +46,9 @@ def diagnose(
 
     graph = scanned.graph
     graph = replace(graph, nodes=tuple(replace(n, shapes=lowered.shapes.get(n.name, n.shapes)) for n in graph.nodes))
-    problems = _problems([*scanned.problems, *lowered.problems], survey, faults, graph, settings)
-    changes = tuple(dict.fromkeys([*scanned.changes, *lowered.changes, *_randomness(survey)]))
+    problems = _problems([*scanned.problems, *lowered.problems], survey, faults, stages, graph, settings)
+    warnings = [*_randomness(survey), *_unsized_layers(survey, stages)]
+    changes = tuple(dict.fromkeys([*scanned.changes, *lowered.changes, *warnings]))
     support: dict[str, Support] = {node.name: "supported" for node in graph.nodes} | scanned.support
     support |= {name: "repaired" for change in changes if not change.warning for name in change.nodes}
     support |= dict.fromkeys(lowered.unneeded, "unneeded")
@@ -77,7 +80,7 @@ def _with_those_nothing_runs(survey: Survey, faults: Mapping[str, Fault]) -> dic
     completed = dict(faults)
     for name, fault in faults.items():
         node = survey.named[name]
-        if node.domain == FOREIGN_DOMAIN or any(subgraphs(node)):
+        if node.domain == FOREIGN_DOMAIN or operator(node) in ("If", "Loop", "Scan"):
             continue
         kind = (operator(node), *(survey.types[item].element for item in node.input))
         if kind not in refusals:
@@ -97,23 +100,60 @@ def _onnxruntime_refusal(model: onnx.ModelProto) -> str:
 
 
 def _problems(
-    known: Sequence[Problem], survey: Survey, faults: Mapping[str, Fault], graph: SourceGraph, settings: BuildSettings
+    known: Sequence[Problem],
+    survey: Survey,
+    faults: Mapping[str, Fault],
+    stages: Sequence[Stage],
+    graph: SourceGraph,
+    settings: BuildSettings,
 ) -> tuple[Problem, ...]:
     """One problem a source node, in the graph's order. The reader's own account of a node comes first."""
     operators = {node.name: node.op for node in graph.nodes}
     problems = {problem.node: problem for problem in reversed(known)}
-    explained = set(problems)
+    explained, sides = set(problems), _places(survey, faults, stages)
     for name, fault in sorted(faults.items(), key=lambda item: not item[1].blocking):
         sources = [source for source in sources_of(survey.named[name]) if source in operators]
         if not sources or sources[0] in problems or (not fault.detail and explained.intersection(sources)):
             continue
         cause, source = fault.cause, sources[0]
         classic_takes = cause.classic_takes and settings.flavour != "classic"
+        advice = cause.advice(sides[cause.reason])
         problems[source] = Problem(
-            source, operators[source], cause.reason, cause.advice, fault.detail, fault.blocking, classic_takes
+            source, operators[source], cause.reason, advice, fault.detail, fault.blocking, classic_takes
         )
     places = {name: place for place, name in enumerate(operators)}
     return tuple(sorted(problems.values(), key=lambda problem: places.get(problem.node, -1)))
+
+
+def _places(survey: Survey, faults: Mapping[str, Fault], stages: Sequence[Stage]) -> dict[str, Place]:
+    """By reason, since the problems of one cause are listed together under one advice."""
+    engines = [index for index, stage in enumerate(stages) if stage.runs_on == "tensorrt"]
+    homes = {
+        node.name: index
+        for index, stage in enumerate(stages)
+        for name in stage.nodes
+        for node in with_inner(survey.named[name])
+    }
+    places: dict[str, Place] = {}
+    for name, fault in faults.items():
+        place: Place = "between" if engines else "no engine"
+        if engines and name in homes and not engines[0] < homes[name] < engines[-1]:
+            place = "before" if homes[name] < engines[0] else "after"
+        if places.setdefault(fault.cause.reason, place) != place:
+            places[fault.cause.reason] = "between"
+    return places
+
+
+def _unsized_layers(survey: Survey, stages: Sequence[Stage]) -> list[Change]:
+    on_cpu = (survey.named[name] for stage in stages if stage.runs_on != "tensorrt" for name in stage.nodes)
+    layers = [item for node in on_cpu for item in with_inner(node) if item.op_type in HEAVY]
+    if not (unsized := [node for node in layers if not survey.sized(node.output)]):
+        return []
+    text = (
+        f"The sizes of {count(len(unsized), 'layer')} depend on the data, so the CPU runs that part. Its share of "
+        "the arithmetic is only a guess, and it may take most of the time."
+    )
+    return [Change(text, sources_of(*unsized), warning=True)]
 
 
 def _randomness(survey: Survey) -> list[Change]:
@@ -124,14 +164,12 @@ def _randomness(survey: Survey) -> list[Change]:
 
 def _outlines(inspection: Inspection, planner: Planner, stages: Sequence[Stage]) -> tuple[SegmentOutline, ...]:
     """Put each source node that is needed in one segment. One that left no node of its own joins a neighbour."""
-    named, needed = (
-        planner.survey.named,
-        [n for n in inspection.graph.nodes if inspection.support[n.name] != "unneeded"],
-    )
+    named = planner.survey.named
+    needed = [node for node in inspection.graph.nodes if inspection.support[node.name] != "unneeded"]
     claims = []
     for index, stage in enumerate(stages):
         for node in map(named.__getitem__, stage.nodes):
-            for source in sources_of(node, *(inner for body in subgraphs(node) for inner in all_nodes(body))):
+            for source in sources_of(*with_inner(node)):
                 belongs = stage.runs_on != "tensorrt" and inspection.support.get(source) == "unsupported"
                 claims.append((belongs, planner.work[node.name], index, source))
     homes = {source: index for *_, index, source in sorted(claims)}

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from trtstudio.diagnose.survey import Survey
+from trtstudio.diagnose.survey import Survey, with_inner
 from trtstudio.diagnose.work import work
 from trtstudio.ir.lowered import FOREIGN_DOMAIN
-from trtstudio.ir.provenance import all_nodes, subgraphs
 from trtstudio.runtime.spec import RunsOn
 
 # An engine has to earn its launch and its copies: about the time in which a CPU does this much arithmetic.
@@ -28,7 +27,7 @@ class Stage:
 
 
 def is_blocked(node: onnx.NodeProto, faults: Collection[str]) -> bool:
-    return node.name in faults or any(inner.name in faults for body in subgraphs(node) for inner in all_nodes(body))
+    return any(item.name in faults for item in with_inner(node))
 
 
 class Planner:

@@ -10,6 +10,8 @@ from trtstudio.diagnose.causes import Cause, Fault
 from trtstudio.diagnose.survey import Survey
 from trtstudio.ir.lowered import FOREIGN_DOMAIN
 from trtstudio.rewrite.editing import operand, operator
+from trtstudio.rewrite.evaluate import RANDOM
+from trtstudio.rewrite.inference import CONTRIBUTED
 from trtstudio.rewrite.shapes import dtype_name
 from trtstudio.runtime.flavours import Flavour
 
@@ -29,9 +31,10 @@ _DATA_SIZED = {"NonMaxSuppression": causes.SUPPRESSION, "NonZero": causes.NON_ZE
 _SIZING_INPUTS = {
     **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "OneHot", "Pad", "Split"), slice(1, 2)),
     **dict.fromkeys(("Slice", "Resize"), slice(1, None)),
-    **dict.fromkeys(("ConstantOfShape", "Loop"), slice(0, 1)),
+    **dict.fromkeys(("ConstantOfShape", "Loop", "BlackmanWindow", "HammingWindow", "HannWindow"), slice(0, 1)),
     "Range": slice(0, None),
 }
+_MOST_IN_A_SETTING = 8  # numbers; an input with more is data, and fixing it would make no sense
 
 
 def certain_faults(survey: Survey, flavour: Flavour) -> dict[str, Fault]:
@@ -46,6 +49,8 @@ def _cause(node: onnx.NodeProto, survey: Survey, flavour: Flavour) -> Cause | No
     elements = {item.element for item in types}
     if node.domain == FOREIGN_DOMAIN:
         return causes.MISSING
+    if node.domain == CONTRIBUTED:
+        return causes.QUANTISED if node.op_type.startswith("Q") or "Quant" in node.op_type else causes.TUNED
     if node.domain == "ai.onnx.ml":
         return causes.CLASSICAL
     if kind in _OPERATORS:
@@ -69,13 +74,18 @@ def _cause(node: onnx.NodeProto, survey: Survey, flavour: Flavour) -> Cause | No
 def data_sized(survey: Survey) -> dict[str, Fault]:
     """The nodes at which a size first comes to depend on the data. An engine may hold some, but cannot end on one."""
     data = {spec.name for spec in survey.inputs}
+    settings = {name for name in data if (survey.types[name].elements or 0) <= _MOST_IN_A_SETTING}
     faults = {}
     for node in survey.nodes:
         kind, names = operator(node), survey.reads[node.name]
         if kind in _DATA_SIZED:
             faults[node.name] = Fault(_DATA_SIZED[kind])
-        elif survey.sized(names) and kind not in ("Shape", "Size") and not data.isdisjoint(names):
-            if not data.isdisjoint(node.input[_SIZING_INPUTS.get(kind, slice(0))]) and not survey.sized(node.output):
-                faults[node.name] = Fault(causes.OPEN_LOOP if kind == "Loop" else causes.COMPUTED_SIZE)
+        elif kind in RANDOM or (kind not in ("Shape", "Size") and not data.isdisjoint(names)):
+            sizing = data.intersection(node.input[_SIZING_INPUTS.get(kind, slice(0))])
+            if sizing and survey.sized(names) and not survey.sized(node.output):
+                computed = causes.OPEN_LOOP if kind == "Loop" else causes.COMPUTED_SIZE
+                faults[node.name] = Fault(causes.SIZED_BY_INPUT if sizing <= settings else computed)
+            if kind not in RANDOM and data.intersection(names) <= settings:
+                settings.update(node.output)
             data.update(filter(None, node.output))
     return faults

@@ -19,11 +19,13 @@ from trtstudio.core.events import Progress, emit
 from trtstudio.diagnose import rules
 from trtstudio.diagnose.causes import Fault
 from trtstudio.diagnose.plan import Planner, is_blocked
+from trtstudio.diagnose.survey import with_inner
 from trtstudio.diagnose.trials import Refusal, Trials, attempt
-from trtstudio.ir.provenance import all_nodes, subgraphs
+from trtstudio.ir.provenance import subgraphs
 from trtstudio.rewrite.editing import operator
 
 Nodes = Sequence[onnx.NodeProto]
+Suspect = tuple[onnx.NodeProto, Refusal]
 WINDOW = 48
 # On floating-point tensors these all but never fail, so they are built only together with the rest.
 _ORDINARY = {
@@ -68,7 +70,7 @@ class _Search:
         self._sweep(self.survey.nodes, build=False)
         for node in self.survey.nodes:
             if is_blocked(node, self.faults):
-                self._look_inside(node, build=False)
+                self._look_inside(node, build)
         if build:
             self._build_unusual(self.survey.nodes)
         self.confirm(build)
@@ -91,16 +93,27 @@ class _Search:
         if not nodes or not (refusal := self._try(nodes, build)):
             return
         known = len(self.faults)
-        if len(nodes) > WINDOW:
-            self._sweep(nodes, build)
+        if len(nodes) > WINDOW and not self._named_by_parser(nodes, refusal):
+            suspects = self._sweep(nodes, build)
+            if known == len(self.faults) and suspects:
+                self._mark(*suspects[0], build)
         if known == len(self.faults):
             self.blame(nodes, refusal, build)
 
-    def _sweep(self, nodes: Nodes, build: bool) -> None:
+    def _sweep(self, nodes: Nodes, build: bool) -> list[Suspect]:
+        """Mark the nodes that fail alone. Those that fail only in a window are returned: its edges may be to blame."""
+        suspects = []
         for window in _windows(self._open(nodes)):
             while window and (refusal := self._try(window, build)):
-                self.blame(window, refusal, build)
-                window = self._open(window)
+                culprits = self._culprits(window, refusal, build)
+                for node, words in culprits:
+                    if (not build or self._stands_alone(node)) and (alone := self._try([node], build)):
+                        self._mark(node, alone, build)
+                    else:
+                        suspects.append((node, words))
+                settled = {node.name for node, _ in culprits}
+                window = [node for node in window if node.name not in settled]
+        return suspects
 
     def _build_unusual(self, nodes: Nodes) -> None:
         unusual = [node for node in self._open(nodes) if not self._is_ordinary(node) and self._stands_alone(node)]
@@ -110,35 +123,41 @@ class _Search:
                 self._mark(node, refusal, build=True)
 
     def _screen(self, nodes: Nodes) -> None:
-        """Ask about nodes of unknown sizes. One unknown operator stops the parser after its checks of settings."""
+        """Ask about nodes of unknown sizes. After an unknown operator, the parser only checks the others' settings."""
         nodes = [node for node in nodes if node.name not in self.faults and not any(subgraphs(node))]
         if not nodes:
             return
         model = self.survey.excerpt(nodes).model
         for value in model.graph.input:
             value.type.tensor_type.shape.SetInParent()
-        model.graph.node.add(op_type="NoSuchOperator", output=["no such tensor"])
+        model.graph.node.insert(0, onnx.NodeProto(op_type="NoSuchOperator", output=["no such tensor"]))
         if refusal := self.trials.run(model, (), build=False):
             for node in self._named_by_parser(nodes, refusal):
                 self.faults[node.name] = refusal.fault(node)
 
     def blame(self, nodes: Nodes, refusal: Refusal, build: bool) -> None:
         """Mark the cause of a refusal of `nodes`: always one or more of them, or of the nodes inside them."""
+        for node, words in self._culprits(nodes, refusal, build):
+            self._mark(node, words, build)
+
+    def _culprits(self, nodes: Nodes, refusal: Refusal, build: bool) -> list[Suspect]:
+        """Those that the parser names; else one that the builder mentions; else the first that makes them fail."""
         if named := self._named_by_parser(nodes, refusal):
-            self.faults.update({node.name: refusal.fault(node) for node in named})
-            return
+            return [(node, refusal) for node in named]
         for node in [node for node in nodes if _mentions(refusal.words, node.name) and self._stands_alone(node)][:4]:
             if alone := self._try([node], build):
-                self._mark(node, alone, build)
-                return
+                return [(node, alone)]
         count = bisect.bisect_left(range(1, len(nodes)), True, key=lambda n: bool(self._try(nodes[:n], build))) + 1
         first = self._try(nodes[:count], build) if count < len(nodes) else None
-        self._mark(nodes[count - 1], first or refusal, build)
+        return [(nodes[count - 1], first or refusal)]
 
     def _mark(self, node: onnx.NodeProto, refusal: Refusal, build: bool) -> None:
+        """Mark what is at fault inside the node or, if nothing there is, the node itself."""
         self._look_inside(node, build)
         if not is_blocked(node, self.faults):
-            self.faults[node.name] = refusal.fault(node)
+            inner = self._named_by_parser(with_inner(node)[1:], refusal)
+            culprit = inner[-1] if inner else node
+            self.faults[culprit.name] = refusal.fault(culprit)
 
     def _look_inside(self, node: onnx.NodeProto, build: bool) -> None:
         for body in subgraphs(node):
@@ -150,9 +169,9 @@ class _Search:
                 self._build_unusual(list(body.node))
 
     def _named_by_parser(self, nodes: Nodes, refusal: Refusal) -> list[onnx.NodeProto]:
+        """Those that it names, or that hold a node which it names."""
         names = {complaint.node for complaint in refusal.complaints} - self.faults.keys()
-        inner = (item for node in nodes for body in subgraphs(node) for item in all_nodes(body))
-        return [node for node in (*nodes, *inner) if node.name in names]
+        return [node for node in nodes if is_blocked(node, names)]
 
     def _try(self, nodes: Nodes, build: bool) -> Refusal | None:
         nodes = self.survey.with_repeats(nodes, never=self.faults)

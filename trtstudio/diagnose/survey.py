@@ -9,11 +9,16 @@ import onnx
 from onnx import TensorProto, helper
 
 from trtstudio.ir.lowered import FOREIGN_DOMAIN
-from trtstudio.ir.provenance import all_nodes
+from trtstudio.ir.provenance import all_nodes, subgraphs
 from trtstudio.rewrite.editing import reads
 from trtstudio.rewrite.evaluate import is_computable
 from trtstudio.rewrite.shapes import Sizes
 from trtstudio.runtime.spec import SizeRange, TensorSpec
+
+
+def with_inner(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """The node, and every node in its bodies."""
+    return [node, *(inner for body in subgraphs(node) for inner in all_nodes(body))]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from trtstudio.ir.provenance import subgraphs
 from trtstudio.rewrite.editing import attributes, operand
 from trtstudio.rewrite.shapes import Shapes
 
-GUESS = 8  # for a size or a number of turns that only the data settles
+GUESS = 100  # for a size or a number of turns that only the data settles
 HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN"}
 _FREE = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size"}
 _QUANTISED_KERNELS = {"ConvInteger": 1, "QLinearConv": 3}
@@ -20,7 +20,10 @@ _QUANTISED_KERNELS = {"ConvInteger": 1, "QLinearConv": 3}
 def work(node: onnx.NodeProto, shapes: Shapes) -> int:
     def sizes(name: str) -> list[int]:
         shape = shapes[name].shape
-        return [GUESS] * 3 if shape is None else [GUESS if size is None else size for size in shape]
+        if shape is None:
+            return [GUESS]
+        # Several open sizes mostly stem from one, so they share the guess.
+        return [round(GUESS ** (1 / shape.count(None))) if size is None else size for size in shape]
 
     def count(name: str) -> int:
         return math.prod(sizes(name)) if name else 0
@@ -32,6 +35,8 @@ def work(node: onnx.NodeProto, shapes: Shapes) -> int:
     if node.domain == FOREIGN_DOMAIN:
         # Its inside is unknown, but for the size of its weights.
         return sum(map(count, node.input)) + results + len(attributes(node)["graph_def"]) // 4
+    if kind in HEAVY and not shapes[node.output[0] or first].sized and shapes[second].sized:
+        return max(results * math.prod(sizes(second)[1:]) if kind == "Conv" else 0, GUESS * count(second))
     if kind == "Conv" or kind in _QUANTISED_KERNELS:
         return results * math.prod(sizes(operand(node, _QUANTISED_KERNELS.get(kind, 1)))[1:])
     if kind == "ConvTranspose":

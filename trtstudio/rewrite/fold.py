@@ -12,6 +12,7 @@ from trtstudio.rewrite.shapes import Shapes
 from trtstudio.runtime.spec import Array
 
 GROWTH = 1 << 18  # elements by which a result may outgrow its operands; a larger one is cheaper to compute each time
+TOTAL_GROWTH = 1 << 26  # of all results together, so that a small file cannot fill the memory
 
 
 def fold_constants(editor: Editor, shapes: Shapes) -> None:
@@ -19,16 +20,19 @@ def fold_constants(editor: Editor, shapes: Shapes) -> None:
     # TensorRT reads a DequantizeLinear of weights as an instruction, where the activations are quantised too.
     spared = {"QuantizeLinear", "DequantizeLinear"} if editor.nodes("QuantizeLinear") else set()
     pending: dict[str, Array] = {}  # written only if a node that stays reads them
-    unread = editor.uses.copy()
+    unread, room = editor.uses.copy(), TOTAL_GROWTH
     for graph in editor.graphs:
         kept = []
         for node in list(graph.node):
-            results = None if operator(node) in spared else _results(node, editor, shapes, pending)
+            held = _elements_held(node, editor, pending)
+            most = held + min(GROWTH, room)
+            results = None if operator(node) in spared else _results(node, editor, shapes, pending, most)
             if results is None or (operator(node) == "Identity" and node.output[0] in outputs):
                 kept.append(node)
-                for name in pending.keys() & set(node.input):
+                for name in [name for name in dict.fromkeys(node.input) if name in pending]:
                     editor.constant(pending.pop(name), name)
                 continue
+            room -= max(sum(value.size for value in results) - held, 0)
             for name, value in zip(node.output, results, strict=True):
                 if name in outputs:
                     source = editor.constant(value)
@@ -43,15 +47,22 @@ def fold_constants(editor: Editor, shapes: Shapes) -> None:
         arrange(graph.node, kept)
 
 
-def _results(node: onnx.NodeProto, editor: Editor, shapes: Shapes, pending: dict[str, Array]) -> list[Array] | None:
+def _elements_held(node: onnx.NodeProto, editor: Editor, pending: dict[str, Array]) -> int:
+    names = set(node.input)
+    stored = sum(math.prod(editor.weights[name].dims) for name in names if name in editor.weights)
+    return stored + sum(pending[name].size for name in names if name in pending)
+
+
+def _results(
+    node: onnx.NodeProto, editor: Editor, shapes: Shapes, pending: dict[str, Array], most: int
+) -> list[Array] | None:
     if node.output and all(name in shapes.values for name in node.output):
         return [shapes.values[name] for name in node.output]
     names = [name for name in node.input if name]
     if not all(name in pending or name in editor.weights for name in names) or not is_computable(node):
         return None
     sizes = [shapes[name].elements for name in node.output]
-    held = sum(pending[name].size if name in pending else math.prod(editor.weights[name].dims) for name in names)
-    if None in sizes or sum(size or 0 for size in sizes) > held + GROWTH:
+    if None in sizes or sum(size or 0 for size in sizes) > most:
         return None
     return evaluate(node, [pending[name] if name in pending else editor.value(name) for name in node.input])
 

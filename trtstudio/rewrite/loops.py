@@ -74,7 +74,9 @@ def count_turns(editor: Editor, shapes: Shapes) -> list[Change]:
         body = attributes(loop)["body"]
         most = shapes.values.get(operand(loop, 0))
         endless = not operand(loop, 0) or (most is not None and most.item() >= ENDLESS)
-        bounds = _Condition(editor, shapes, loop, body).bounds(body.output[0].name) if operand(loop, 1) else None
+        if not operand(loop, 1):  # TensorRT then leaves the body's own condition undefined
+            loop.input[1:2] = [editor.constant(np.array(True))]
+        bounds = _Condition(editor, shapes, loop, body).bounds(body.output[0].name)
         if bounds or (bounds is not None and not endless):
             _set_count(editor, graph, loop, bounds, endless)
             repaired += [loop] if endless else []

@@ -65,7 +65,7 @@ def _gather_constants(graph: onnx.GraphProto, outermost: onnx.GraphProto) -> Non
         del graph.initializer[:]
     kept = []
     for node in graph.node:
-        if operator(node) != "Constant" or node.attribute[0].name == "sparse_value":
+        if operator(node) != "Constant":
             kept.append(node)
             continue
         ((kind, value),) = attributes(node).items()

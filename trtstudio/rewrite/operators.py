@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import TensorProto
 
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import sources_of
@@ -29,6 +30,12 @@ class Site:
 
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.editor.constant(np.array(value, dtype))
+
+    def finish_with(self, index: int, op_type: str, *inputs: str, **values: Any) -> None:
+        """Pass one of the node's results through a further node, which takes over its name."""
+        result = self.node.output[index]
+        self.node.output[index] = raw = self.editor.fresh(f"{result}/raw")
+        self.add(op_type, raw, *inputs, output=result, **values)
 
 
 def _dropout(site: Site, **_: Any) -> str | None:
@@ -56,13 +63,54 @@ def _resize(
     return "Wrote a nearest-neighbour resize in a form that TensorRT takes. It picks the same pixels."
 
 
+def _any_or_all(site: Site, **_: Any) -> None:
+    if site.shapes[site.node.input[0]].element == TensorProto.BOOL:
+        site.node.input[0] = site.add("Cast", site.node.input[0], to=TensorProto.INT32)
+        site.finish_with(0, "Greater", site.constant(0, np.int32))
+
+
+def _vector_times_matrices(site: Site, **_: Any) -> None:
+    first, second = (site.shapes[name].shape or () for name in site.node.input)
+    if len(first) == 1 and len(second) > 2:
+        site.node.input[0] = site.add("Unsqueeze", site.node.input[0], site.constant([0]))
+        site.finish_with(0, "Squeeze", site.constant([-2]))
+
+
+def _range(site: Site, **_: Any) -> None:
+    """Its operands have to be scalars, which ONNX Runtime notices only once their shapes are known."""
+    for index, name in enumerate(list(site.node.input)):
+        if site.shapes[name].shape == (1,):
+            site.node.input[index] = site.add("Squeeze", name)
+
+
+def _recurrent(site: Site, layout: int = 0, **_: Any) -> None:
+    """With the batch first, ONNX Runtime refuses the layer and TensorRT can hang on it."""
+    if not layout:
+        return
+    node = site.node
+    set_attributes(node, layout=None)
+    for index in (0, 5, 6):
+        if operand(node, index):
+            node.input[index] = site.add("Transpose", node.input[index], perm=[1, 0, 2])
+    for index, name in enumerate(list(node.output)):
+        if name:
+            site.finish_with(index, "Transpose", perm=[1, 0, 2] if index else [2, 0, 1, 3])
+
+
 # Each takes the node's attributes, and returns what to tell the user, if anything.
-_REWRITES: dict[str, Callable[..., str | None]] = {"Dropout": _dropout, "Resize": _resize}
+_REWRITES: dict[str, Callable[..., str | None]] = {
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
+    "Dropout": _dropout,
+    "MatMul": _vector_times_matrices,
+    "Range": _range,
+    "Resize": _resize,
+}
 
 
-def rewrite_operators(editor: Editor, shapes: Shapes) -> list[Change]:
+def rewrite_operators(editor: Editor, shapes: Shapes, kinds: Collection[str] = tuple(_REWRITES)) -> list[Change]:
     changed: dict[str, list[onnx.NodeProto]] = {}
-    for graph, node in editor.nodes(*_REWRITES):
+    for graph, node in editor.nodes(*kinds):
         if text := _REWRITES[node.op_type](Site(editor, shapes, graph, node), **attributes(node)):
             changed.setdefault(text, []).append(node)
     return [Change(text, sources_of(*nodes)) for text, nodes in changed.items()]

@@ -6,55 +6,20 @@ and computes small values on the way, so shapes that are made by arithmetic come
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from trtstudio.core.graph import Shape
-from trtstudio.ir.builder import IR_VERSION
 from trtstudio.rewrite.editing import attributes, operand, operator
 from trtstudio.rewrite.evaluate import MOVES, evaluate, is_computable
+from trtstudio.rewrite.inference import CONTRIBUTED, UNKNOWN, TensorType, ask_onnx, ask_onnxruntime, read_type
 from trtstudio.runtime.spec import Array, Size, SizeRange, TensorSpec
 
 SMALL = 256  # elements; a larger tensor is not a shape
-
-
-class TensorType(NamedTuple):
-    element: int = TensorProto.UNDEFINED  # also for a sequence, a map or an optional
-    shape: Shape | None = None
-    container: bytes = b""  # the TypeProto of one of those
-
-    @property
-    def sized(self) -> bool:
-        return self.shape is not None and None not in self.shape
-
-    @property
-    def elements(self) -> int | None:
-        return math.prod(size or 0 for size in self.shape or ()) if self.sized else None
-
-    def proto(self) -> onnx.TypeProto:
-        if self.container:
-            return onnx.TypeProto.FromString(self.container)
-        return helper.make_tensor_type_proto(self.element, self.shape)
-
-
-UNKNOWN = TensorType()
-
-
-def read_type(proto: onnx.TypeProto, named: Mapping[str, int] | None = None) -> TensorType:
-    if not proto.HasField("tensor_type"):
-        return TensorType(container=proto.SerializeToString())
-    tensor = proto.tensor_type
-    shape = tuple(
-        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else (named or {}).get(size.dim_param)
-        for size in tensor.shape.dim
-    )
-    return TensorType(tensor.elem_type, shape if tensor.HasField("shape") else None)
 
 
 def _common(one: TensorType, other: TensorType) -> TensorType:
@@ -126,20 +91,26 @@ class Shapes:
             return {"If": self._if, "Loop": self._loop, "Scan": self._scan}[kind](node)
         if kind == "Constant" and node.attribute and node.attribute[0].name == "value":
             return [TensorType(node.attribute[0].t.data_type, tuple(node.attribute[0].t.dims))]
-        if node.domain not in ("", "ai.onnx.ml"):
+        if node.domain not in ("", "ai.onnx.ml", CONTRIBUTED):
             return []
         data = tuple(
-            (value.dtype.str, value.tobytes()) if value is not None and _steers(node, value) else None
+            value.tobytes() if value is not None and _steers(node, value) else None
             for value in map(self.values.get, node.input)
         )
         pattern = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
         pattern.output.extend(name and f"out{index}" for index, name in enumerate(node.output))
         inputs = tuple(self[name] if name else None for name in node.input)
-        found = _ask_onnx(pattern.SerializeToString(), inputs, data, self._opsets)
+        if kind == "STFT" and inputs[0] and inputs[0].shape and len(inputs[0].shape) == 2:  # as PyTorch writes it
+            inputs = (inputs[0]._replace(shape=(*inputs[0].shape, 1)), *inputs[1:])
+        if node.domain == CONTRIBUTED:
+            return list(ask_onnxruntime(pattern.SerializeToString(), inputs, self._opsets))
+        found = ask_onnx(pattern.SerializeToString(), inputs, data, self._opsets)
         if isinstance(found, str):
             if all(kind is None or (kind.element and kind.shape is not None) for kind in inputs):
                 self.misfits[node.name] = found
-            return []
+            shapeless = tuple(kind and kind._replace(shape=None) for kind in inputs)
+            found = ask_onnx(pattern.SerializeToString(), shapeless, (None,) * len(inputs), self._opsets)
+            return [] if isinstance(found, str) else list(found)
         return self._refined(node, list(found))
 
     def _refined(self, node: onnx.NodeProto, found: list[TensorType]) -> list[TensorType]:
@@ -270,33 +241,6 @@ def _stacked(kind: TensorType, axis: int, count: int | None) -> TensorType:
         return kind
     axis %= len(kind.shape) + 1
     return kind._replace(shape=(*kind.shape[:axis], count, *kind.shape[axis:]))
-
-
-@functools.lru_cache(4096)
-def _ask_onnx(
-    pattern: bytes,
-    inputs: tuple[TensorType | None, ...],
-    data: tuple[tuple[str, bytes] | None, ...],
-    opsets: tuple[tuple[str, int], ...],
-) -> tuple[TensorType, ...] | str:
-    """The types of one node's outputs, or the reason why there are none."""
-    node = onnx.NodeProto.FromString(pattern)
-    node.input.extend(f"in{index}" if kind else "" for index, kind in enumerate(inputs))
-    types = {name: kind.proto() for name, kind in zip(node.input, inputs, strict=True) if kind}
-    values = {
-        name: numpy_helper.from_array(np.frombuffer(raw[1], raw[0]).reshape(kind.shape))  # type: ignore[arg-type]
-        for name, kind, raw in zip(node.input, inputs, data, strict=True)
-        if kind and raw
-    }
-    imports = [helper.make_opsetid(*opset) for opset in opsets]
-    try:
-        schema = onnx.defs.get_schema(node.op_type, dict(opsets).get(node.domain, 1), node.domain)
-        found = onnx.shape_inference.infer_node_outputs(schema, node, types, values, None, imports, IR_VERSION)
-    except (onnx.defs.SchemaError, onnx.checker.ValidationError, ValueError):
-        return (UNKNOWN,) * max(len(node.output), 1)
-    except (onnx.shape_inference.InferenceError, RuntimeError, IndexError) as error:
-        return str(error)
-    return tuple(read_type(found[name]) if name in found else UNKNOWN for name in node.output)
 
 
 def dtype_name(element: int) -> str:

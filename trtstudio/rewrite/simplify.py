@@ -9,7 +9,7 @@ import onnx
 
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import all_nodes
-from trtstudio.rewrite import dtypes, fold, loops
+from trtstudio.rewrite import definitions, dtypes, fold, lists, loops
 from trtstudio.rewrite.editing import Editor
 from trtstudio.rewrite.fuse import fuse_into_convolutions
 from trtstudio.rewrite.names import normalise
@@ -28,7 +28,15 @@ def simplify(model: onnx.ModelProto) -> list[Change]:
     changes: list[Change] = []
     normalise(model)
     prune(model)
+    while definitions.spell_out(model, definitions.lacking_nodes(model)):
+        prune(model)
     shapes = _fold(model)
+    while _holds(model, *lists.MAKERS):
+        with _editing(model) as editor:
+            unpacked = lists.unpack_lists(editor, shapes)
+        if not unpacked:
+            break
+        shapes = _fold(model)
     if _holds(model, "Loop"):
         with _editing(model) as editor:
             loops.drop_idle_states(editor)
@@ -72,5 +80,5 @@ def _editing(model: onnx.ModelProto) -> Iterator[Editor]:
     prune(model)
 
 
-def _holds(model: onnx.ModelProto, op_type: str) -> bool:
-    return any(node.op_type == op_type for node in all_nodes(model.graph))
+def _holds(model: onnx.ModelProto, *op_types: str) -> bool:
+    return any(node.op_type in op_types for node in all_nodes(model.graph))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def locate(tensor: TensorProto, model: Path) -> Stored:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_size(tensor)))
         file = model.parent / location.replace("\\", "/")
         real = file.resolve()
-    except (ValueError, TypeError, RuntimeError):
+    except (ValueError, TypeError, RuntimeError, OSError):
         raise damaged(model, f"the place of the tensor '{tensor.name}' is garbled") from None
     # A download cache links the model and its weights into one store, which is then the model's own folder.
     if not any(real.is_relative_to(folder) for folder in (model.parent.resolve(), model.resolve().parent)):
@@ -37,7 +38,7 @@ def locate(tensor: TensorProto, model: Path) -> Stored:
             f"{model.name} keeps its weights in '{location}', which leads outside its own folder and is not read. "
             "Put the file of weights itself beside the model, or export the model again as one file."
         )
-    if not real.is_file():
+    if not os.path.isfile(real):  # noqa: PTH113 - Path.is_file raises on a name that is too long
         raise UserError(f"{model.name} keeps its weights in '{location}', which is missing. Put that file beside it.")
     if offset < 0 or not 0 <= length <= byte_size(tensor):
         raise damaged(model, f"the place of the tensor '{tensor.name}' is garbled")
@@ -48,8 +49,11 @@ def locate(tensor: TensorProto, model: Path) -> Stored:
 
 def bring_in(tensor: TensorProto, model: Path) -> None:
     stored = locate(tensor, model)
-    with stored.file.open("rb") as file:
-        file.seek(stored.offset)
-        tensor.raw_data = file.read(stored.length)
+    try:
+        with stored.file.open("rb") as file:
+            file.seek(stored.offset)
+            tensor.raw_data = file.read(stored.length)
+    except OSError as error:
+        raise UserError(f"{stored.file.name} cannot be read ({error.strerror}). Check that you may open it.") from None
     tensor.ClearField("data_location")
     del tensor.external_data[:]

@@ -21,6 +21,9 @@ from trtstudio.rewrite.editing import arrange, needed_nodes, operator, reads
 from trtstudio.rewrite.shapes import Shapes, dtype_name
 from trtstudio.runtime.spec import Size
 
+# The types that NumPy and ONNX Runtime both have: FLOAT to UINT64.
+_ARRAY_TYPES = range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
+
 
 class Interface:
     """Edits the graph in place. `given` then holds the user's shapes, by tensor name."""
@@ -131,6 +134,16 @@ class Interface:
                     f"The input '{value.name}' is a list or a table, and an engine takes only arrays. "
                     "Choose “Start here” on a node after it (--input NAME=SHAPE)."
                 )
+        for values, way in (
+            (graph.input, "“Start here” on a node after"),
+            (graph.output, "“End here” on a node before"),
+        ):
+            for value in values:
+                if (element := value.type.tensor_type.elem_type) not in _ARRAY_TYPES:
+                    raise UserError(
+                        f"'{value.name}' holds {dtype_name(element)} numbers, which cannot be handed to or from "
+                        f"an engine. Choose {way} it, or export the model with float32 inputs and outputs."
+                    )
 
     def _given(self, options: Options) -> dict[str, tuple[Size, ...]]:
         """Where the user names every input, their order becomes the order of the inputs."""

@@ -1,4 +1,7 @@
-"""Declares a model of a newer operator set in the oldest one, from ours up, in which every node means the same."""
+"""Declares a model of a newer operator set in the oldest one, from ours up, in which every node means the same.
+
+A newer operator that the standard defines by older ones is replaced with them.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +10,40 @@ from onnx import TensorProto, helper
 
 from trtstudio.ir.builder import OPSET
 from trtstudio.ir.provenance import all_nodes
+from trtstudio.rewrite.definitions import spell_out
 from trtstudio.rewrite.editing import attributes, set_attributes
 from trtstudio.rewrite.shapes import Shapes
 
 # Versions at which an operator's meaning changed, and settings that first appeared in one.
-_REDEFINED = {("DFT", 20), ("GridSample", 20), ("GroupNormalization", 21)}
+_REDEFINED = {
+    ("DFT", 20),
+    ("GridSample", 20),
+    ("GroupNormalization", 21),
+    ("HammingWindow", 29),
+    ("MeanVarianceNormalization", 29),
+}
+_TABLED_UP_TO = 29  # after it, an operator whose description changed is taken to have changed its meaning
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _NEW_VALUES = {
     ("AveragePool", 22): ("ceil_mode", 1),
     ("LpPool", 22): ("ceil_mode", 1),
     ("MaxPool", 22): ("ceil_mode", 1),
     ("Pad", 19): ("mode", "wrap"),
     ("Resize", 19): ("coordinate_transformation_mode", "half_pixel_symmetric"),
+    ("ScatterElements", 29): ("reduction", "mean"),
+    ("ScatterND", 29): ("reduction", "mean"),
 }
 
 
 def downgrade(model: onnx.ModelProto, version: int) -> int:
     """Returns the operator set that the nodes now follow."""
-    shapes = Shapes(model)
-    nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type, version)]
-    target = max((_oldest(node, version, shapes) for node in nodes), default=OPSET)
+    while True:
+        shapes = Shapes(model)
+        nodes = [node for node in all_nodes(model.graph) if not node.domain and onnx.defs.has(node.op_type, version)]
+        oldest = {node.name: _oldest(node, version, shapes) for node in nodes}
+        if not spell_out(model, {name for name, since in oldest.items() if since > OPSET}):
+            break
+    target = max(oldest.values(), default=OPSET)
     # An operator may also have come to take more shapes, which shows only in the older one's inference.
     for opset in model.opset_import:
         opset.version = opset.version if opset.domain else target
@@ -56,6 +74,8 @@ def _means_the_same(node: onnx.NodeProto, schema: onnx.defs.OpSchema, older: onn
     step = (node.op_type, schema.since_version)
     if step in _REDEFINED or _NEW_VALUES.get(step, ("", 0)) in attributes(node).items():
         return False
+    if schema.since_version > _TABLED_UP_TO and schema.doc != older.doc:
+        return False
     return all(
         attribute.name in older.attributes or attribute.name not in schema.attributes or _is_default(attribute, schema)
         for attribute in node.attribute
@@ -71,6 +91,8 @@ def _is_default(attribute: onnx.AttributeProto, schema: onnx.defs.OpSchema) -> b
 
 def _takes_types(node: onnx.NodeProto, schema: onnx.defs.OpSchema, shapes: Shapes) -> bool:
     if len(node.input) > schema.max_input or len(node.output) > schema.max_output:
+        return False
+    if node.op_type == "Mod" and not attributes(node).get("fmod") and shapes[node.input[0]].element in _FLOATS:
         return False
     for names, parameters in ((node.input, schema.inputs), (node.output, schema.outputs)):
         for index, name in enumerate(names):

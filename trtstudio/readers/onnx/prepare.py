@@ -12,11 +12,13 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.builder import IR_VERSION, OPSET
 from trtstudio.ir.provenance import all_nodes, tag
-from trtstudio.readers.onnx.file import check_nodes, damaged, tensors
+from trtstudio.readers.onnx.file import TYPE_SETTINGS, check_nodes, damaged, tensors
 from trtstudio.readers.onnx.newer import downgrade
 from trtstudio.readers.onnx.older import upgrade
-from trtstudio.rewrite.editing import all_graphs, arrange
+from trtstudio.rewrite.editing import Editor, all_graphs, arrange
 from trtstudio.rewrite.evaluate import plain_session
+from trtstudio.rewrite.operators import rewrite_operators
+from trtstudio.rewrite.shapes import Shapes
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -42,6 +44,7 @@ def name_nodes(model: onnx.ModelProto) -> None:
 
 def drop_declarations(model: onnx.ModelProto) -> None:
     """Weights listed as inputs are not inputs. Inner shapes are often stale, and all are once a size is changed."""
+    del model.training_info[:]
     for graph in all_graphs(model.graph):
         weights = {weight.name for weight in graph.initializer}
         arrange(graph.input, [value for value in graph.input if value.name not in weights])
@@ -82,6 +85,14 @@ def change_opset(model: onnx.ModelProto, path: Path) -> list[Change]:
     return [Change(f"The graph needs ONNX operator set {target}, so an older TensorRT may not be able to rebuild it.")]
 
 
+def make_runnable(model: onnx.ModelProto) -> list[Change]:
+    """The file's graph is the reference, so it has to run in ONNX Runtime, and give the same answers each time."""
+    editor, kinds = Editor(model), ("Dropout", "GRU", "LSTM", "RNN", "Range")
+    changes = rewrite_operators(editor, Shapes(model), kinds) if editor.nodes(*kinds) else []
+    editor.finish()
+    return changes
+
+
 def _onnxruntime_takes(model: onnx.ModelProto) -> bool:
     value = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
     graph = helper.make_graph([], "probe", [value], [value])
@@ -111,7 +122,7 @@ def widen_types(model: onnx.ModelProto) -> None:
             if value.type.tensor_type.elem_type in _HALVES:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT
         for attribute in (attribute for node in graph.node for attribute in node.attribute):
-            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _HALVES:
+            if attribute.name in TYPE_SETTINGS and attribute.i in _HALVES:
                 attribute.i = TensorProto.FLOAT
 
 

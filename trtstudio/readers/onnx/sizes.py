@@ -18,7 +18,8 @@ from trtstudio.ir.lowered import InputHint
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.readers.inputs import is_open, settle, shape_question
 from trtstudio.rewrite.editing import attributes
-from trtstudio.rewrite.shapes import Shapes, Sizes, dtype_name, read_type
+from trtstudio.rewrite.inference import read_type
+from trtstudio.rewrite.shapes import Shapes, Sizes, dtype_name
 from trtstudio.runtime.spec import Size, SizeRange, TensorSpec
 
 _NOT_A_BATCH = re.compile(r"seq|len|time|frame|sample|height|width|num_|token", re.IGNORECASE)
@@ -125,6 +126,17 @@ def require_fit(model: onnx.ModelProto, specs: Sequence[TensorSpec], sizes: Size
         fitting = _fitting(model, settle_inputs(model.graph, {}, 1))
         remedy = f"{_listed(fitting)} would fit." if fitting else "Give the size that the model was trained on."
         raise UserError(f"The input {_listed(chosen)} does not fit the model: it fails at '{node}'. {remedy}")
+
+
+def require_bearable_tensors(model: onnx.ModelProto, sizes: Sizes) -> None:
+    largest = sizes.ends[-1] if sizes.ends else sizes.usual
+    for node in all_nodes(model.graph):
+        for kind in map(largest.__getitem__, node.output):
+            if (kind.elements or 0) > limits.TENSOR_ELEMENTS:
+                raise UserError(
+                    f"'{node.name}' gives {shape_text(kind.shape)}, which is more than the {limits.TENSOR_ELEMENTS:,} "
+                    "numbers that TensorRT allows in one tensor. Use a smaller input or batch size."
+                )
 
 
 def _listed(specs: Sequence[TensorSpec]) -> str:

@@ -65,11 +65,13 @@ class _Reading:
         results = {node.name: tuple(node.output) for node in all_nodes(model.graph)}
         makers = {name: node for node, names in results.items() for name in names}
         changes += prepare.change_opset(model, path)
+        changes += prepare.make_runnable(model)
 
         interface = Interface(model, options)
         inputs = sizes.settle_inputs(model.graph, interface.given, options.batch)
         found = Sizes(model, inputs)
         sizes.require_fit(model, inputs, found)
+        sizes.require_bearable_tensors(model, found)
         outputs = [found.spec(value.name) for value in model.graph.output]
         needed = {*sources_of(*all_nodes(model.graph)), *(makers.get(spec.name, spec.name) for spec in inputs)}
         support: dict[str, Support] = {node.name: "unneeded" for node in nodes if node.name not in needed}

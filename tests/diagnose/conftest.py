@@ -1,0 +1,30 @@
+import pytest
+
+from trtstudio.diagnose.trials import Trials
+from trtstudio.sidecar import Sidecar
+
+
+@pytest.fixture(scope="package")
+def trial_process():
+    with Sidecar("TensorRT") as sidecar:
+        yield sidecar
+
+
+@pytest.fixture(autouse=True)
+def _one_trial_process(trial_process, monkeypatch):
+    """Starting a process for each diagnosis would take most of these tests' time."""
+    monkeypatch.setattr("trtstudio.diagnose.trials.Sidecar", lambda title: trial_process)
+    monkeypatch.setattr(Trials, "close", lambda self: None)
+
+
+@pytest.fixture
+def trials(monkeypatch):
+    """Each trial that is made, as its nodes' names and whether it builds."""
+    made, real = [], Trials.run
+
+    def run(self, model, inputs, build):
+        made.append(([node.name for node in model.graph.node], build))
+        return real(self, model, inputs, build)
+
+    monkeypatch.setattr(Trials, "run", run)
+    return made

@@ -1,0 +1,144 @@
+"""The cases with which the onnx package defines its operators, from the file to the chain of segments.
+
+On a GPU this shows an operator that TensorRT takes and then gets wrong, which needs a rule.
+"""
+
+import functools
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from tests.diagnose.graphs import diagnosed, parsed
+from tests.rewrite import test_passes as passes
+from trtstudio.build.engine import build_engine
+from trtstudio.core.errors import UserError
+from trtstudio.diagnose.split import split
+from trtstudio.ir.builder import tensor_spec
+from trtstudio.rewrite.evaluate import plain_session
+from trtstudio.runtime.cpu import OnnxRunner
+from trtstudio.runtime.cuda import open_gpu
+from trtstudio.runtime.engine import EngineRunner
+
+pytestmark = pytest.mark.slow
+SHARDS = 16
+# Random answers, and the same operators again as their definitions.
+LEFT_OUT = re.compile(r"expanded|bernoulli|training_dropout|random")
+
+
+@functools.cache
+def cases():
+    """Each case with its settings and weights as constants, as a real model has them."""
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        collected = [case for case in collect_testcases(None) if not LEFT_OUT.search(case.name)]
+    found = []
+    for case in collected:
+        model, values = case.model, [as_array(value) for value in case.data_sets[0][0]]
+        if not all(isinstance(value, np.ndarray) and value.size for value in values):
+            continue
+        feeds = {}
+        for declared, value in zip(model.graph.input, values, strict=False):
+            if feeds and (value.dtype.kind in "iub" or value.ndim < 2 or re.search("conv|lstm|gru|rnn", case.name)):
+                model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
+            else:
+                feeds[declared.name] = value
+        found.append((case.name, model, feeds, [as_array(value) for value in case.data_sets[0][1]]))
+    return found
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def agree(got, wanted):
+    if got.shape != wanted.shape or got.dtype.kind in "OSU":
+        return np.array_equal(got, wanted)
+    got, wanted = got.astype(float), wanted.astype(float)
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    return np.allclose(got, wanted, rtol=0, atol=2e-2 * scale + 1e-6, equal_nan=True)
+
+
+def through_the_chain(model, feeds, folder, gpu):
+    """The outputs, or None where the model is refused or, on a GPU, has no engine."""
+    try:
+        rewritten, diagnosis = diagnosed(model, folder)
+    except UserError:
+        return None
+    parts = split(rewritten, diagnosis.inputs, diagnosis)
+    if any(problem.blocking for problem in diagnosis.inspection.problems):
+        return None
+    if gpu and not any(part.runs_on == "tensorrt" for part in parts):
+        return None
+    values = {spec.name: feeds[spec.name].astype(spec.numpy_dtype) for spec in diagnosis.inputs}
+    for part in parts:
+        if gpu and part.runs_on == "tensorrt":
+            runner = EngineRunner(build_engine(part.model, part.inputs), gpu)
+        else:
+            runner = OnnxRunner(part.model.SerializeToString())
+        values |= {name: np.array(value) for name, value in runner.run(values).items()}
+        runner.close()
+    return [values[spec.name] for spec in diagnosis.inspection.outputs]
+
+
+def onnxruntime_is_right(model, feeds, wanted):
+    try:
+        return all(map(agree, plain_session(model.SerializeToString()).run(None, feeds), wanted))
+    except Exception:
+        return None
+
+
+def wrong_cases(chosen, folder, gpu=None):
+    wrong, compared = [], 0
+    for name, model, feeds, wanted in chosen:
+        try:
+            got = through_the_chain(model, feeds, folder, gpu)
+        except UserError as error:
+            wrong += [f"{name}: {error}"] if gpu or onnxruntime_is_right(model, feeds, wanted) else []
+            continue
+        compared += got is not None
+        if (
+            got
+            and not all(map(agree, got, wanted))
+            and (gpu or onnxruntime_is_right(model, feeds, wanted) is not False)
+        ):
+            wrong.append(f"{name}: {[value.ravel()[:6] for value in got]} for {[w.ravel()[:6] for w in wanted]}")
+    assert compared > len(chosen) / 3
+    return "\n".join(wrong)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_case_is_refused_in_words_or_gives_its_answers(tmp_path, shard):
+    assert not wrong_cases(cases()[shard::SHARDS], tmp_path)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_case_that_tensorrt_takes_gives_its_answers_on_the_gpu(tmp_path, shard):
+    if wrong := wrong_cases(cases()[shard::SHARDS], tmp_path, open_gpu()):
+        pytest.fail(wrong, pytrace=False)
+
+
+@pytest.mark.gpu
+def test_rewritten_loops_and_types_give_their_answers_on_the_gpu(tmp_path):
+    models = {name: passes.loop(header, condition) for name, (header, condition, _) in passes.COUNTED.items()}
+    models |= {dtype: passes.wrapping(dtype, op) for dtype, op in passes.WHOLE_NUMBERS.items()}
+    models["converging"] = passes.converging()
+    for most in (2, 50):
+        models[f"converging within {most}"] = model = passes.converging()
+        model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.array(most), "forever"))
+    for name, op in {"floor division": "Div", "remainder": "Mod", "large sum": "Add"}.items():
+        body = f"big = Mul (x, k) r = {op} (big, d) y = Mod (r, m)"
+        models[name] = parsed(f"g (int64[64] x) => (int64[64] y) {{ {body} }}", k=-(2**33) - 5, d=7, m=1000)
+    chosen = []
+    for name, model in models.items():
+        feeds = passes.noise(map(tensor_spec, model.graph.input))
+        chosen.append((name, model, feeds, passes.answers(model, feeds)))
+    if wrong := wrong_cases(chosen, tmp_path, open_gpu()):
+        pytest.fail(wrong, pytrace=False)
