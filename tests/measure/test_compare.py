@@ -130,3 +130,13 @@ def test_a_tie_in_the_suppression_may_go_either_way_but_a_clear_change_may_not()
     for score, holds in ((0.802, True), (0.815, False)):
         got = candidates([*other, score, 0], [*one, 0.8, 0])
         assert boxes_agree([want], [got], Detector(2), 2e-2).holds == holds
+
+
+def test_boxes_too_thin_to_have_an_area_match_themselves():
+    run = candidates([1, 0.5, 0.5, 1e-12, 0.2, 0.9, 0], [2, 0.2, 0.2, 0, 0, 0.8, 0])
+    assert boxes_agree([run], [run], Detector(2), 3e-4).text == "same box for 2 of 2 detections"
+
+
+def test_one_large_batch_of_identical_answers_is_inconclusive():
+    rows = np.tile(np.float32([0.2, 0.3, 0.5]), (32, 1))
+    assert Standard(({"y": rows},)).compare([{"y": rows}], 2e-2, "CPU", False).outcome == "inconclusive"

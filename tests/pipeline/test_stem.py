@@ -22,9 +22,9 @@ def stem(shape, kernel, stride, pads, bias=True, **more):
     ("shape", "kernel", "stride", "pads", "bias"),
     [
         ((None, 3, 224, 224), (7, 7), 2, [3, 3, 3, 3], True),
-        ((None, 3, 224, 200), (3, 3), 2, [0, 0, 1, 1], False),
-        ((None, 3, 299, 299), (3, 3), 2, [0, 0, 0, 0], True),
-        ((None, 1, 201, 256), (5, 3), 2, [2, 0, 1, 1], True),
+        ((None, 3, 224, 200), (7, 7), 2, [2, 2, 3, 3], False),
+        ((None, 3, 299, 299), (7, 7), 2, [0, 0, 0, 0], True),
+        ((None, 1, 201, 256), (9, 7), 2, [2, 0, 1, 1], True),
     ],
 )
 def test_a_widened_stem_gives_the_same_answers_and_builds(shape, kernel, stride, pads, bias):
@@ -44,6 +44,6 @@ def test_a_widened_stem_gives_the_same_answers_and_builds(shape, kernel, stride,
     [((1, 3, None, 224), {}), ((1, 3, 32, 32), {}), ((1, 8, 224, 224), {}), ((1, 3, 224, 224), {"dilations": [2, 2]})],
 )
 def test_other_convolutions_are_left_alone(shape, more):
-    model = stem(shape, (3, 3), 2, [1, 1, 1, 1], **more)
+    model = stem(shape, (7, 7), 2, [1, 1, 1, 1], **more)
     widen_stems(model)
     assert "SpaceToDepth" not in [node.op_type for node in model.graph.node]

@@ -15,6 +15,7 @@ CPU_TOLERANCE = 3e-4
 GPU_TOLERANCE = 2e-2  # FP32 convolutions run in TF32 there; FP16 has the same ten bits
 INT8_TOLERANCE = 1.5e-1
 FLAT = 1e-6
+MANY_ROWS = 16  # one batch of this many stands for several runs
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ def _doubt(want: Sequence[Array]) -> str:
 def _variation(runs: Sequence[Array]) -> float:
     """How far an output moves between inputs, over its largest value. One input alone is judged by its spread."""
     alike = [array.astype(np.float64) for array in runs if array.shape == runs[0].shape]
+    if len(alike) == 1 and alike[0].ndim and len(alike[0]) >= MANY_ROWS:
+        alike = list(alike[0])
     if len(alike) == 1 and (len(runs) > 1 or alike[0].size == 1):
         return 1.0
     largest = max(float(np.abs(array).max(initial=0)) for array in alike)

@@ -16,7 +16,8 @@ TIE = 0.25
 MAY_DIFFER = 0.02
 BOXES_MAY_DIFFER = 0.05
 SAME_BOX_OVERLAP = 0.8
-MOST_BOXES = 500  # of one picture, best first, before suppression
+PIXEL = 1 / 500  # of the input; added to every box, so that one too thin to see still overlaps its twin
+MOST_BOXES = 300  # of one picture, best first, before suppression
 WHOLE_INPUT = Placement(0, 0, 1, 1)
 
 
@@ -67,11 +68,14 @@ def _table(boxes: Sequence[Detection]) -> Array:
 
 def _overlaps(one: Array, other: Array) -> Array:
     """Intersection over union for every pair of rows; 0 where their classes differ."""
-    sides = np.minimum(one[:, None, 2:4], other[:, 2:4]) - np.maximum(one[:, None, :2], other[:, :2])
-    shared = sides.clip(0).prod(2)
-    areas = [(boxes[:, 2:4] - boxes[:, :2]).prod(1) for boxes in (one, other)]
-    union = areas[0][:, None] + areas[1] - shared
-    return np.where(one[:, None, 5] == other[:, 5], shared / np.maximum(union, 1e-30), 0)
+    overlaps = np.zeros((len(one), len(other)))
+    rows, columns = np.nonzero(one[:, None, 5] == other[:, 5])
+    first, second = one[rows], other[columns]
+    sides = np.minimum(first[:, 2:4], second[:, 2:4]) - np.maximum(first[:, :2], second[:, :2])
+    shared = (sides + PIXEL).clip(0).prod(1)
+    areas = sum((boxes[:, 2:4] - boxes[:, :2] + PIXEL).prod(1) for boxes in (first, second))
+    overlaps[rows, columns] = shared / (areas - shared)
+    return overlaps
 
 
 def _unmatched(one: Array, other: Array, detector: Detector, tolerance: float) -> tuple[Array, Array]:

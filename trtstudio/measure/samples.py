@@ -16,7 +16,7 @@ from trtstudio.core.events import tell
 from trtstudio.core.findings import Question
 from trtstudio.core.presets import PRESETS, picture_layout
 from trtstudio.ir.lowered import InputHint
-from trtstudio.measure.compare import telling_power
+from trtstudio.measure.compare import MANY_ROWS, telling_power
 from trtstudio.runtime import batches
 from trtstudio.runtime.cpu import CpuRunFailed
 from trtstudio.runtime.files import is_picture, list_inputs, load_sample
@@ -88,7 +88,7 @@ def made_up_samples(interface: Interface, hints: Mapping[str, InputHint], run: C
     failure = None
     for span in FLOAT_RANGES if floats else FLOAT_RANGES[:1]:
         rng = np.random.default_rng(0)
-        count = MADE_UP_RUNS if batches.batch_range(interface).usual < 8 else 2
+        count = min(MADE_UP_RUNS, math.ceil(MANY_ROWS / batches.batch_range(interface).usual))
         tried = [_made_up(interface, hints, span, rng, number, "usual") for number in range(count)]
         try:
             power = 1.0 if interface.picture else telling_power([run(sample) for sample in tried])

@@ -1,4 +1,4 @@
-"""Widens a picture's first convolution, by moving blocks of pixels into its channels.
+"""Widens a first convolution such as ResNet's, by moving blocks of pixels into its channels.
 
 A GPU multiplies many channels at once, so a convolution over one to four of them leaves most of its work idle. The
 widened one has the same products in another order, and zeros besides.
@@ -18,6 +18,8 @@ from trtstudio.rewrite.shapes import Shapes
 from trtstudio.runtime.spec import Array
 
 MOST_CHANNELS = 4
+STRIDE = 2
+LEAST_KERNEL = 7  # TensorRT has quick kernels of its own for 3 x 3, which widening only slows
 LEAST_PLACES = 96 * 96  # of its output; a smaller convolution takes no time worth saving
 
 
@@ -31,9 +33,7 @@ def widen_stems(model: onnx.ModelProto) -> None:
         given, made = ((shapes[name].shape or ())[2:] for name in (node.input[0], node.output[0]))
         sizes = [size for size in (*given, *made) if isinstance(size, int)]
         if len(sizes) == 4 and math.prod(sizes[2:]) >= LEAST_PLACES:
-            stride = attributes(node).get("strides", [1])[0]
-            if spread := _spread(stride, max(editor.weights[node.input[1]].dims[2:]), sizes[2:]):
-                _widen(editor, node, stride, spread, sizes[:2], sizes[2:])
+            _widen(editor, node, sizes[:2], sizes[2:])
     editor.finish()
     prune(model)
 
@@ -44,24 +44,21 @@ def _is_thin(node: onnx.NodeProto, editor: Editor) -> bool:
         weight is not None
         and len(weight.dims) == 4
         and weight.dims[1] <= MOST_CHANNELS
+        and min(weight.dims[2:]) >= LEAST_KERNEL
         and settings.get("group", 1) == 1
         and settings.get("auto_pad", "NOTSET") == "NOTSET"
         and set(settings.get("dilations", [1])) == {1}
-        and len(set(settings.get("strides", [1]))) == 1
+        and settings.get("strides") == [STRIDE, STRIDE]
         and (not operand(node, 2) or node.input[2] in editor.weights)
     )
 
 
-def _spread(stride: int, kernel: int, made: list[int]) -> int:
-    """How many outputs, each way, one place of the widened convolution gives; 0 leaves it as it is."""
-    return 1 if stride > 1 and kernel > 1 else 0
-
-
-def _widen(editor: Editor, node: onnx.NodeProto, stride: int, spread: int, given: list[int], made: list[int]) -> None:
-    graph, block = editor.model.graph, stride * spread
+def _widen(editor: Editor, node: onnx.NodeProto, given: list[int], made: list[int]) -> None:
+    spread = 1 if made[0] % 2 or made[1] % 2 else 2  # outputs, each way, that one place of the wide convolution gives
+    graph, block = editor.model.graph, STRIDE * spread
     kernel, bias = editor.value(node.input[1]), editor.value(operand(node, 2))
     assert kernel is not None
-    wide = _wide_kernel(kernel, stride, spread)
+    wide = _wide_kernel(kernel, spread)
     before = attributes(node).get("pads", [0, 0])[:2]
     needed = [(size // spread + span - 1) * block for size, span in zip(made, wide.shape[2:], strict=True)]
     after = [need - size - pad for need, size, pad in zip(needed, given, before, strict=True)]
@@ -78,13 +75,13 @@ def _widen(editor: Editor, node: onnx.NodeProto, stride: int, spread: int, given
         editor.add(graph, node, "DepthToSpace", node.output[0], blocksize=spread, output=result)
 
 
-def _wide_kernel(kernel: Array, stride: int, spread: int) -> Array:
+def _wide_kernel(kernel: Array, spread: int) -> Array:
     """Channels run by row in the block, then column, then their own order, as in SpaceToDepth and DepthToSpace."""
     filters, channels, height, width = kernel.shape
-    block = stride * spread
-    rows, columns = (math.ceil((size + block - stride) / block) for size in (height, width))
+    block = STRIDE * spread
+    rows, columns = (math.ceil((size + block - STRIDE) / block) for size in (height, width))
     wide = np.zeros((spread, spread, filters, channels, rows * block, columns * block), kernel.dtype)
     for down, across in itertools.product(range(spread), repeat=2):
-        wide[down, across, :, :, down * stride :, across * stride :][..., :height, :width] = kernel
+        wide[down, across, :, :, down * STRIDE :, across * STRIDE :][..., :height, :width] = kernel
     wide = wide.reshape(-1, channels, rows, block, columns, block).transpose(0, 3, 5, 1, 2, 4)
     return wide.reshape(len(wide), -1, rows, columns)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # the window needs this module before its first paint, and NumPy only later
+    import numpy as np
+    from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+Array: TypeAlias = "NDArray[Any]"
 Arrays: TypeAlias = dict[str, Array]
 Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
 RunsOn: TypeAlias = Literal["tensorrt", "onnxruntime", "tensorflow"]
@@ -40,6 +41,8 @@ class TensorSpec:
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
+        import numpy as np
+
         return np.dtype(object if self.dtype == "string" else self.dtype)
 
     @property

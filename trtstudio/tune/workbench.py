@@ -113,9 +113,10 @@ class Workbench:
         """Compare and time a built candidate on the GPU. With none, its graph is compared on the CPU."""
         assert attempt.folder
         title = PRECISION_TITLES[attempt.candidate.precision]
-        emit(StageStarted("verify", title))
         timing = None
-        if model := self._load(attempt.folder):
+        model = self._load(attempt.folder, title)
+        emit(StageStarted("verify", title))
+        if model:
             with model:
                 comparison = self._compare(model, tolerance, attempt.runs)
                 if self.timing:
@@ -129,9 +130,10 @@ class Workbench:
         with open_model(folder, self.interface, self.machine) as model:
             return self._compare(model, tolerance, None)
 
-    def _load(self, folder: Path) -> Model | None:
+    def _load(self, folder: Path, title: str) -> Model | None:
         if not self.has_gpu:
             return None
+        emit(StageStarted("build", f"{title}, compiling it for this GPU"))
         try:
             return open_model(folder, self.interface, self.machine)
         except EngineDoesNotLoad as error:
