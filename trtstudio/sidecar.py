@@ -31,12 +31,17 @@ class SidecarBug(Exception):
     """An unexpected exception in the child; the message is its traceback."""
 
 
-def spawn(module: str, environment: Mapping[str, str], **popen: Any) -> subprocess.Popen[bytes]:
-    """Start a module with pipes to it. -P keeps a model's folder, which may hold anyone's code, off the import path."""
+def command(module: str, function: str) -> list[str]:
+    """-P keeps a model's folder, which may hold anyone's code, off the import path."""
     package_parent = str(Path(__file__).resolve().parent.parent)
-    start = f"import sys; sys.path.append({package_parent!r}); from {module} import serve; serve()"
+    start = f"import sys; sys.path.append({package_parent!r}); from {module} import {function}; {function}()"
+    return [sys.executable, "-P", "-c", start]
+
+
+def spawn(module: str, environment: Mapping[str, str], **popen: Any) -> subprocess.Popen[bytes]:
+    """Start a module's `serve` with pipes to it."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", start],
+        command(module, "serve"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", **environment},

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+import psutil
 
 from trtstudio import scratch
 from trtstudio.core import events
 from trtstudio.core.errors import MachineError, OpenQuestion, OutOfGpuMemory, UserError
 from trtstudio.core.jobs import Failure
-from trtstudio.sidecar import attach_to_parent
+from trtstudio.sidecar import attach_to_parent, command
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +56,16 @@ def describe(error: Exception) -> Failure:
 
 
 def _leave() -> None:
-    """The app has gone, so nobody else will tidy up or end this worker's own children."""
+    """The app has gone, so nobody else will tidy up. Only a new program stops the job's thread from writing on."""
+    if sys.platform != "win32":  # there, the next start tidies up
+        os.execv(sys.executable, command(__name__, "tidy_up"))
+
+
+def tidy_up() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
     scratch.clear_job(Path(os.environ[scratch.JOB_FOLDER_VARIABLE]))
-    if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)
 
 
 def _work(receive: Callable[[], object]) -> object:
