@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 from dataclasses import dataclass
 
 from trtstudio.core.findings import Inspection
@@ -38,6 +39,8 @@ def count(number: int, noun: str) -> str:
 def bytes_text(size: int | None) -> str:
     if size is None:
         return "–"
+    if size < 2**20 // 10:
+        return f"{math.ceil(size / 2**10)} KB"
     return f"{size / 2**30:.1f} GB" if size >= 2**30 else f"{size / 2**20:.{0 if size >= 10 * 2**20 else 1}f} MB"
 
 
@@ -103,14 +106,14 @@ def verdict_text(results: Results) -> str:
     if results.verdict == "built" or comparison is None:
         shown = "TensorRT made the engine. Nothing has run it."
     else:
-        subject = "The engine" if comparison.on_gpu else "The ONNX graph that was built"
+        what = "the engine" if comparison.on_gpu else "the ONNX graph that was built"
+        subject = f"On the {comparison.device.split(' (')[0]}, {what}"
         figure = f"{error_text(comparison.error)}, where {comparison.tolerance:.0e} is allowed"
-        where = f"{reference.name} on the {comparison.device.split(' (')[0]}"
         shown = {
-            "passed": f"{subject} matches {where}: the largest error is {figure}.",
-            "failed": f"{subject} does not match {where}"
+            "passed": f"{subject} matches {reference.name}: the largest error is {figure}.",
+            "failed": f"{subject} does not match {reference.name}"
             + ("." if comparison.error is None else f": the error is {figure}."),
-            "inconclusive": f"{subject} was compared with {where}, but the comparison proves nothing.",
+            "inconclusive": f"{subject} was compared with {reference.name}, but the comparison proves nothing.",
         }[comparison.outcome]
         shown = f"{shown} {comparison.remark}".strip()
     if results.diverges_at:
