@@ -46,7 +46,7 @@ def work(node: onnx.NodeProto, shapes: Shapes) -> int:
     if kind in ("LSTM", "GRU", "RNN"):
         return math.prod(sizes(first)[:2]) * (count(second) + count(operand(node, 2)))
     if kind == "Einsum":
-        terms = attributes(node)["equation"].replace(" ", "").partition("->")[0].split(",")
+        terms = attributes(node).get("equation", "").replace(" ", "").partition("->")[0].split(",")
         letters = {
             letter: size
             for term, name in zip(terms, node.input, strict=False)
@@ -63,5 +63,5 @@ def _turns(node: onnx.NodeProto, shapes: Shapes) -> int:
         return (shapes[node.input[-1]].shape or (GUESS,))[0] or GUESS
     if node.op_type != "Loop":
         return 1
-    count = shapes.values.get(operand(node, 0))
-    return GUESS if count is None or operand(node, 1) else max(int(count.item()), 0)
+    count = shapes.integer(operand(node, 0))
+    return GUESS if count is None or operand(node, 1) else max(count, 0)

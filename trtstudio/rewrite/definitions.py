@@ -34,7 +34,7 @@ def spell_out(model: onnx.ModelProto, names: Collection[str]) -> bool:
     version = next(opset.version for opset in model.opset_import if not opset.domain)
     replaced = set()
     for graph, node in editor.nodes():
-        if node.name in names and (body := _instance(node, version, shapes)):
+        if node.name in names and (body := _definition(node, version, shapes)):
             _give_fresh_names(body, node, editor)
             graph.node.extend(body.node)
             replaced.add(node.name)
@@ -42,6 +42,13 @@ def spell_out(model: onnx.ModelProto, names: Collection[str]) -> bool:
         arrange(graph.node, [node for node in graph.node if node.name not in replaced])
     normalise(model)
     return bool(replaced)
+
+
+def _definition(node: onnx.NodeProto, version: int, shapes: Shapes) -> onnx.GraphProto | None:
+    try:
+        return _instance(node, version, shapes)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError):
+        return None  # the node's settings are wrong, which the diagnosis then says of the node itself
 
 
 def _instance(node: onnx.NodeProto, version: int, shapes: Shapes) -> onnx.GraphProto | None:

@@ -20,11 +20,13 @@ def fuse_into_convolutions(editor: Editor) -> None:
 
 def _fuse(editor: Editor, convolution: onnx.NodeProto, own: set[str]) -> None:
     weight, bias = editor.weights.get(convolution.input[1]), operand(convolution, 2)
-    if weight is None or weight.data_type != TensorProto.FLOAT or (bias and bias not in editor.weights):
+    if weight is None or weight.data_type != TensorProto.FLOAT or len(weight.dims) < 3:
         return
     groups = attributes(convolution).get("group", 1)
     channels = weight.dims[0] if convolution.op_type == "Conv" else weight.dims[1] * groups
     start = editor.value(bias)
+    if groups < 1 or weight.dims[0] % groups or (bias and (start is None or start.shape != (channels,))):
+        return
     scale, shift = np.ones(channels), np.zeros(channels) if start is None else start.astype(np.float64)
     result, followers = convolution.output[0], []
     while (reader := editor.only_reader(result)) and reader.name in own:

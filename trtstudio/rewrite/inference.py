@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,6 +16,7 @@ from trtstudio.ir.builder import IR_VERSION
 from trtstudio.rewrite.evaluate import plain_session
 
 CONTRIBUTED = "com.microsoft"  # ONNX Runtime's own operators
+Value = tuple[np.dtype[Any], tuple[int, ...], bytes]  # an array that can be hashed
 Opsets = tuple[tuple[str, int], ...]
 
 
@@ -60,16 +61,14 @@ def _fed(pattern: bytes, inputs: tuple[TensorType | None, ...]) -> tuple[onnx.No
 
 @functools.lru_cache(4096)
 def ask_onnx(
-    pattern: bytes, inputs: tuple[TensorType | None, ...], data: tuple[bytes | None, ...], opsets: Opsets
+    pattern: bytes, inputs: tuple[TensorType | None, ...], data: tuple[Value | None, ...], opsets: Opsets
 ) -> tuple[TensorType, ...] | str:
     """The types of the outputs of `pattern`, a node without inputs, or the reason why there are none."""
     node, types = _fed(pattern, inputs)
     values = {
-        name: numpy_helper.from_array(
-            np.frombuffer(raw, helper.tensor_dtype_to_np_dtype(kind.element)).reshape(kind.shape)  # type: ignore[arg-type]
-        )
-        for name, kind, raw in zip(node.input, inputs, data, strict=True)
-        if kind and kind.element and raw is not None
+        name: numpy_helper.from_array(np.frombuffer(value[2], value[0]).reshape(value[1]))
+        for name, value in zip(node.input, data, strict=True)
+        if value
     }
     imports = [helper.make_opsetid(*opset) for opset in opsets]
     try:

@@ -25,8 +25,8 @@ def unpack_lists(editor: Editor, shapes: Shapes) -> bool:
             continue
         elif node.op_type != "SequenceInsert":
             changed |= _read(site, members)
-        elif (place := shapes.values.get(operand(node, 2))) is not None or not operand(node, 2):
-            index = len(members) if place is None else place.item()
+        elif (place := shapes.integer(operand(node, 2))) is not None or not operand(node, 2):
+            index = len(members) if place is None else place
             lists[node.output[0]] = [*members[:index], node.input[1], *members[index:]]
     return changed
 
@@ -35,7 +35,7 @@ def _pieces(site: Site) -> list[str] | None:
     node, settings = site.node, attributes(site.node)
     axis, shape = settings.get("axis", 0), site.shapes[node.input[0]].shape or ()
     sizes = site.shapes.values.get(node.input[1]) if operand(node, 1) else np.array(1)
-    if sizes is None:
+    if sizes is None or not sizes.size:
         return None
     if sizes.ndim == 0:
         length, step = shape[axis] if -len(shape) <= axis < len(shape) else None, int(sizes)
@@ -55,10 +55,10 @@ def _read(site: Site, members: list[str]) -> bool:
     if node.op_type == "SequenceLength":
         become(node, "Identity", [site.constant(len(members))])
     elif node.op_type == "SequenceAt":
-        place = site.shapes.values.get(node.input[1])
-        if place is None or not -len(members) <= place.item() < len(members):
+        place = site.shapes.integer(node.input[1])
+        if place is None or not -len(members) <= place < len(members):
             return False
-        become(node, "Identity", [members[place.item()]])
+        become(node, "Identity", [members[place]])
     else:
         if settings.get("new_axis"):
             members = [site.add("Unsqueeze", member, site.constant([settings["axis"]])) for member in members]

@@ -72,8 +72,8 @@ def count_turns(editor: Editor, shapes: Shapes) -> list[Change]:
     repaired: list[onnx.NodeProto] = []
     for graph, loop in editor.nodes("Loop"):
         body = attributes(loop)["body"]
-        most = shapes.values.get(operand(loop, 0))
-        endless = not operand(loop, 0) or (most is not None and most.item() >= ENDLESS)
+        most = shapes.integer(operand(loop, 0))
+        endless = not operand(loop, 0) or (most is not None and most >= ENDLESS)
         if not operand(loop, 1):  # TensorRT then leaves the body's own condition undefined
             loop.input[1:2] = [editor.constant(np.array(True))]
         bounds = _Condition(editor, shapes, loop, body).bounds(body.output[0].name)

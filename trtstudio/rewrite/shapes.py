@@ -60,6 +60,11 @@ class Shapes:
     def __getitem__(self, name: str) -> TensorType:
         return self.types.get(name, UNKNOWN)
 
+    def integer(self, name: str) -> int | None:
+        """The value of a tensor that is known to hold one whole number."""
+        value = self.values.get(name)
+        return int(value.item()) if value is not None and value.size == 1 and value.dtype.kind in "iu" else None
+
     def _walk(self, graph: onnx.GraphProto) -> list[TensorType]:
         for weight in graph.initializer:
             self._take_constant(weight.name, weight)
@@ -94,7 +99,7 @@ class Shapes:
         if node.domain not in ("", "ai.onnx.ml", CONTRIBUTED):
             return []
         data = tuple(
-            value.tobytes() if value is not None and _steers(node, value) else None
+            (value.dtype, value.shape, value.tobytes()) if value is not None and _steers(node, value) else None
             for value in map(self.values.get, node.input)
         )
         pattern = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
@@ -207,8 +212,8 @@ class Shapes:
             if settled == states:
                 break
             states = settled
-        turns = self.values.get(operand(node, 0))
-        count = max(int(turns.item()), 0) if turns is not None and not operand(node, 1) else None
+        turns = self.integer(operand(node, 0))
+        count = max(turns, 0) if turns is not None and not operand(node, 1) else None
         return states + [_stacked(result, 0, count) for result in results[len(states) :]]
 
     def _scan(self, node: onnx.NodeProto) -> list[TensorType]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from onnx import TensorProto
 
 from trtstudio.core.errors import UserError
-from trtstudio.readers.onnx.file import byte_size, damaged
+from trtstudio.readers.onnx.file import byte_size
+from trtstudio.readers.onnx.validity import damaged
 
 
 @dataclass(frozen=True)

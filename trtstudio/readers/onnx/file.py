@@ -16,15 +16,12 @@ from onnx import TensorProto, helper, numpy_helper
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
 from trtstudio.ir.provenance import all_nodes, subgraphs
-from trtstudio.rewrite.editing import all_graphs, arrange, reads, sort_nodes
+from trtstudio.readers.onnx.validity import check_wiring, damaged
+from trtstudio.rewrite.editing import all_graphs, arrange
 
 _PROTOBUF_BYTES = 2**31 - 1
 DEEPEST = 30  # protobuf reads 100 levels, and each body takes three
 TYPE_SETTINGS = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
-
-
-def damaged(path: Path, fault: str) -> UserError:
-    return UserError(f"{path.name} is damaged: {fault}. Download or export it again.")
 
 
 def load(path: Path) -> onnx.ModelProto:
@@ -49,7 +46,7 @@ def load(path: Path) -> onnx.ModelProto:
     _require_bearable(model, path)
     for graph in all_graphs(model.graph):
         _densify(graph, path)
-    _check_wiring(model.graph, [], path)
+    check_wiring(model.graph, [], path)
     return model
 
 
@@ -191,57 +188,3 @@ def _densify(graph: onnx.GraphProto, path: Path) -> None:
             raise damaged(path, f"the sparse tensor '{sparse.values.name}' is garbled") from None
         graph.initializer.append(numpy_helper.from_array(dense, sparse.values.name))
     del graph.sparse_initializer[:]
-
-
-def _check_wiring(graph: onnx.GraphProto, around: list[set[str]], path: Path) -> None:
-    if stuck := sort_nodes(graph):
-        raise damaged(path, f"'{stuck[0].name or stuck[0].op_type}' depends on its own result")
-    own = {value.name for value in (*graph.input, *graph.initializer)}
-    scopes = [*around, own]
-    for node in graph.node:
-        if not node.output or (node.op_type == "Constant" and len(node.attribute) != 1):
-            raise damaged(path, f"a {node.op_type} node has no result")
-        for body in subgraphs(node):
-            _check_wiring(body, scopes, path)
-        _require_made(reads(node), scopes, path)
-        for name in filter(None, node.output):
-            if name in own:
-                raise damaged(path, f"two nodes make the tensor '{name}'")
-            own.add(name)
-    _require_made([value.name for value in graph.output], scopes, path)
-
-
-def _require_made(names: Iterable[str], scopes: list[set[str]], path: Path) -> None:
-    for name in names:
-        if not any(name in scope for scope in scopes):
-            raise damaged(path, f"nothing makes the tensor '{name}'")
-
-
-def check_nodes(model: onnx.ModelProto, path: Path) -> None:
-    """Hold each standard node to its operator's definition. One that ONNX does not define is left to the diagnosis."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
-    context.opset_imports = versions = {opset.domain: opset.version for opset in model.opset_import}
-    for node in all_nodes(model.graph):
-        if node.domain not in versions or not onnx.defs.has(node.op_type, versions[node.domain], node.domain):
-            continue
-        try:
-            if any(subgraphs(node)):
-                _check_bodies(node)
-            elif not onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain).deprecated:
-                onnx.checker.check_node(node, context)
-        except onnx.checker.ValidationError as error:
-            raise damaged(path, f"'{node.name}' is not a valid {node.op_type} ({str(error).splitlines()[0]})") from None
-
-
-def _check_bodies(node: onnx.NodeProto) -> None:
-    bodies = {attribute.name: attribute.g for attribute in node.attribute if attribute.HasField("g")}
-    sizes = {name: (len(body.input), len(body.output)) for name, body in bodies.items()}
-    inputs, outputs = len(node.input), len(node.output)
-    expected = {
-        "If": {"then_branch": (inputs - 1, outputs), "else_branch": (0, outputs)},
-        "Loop": {"body": (max(inputs, 2), outputs + 1)},
-        "Scan": {"body": (inputs, outputs)},
-    }
-    if sizes != expected.get(node.op_type, sizes):
-        raise onnx.checker.ValidationError("its body does not match its inputs and outputs")

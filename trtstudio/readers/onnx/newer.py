@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from trtstudio.ir.builder import OPSET
 from trtstudio.ir.provenance import all_nodes
+from trtstudio.readers.onnx.validity import ill_typed
 from trtstudio.rewrite.definitions import spell_out
 from trtstudio.rewrite.editing import attributes, set_attributes
 from trtstudio.rewrite.shapes import Shapes
@@ -94,9 +95,4 @@ def _takes_types(node: onnx.NodeProto, schema: onnx.defs.OpSchema, shapes: Shape
         return False
     if node.op_type == "Mod" and not attributes(node).get("fmod") and shapes[node.input[0]].element in _FLOATS:
         return False
-    for names, parameters in ((node.input, schema.inputs), (node.output, schema.outputs)):
-        for index, name in enumerate(names):
-            allowed, element = parameters[min(index, len(parameters) - 1)].types, shapes[name].element
-            if element and f"tensor({TensorProto.DataType.Name(element).lower()})" not in allowed:
-                return False
-    return True
+    return not ill_typed(node, schema, shapes)

@@ -15,7 +15,7 @@ from trtstudio.core.options import Options
 from trtstudio.ir.builder import value_info
 from trtstudio.ir.lowered import FOREIGN_DOMAIN, Lowered
 from trtstudio.ir.provenance import all_nodes, sources_of
-from trtstudio.readers.onnx import external, file, prepare, sizes
+from trtstudio.readers.onnx import external, file, prepare, sizes, validity
 from trtstudio.readers.onnx.drawing import source_nodes
 from trtstudio.readers.onnx.interface import Interface
 from trtstudio.rewrite.names import normalise
@@ -70,6 +70,7 @@ class _Reading:
         interface = Interface(model, options)
         inputs = sizes.settle_inputs(model.graph, interface.given, options.batch)
         found = Sizes(model, inputs)
+        validity.check_types(model, found.usual, path)
         sizes.require_fit(model, inputs, found)
         sizes.require_bearable_tensors(model, found)
         outputs = [found.spec(value.name) for value in model.graph.output]
