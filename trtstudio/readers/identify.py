@@ -20,11 +20,12 @@ _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)  # the signature may follow a user bl
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 _TEXT_KINDS = {
     Kind.KERAS_JSON: re.compile(rb'\A\s*\{(?!.*"modelTopology").*?"(class_name|keras_version)"\s*:', re.DOTALL),
-    Kind.DARKNET_CFG: re.compile(rb"(?im)^[ \t]*\[[ \t]*(net|network|conv|convolutional)[ \t]*\]"),
+    Kind.DARKNET_CFG: re.compile(rb"(?im)(^|\r)[ \t]*\[[ \t]*(net|network|conv|convolutional)[ \t]*\]"),
     Kind.SAVED_MODEL: re.compile(rb"(?m)^saved_model_schema_version *:"),
     Kind.GRAPHDEF_TEXT: re.compile(rb"(?m)^[ \t]*node *:? *\{"),
 }
 _MESSAGE_KINDS = {"graphdef": Kind.GRAPHDEF, "saved_model": Kind.SAVED_MODEL, "onnx": Kind.ONNX}
+_LIST_SUFFIXES = (".names", ".labels", ".list", ".txt")
 # Not worth opening in a search: a model often lies among thousands of training pictures.
 _MEDIA_SUFFIXES = frozenset((".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".mp4", ".avi", ".wav", ".xml"))
 
@@ -88,7 +89,7 @@ def _file(path: Path) -> Kind | str:
     for signature, text in impostors.BY_SIGNATURE:
         if signature.match(head):
             return text
-    return _binary(path, head) if _CONTROL.search(head) else _text(head.removeprefix(b"\xef\xbb\xbf"), size)
+    return _binary(path, head) if _CONTROL.search(head) else _text(path, head.removeprefix(b"\xef\xbb\xbf"), size)
 
 
 def _too_large(size: int, limit: int) -> str:
@@ -117,7 +118,7 @@ def _zip(path: Path) -> Kind | str:
     return impostors.ARRAYS if names and all(name.endswith(".npy") for name in names) else impostors.ARCHIVE
 
 
-def _text(head: bytes, size: int) -> Kind | str:
+def _text(path: Path, head: bytes, size: int) -> Kind | str:
     kind = next((kind for kind, pattern in _TEXT_KINDS.items() if pattern.search(head)), None)
     if kind in (Kind.GRAPHDEF_TEXT, Kind.SAVED_MODEL):  # these may hold weights
         return kind
@@ -125,20 +126,23 @@ def _text(head: bytes, size: int) -> Kind | str:
         return _too_large(size, limits.TEXT_BYTES)
     if not head.strip():
         return impostors.EMPTY
+    if kind is None and path.suffix.lower() in _LIST_SUFFIXES:  # a class may be called "<unk>", or anything else
+        return Kind.NAMES
     return kind or next((text for pattern, text in impostors.BY_TEXT if pattern.search(head)), Kind.NAMES)
 
 
 def _binary(path: Path, head: bytes) -> Kind | str:
     name = os.fsencode(path.name.lower())
-    if _has_darknet_header(head, name.endswith(b".weights")):
+    by_name = next((text for pattern, text in impostors.BY_NAME if pattern.search(name)), None)
+    # Any file of bare numbers may start with zeros, so those count as a version only where the name says nothing else.
+    if _has_darknet_header(head, name.endswith(b".weights")) and (any(head[:12]) or not by_name):
         return Kind.DARKNET_WEIGHTS
     message, cut_off = wire.sniff(path)
     if message == "metagraph":
         return impostors.CHECKPOINT
     if message:
         return impostors.CUT_OFF if cut_off else _MESSAGE_KINDS[message]
-    unknown = impostors.CUT_OFF if len(head) < 16 else impostors.UNKNOWN
-    return next((text for pattern, text in impostors.BY_NAME if pattern.search(name)), unknown)
+    return by_name or (impostors.CUT_OFF if len(head) < 16 else impostors.UNKNOWN)
 
 
 def _has_darknet_header(head: bytes, named_so: bool) -> bool:

@@ -18,6 +18,10 @@ PYTORCH = (
     "is a PyTorch file, which needs its author's code to run. Export it with torch.onnx.export (for Ultralytics "
     "YOLO: yolo export format=onnx), and choose the .onnx file."
 )
+NOT_ITS_KIND = (
+    "is plain text, not a Darknet {} file. It may be an error message that was saved in place of the download: open "
+    "it in an editor to see, and get the file again."
+)
 ARRAYS = f"holds NumPy arrays, not a model. Arrays can be given as samples once a model is open. {TAKEN}"
 WEB_PAGE = (
     "is a web page that was saved in place of the model. Open the link in a browser, and use the page's Download "
@@ -34,7 +38,7 @@ def _table(*rows: tuple[bytes, str]) -> tuple[tuple[re.Pattern[bytes], str], ...
 # Matched against the start of the file.
 BY_SIGNATURE = _table(
     (
-        rb"version https://(git-lfs|hawser)",
+        rb"(\xef\xbb\xbf)?version https://(git-lfs|hawser)",
         "is a Git LFS pointer, a short note that stands in for the real file. Run 'git lfs pull' in its repository, "
         "or use the Download button on the file's web page.",
     ),
@@ -42,7 +46,11 @@ BY_SIGNATURE = _table(
         rb"(/annex/objects/|(\.\./)*\.git/annex/)",
         "is a git-annex pointer, a short note that stands in for the real file. Run 'git annex get' on it.",
     ),
-    (rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body|meta|script)\b", WEB_PAGE),
+    (rb"(?i)(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype\s+html|html|head|body)\b", WEB_PAGE),
+    (
+        rb"(?i)([45]\d\d\b\W*)?(not found|forbidden|unauthorized|access denied|entry not found|too many requests)\s*\Z",
+        "is a server's error message that was saved in place of the model. Check the link, and download it again.",
+    ),
     (rb'\{"payload":', WEB_PAGE),
     (rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ\0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]", ARCHIVE),
     (
@@ -94,7 +102,7 @@ BY_TEXT = _table(
         "is a Darknet .data file, which only lists other files. Choose the cfg, the weights and the names file.",
     ),
     (rb"(?m)^(import \w|from [\w.]+ import )", f"is Python code. Run it to save the trained model first. {TAKEN}"),
-    (rb"\A\s*<[?\w]", WEB_PAGE),
+    (rb"\A\s*<[?!\w]", WEB_PAGE),
 )
 
 # For a binary file whose content says nothing. Searched for in its name.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trtstudio.core.errors import UserError
 from trtstudio.readers.base import Kind, SourceModel
-from trtstudio.readers.darknet.companions import find_cfg, find_weights
+from trtstudio.readers.darknet.companions import find_cfg, find_weights, refuse_text_in_place_of
 from trtstudio.readers.darknet.model import DarknetModel
 
 
@@ -18,5 +18,7 @@ def open_model(files: Mapping[Path, Kind]) -> SourceModel:
     for paths, title in ((cfgs, "cfg"), (weights, "weights")):
         if len(paths) > 1:
             raise UserError(f"{paths[0].name} and {paths[1].name} are both Darknet {title} files. Give only one.")
+        for text in [] if paths else texts:
+            refuse_text_in_place_of(f".{title}", text)
     cfg = cfgs[0] if cfgs else find_cfg(weights[0])
     return DarknetModel(cfg, weights[0] if weights else find_weights(cfg), texts)

@@ -11,7 +11,7 @@ from pathlib import Path
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
 
-_BLANKS = str.maketrans("", "", " \t\r")
+_BLANKS = str.maketrans("", "", " \t")
 _HEADER = re.compile(r"\[([^\]]*)\](?:[#;].*)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
@@ -132,13 +132,13 @@ def shortened(text: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    return path.read_bytes().decode("utf-8-sig", "replace")
+    return path.read_text("utf-8-sig", "replace")
 
 
 def read_cfg(path: Path) -> list[Section]:
     """Every section, [net] first."""
     text = read_text(path)
-    if len(re.findall(r"(?m)^[ \t\r]*\[", text)) > limits.NODES:
+    if len(re.findall(r"(?m)^[ \t]*\[", text)) > limits.NODES:
         raise UserError(
             f"{path.name} has more than the {limits.NODES:,} layers that can be read. Is it the right file?"
         )

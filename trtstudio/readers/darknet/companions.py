@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from trtstudio.core.errors import UserError
+from trtstudio.readers import impostors
 from trtstudio.readers.base import Kind
 from trtstudio.readers.darknet.cfg import Fault, read_cfg, read_text
 from trtstudio.readers.darknet.mismatch import fitting_classes
@@ -34,12 +35,18 @@ def find_weights(cfg: Path) -> Path:
     return _only(cfg, Kind.DARKNET_WEIGHTS, ".weights", "only the layers", likeliest)
 
 
+def refuse_text_in_place_of(suffix: str, path: Path) -> None:
+    """A failed download leaves a file of the right name. `identify` itself refuses the kinds that it can name."""
+    if path.suffix.lower() == suffix and identify(path) is Kind.NAMES:
+        raise UserError(f"{path.name} {impostors.NOT_ITS_KIND.format(suffix)}")
+
+
 def _only(given: Path, kind: Kind, suffix: str, holds: str, likeliest: Callable[[Sequence[Path]], list[Path]]) -> Path:
     others = beside(given, kind)
     if not any(_stem(other) == _stem(given) for other in others):
         for namesake in files_in(given.parent):
             if namesake.name.lower() == _stem(given) + suffix:
-                identify(namesake)  # says what it is instead, such as a Git LFS pointer
+                refuse_text_in_place_of(suffix, namesake)
     chosen = likeliest(others) or (others if len(others) == 1 else [])
     if len(chosen) > 1:
         listed = ", ".join(path.name for path in chosen[:6]) + (", ..." if len(chosen) > 6 else "")

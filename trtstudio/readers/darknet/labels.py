@@ -30,7 +30,7 @@ def find_labels(given: Sequence[Path], model_files: Sequence[Path], classes: int
     if given:
         return _labels(given[0], classes)
     stems = {path.stem.lower() for path in model_files}
-    lists = {path: _read_names(path) for path in _names_beside(model_files, stems)}
+    lists = {path: _read_names(path, classes) for path in _names_beside(model_files, stems)}
     fitting = [path for path, names in lists.items() if len(names) == classes]
     fitting = [path for path in fitting if path.stem.lower() in stems] or fitting
     if len({lists[path] for path in fitting}) > 1:
@@ -45,7 +45,7 @@ def find_labels(given: Sequence[Path], model_files: Sequence[Path], classes: int
 
 
 def _labels(path: Path, classes: int) -> Labels:
-    names, warnings = _read_names(path), []
+    names, warnings = _read_names(path, classes), []
     if len(names) != classes:
         warnings.append(f"{path.name} lists {len(names)} names for {classes} classes. Check that it is the right file.")
     if any("\ufffd" in name for name in names):
@@ -68,5 +68,8 @@ def _names_beside(model_files: Sequence[Path], stems: set[str]) -> list[Path]:
     ]
 
 
-def _read_names(path: Path) -> tuple[str, ...]:
-    return tuple(line.strip() for line in read_text(path).rstrip().splitlines())
+def _read_names(path: Path, classes: int) -> tuple[str, ...]:
+    """A blank line holds a class's place, as in Darknet, unless the count is exactly right without them."""
+    lines = tuple(line.strip() for line in read_text(path).rstrip().split("\n"))
+    named = tuple(filter(None, lines))
+    return named if len(named) == classes else lines
