@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
 
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
@@ -11,6 +14,7 @@ from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port
 from trtstudio.readers.tensorflow.schema import Message, attribute
 
+_Side: TypeAlias = Callable[[Sequence[Port], Sequence[str]], list[Port]]  # from arguments and pivot to results
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
@@ -39,7 +43,9 @@ class _Inliner:
                 self.call(node.get("f").name, node.name, node.inputs, node.controls, depth),
             )
         elif node.op in ("If", "StatelessIf"):
-            types, results = node.get("Tout"), self.branches(node, depth)
+            types, results = node.get("Tout"), self.condition(node, depth)
+        elif node.op in ("Case", "StatelessCase"):
+            types, results = node.get("Tout"), self.case(node, 0, node.inputs, node.controls, depth)
         elif node.op in ("While", "StatelessWhile"):
             types, results = node.get("T"), self.loop(node, depth)
         else:
@@ -91,23 +97,52 @@ class _Inliner:
         self.graph[name] = Node(name, op, inputs, {"T": attribute(type=kind), **attributes}, origin=owner.source)
         return name
 
-    def branches(self, node: Node, depth: int) -> list[Port]:
+    def condition(self, node: Node, depth: int) -> list[Port]:
         test, *arguments = node.inputs
         if node.get("Tcond") != schema.BOOL:
             test = Port(self.add(node, "test", "ToBool", node.get("Tcond"), test))
-        gate = self.add(node, "gate", "Switch", schema.BOOL, test, test)
+
+        def side(title: str) -> _Side:
+            return lambda ports, pivot: self.call(
+                node.get(f"{title}_branch").name, f"{node.name}/{title}", ports, pivot, depth
+            )
+
+        return self.branches(node, "if", test, arguments, (side("else"), side("then")))
+
+    def case(self, node: Node, number: int, given: Sequence[Port], pivot: Sequence[str], depth: int) -> list[Port]:
+        """The branch of this number if the index says so, or else a later one. The last takes any other index."""
+        functions, (index, *arguments) = node.get("branches"), given
+
+        def own(ports: Sequence[Port], inner: Sequence[str]) -> list[Port]:
+            return self.call(functions[number].name, f"{node.name}/case{number}", ports, inner, depth + number)
+
+        def later(ports: Sequence[Port], inner: Sequence[str]) -> list[Port]:
+            return self.case(node, number + 1, [index, *ports], inner, depth)
+
+        if number == len(functions) - 1:
+            return own(arguments, pivot)
+        name = f"{node.name}/flow.number{number}"
+        self.graph[name] = Node(name, "Const", controls=tuple(pivot), origin=node.source).holding(
+            np.array(number, np.int32)
+        )
+        test = Port(self.add(node, f"is{number}", "Equal", schema.INT32, index, Port(name)))
+        return self.branches(node, f"case{number}", test, arguments, (later, own))
+
+    def branches(
+        self, node: Node, scope: str, test: Port, arguments: Sequence[Port], sides: tuple[_Side, _Side]
+    ) -> list[Port]:
+        gate = self.add(node, f"{scope}/gate", "Switch", schema.BOOL, test, test)
         switches = [
-            self.add(node, f"switch{index}", "Switch", kind, port, test)
+            self.add(node, f"{scope}/switch{index}", "Switch", kind, port, test)
             for index, (port, kind) in enumerate(zip(arguments, node.get("Tin"), strict=True))
         ]
-        sides = []
-        for side, title in enumerate(("else", "then")):
-            pivot = self.add(node, title, "Identity", schema.BOOL, Port(gate, side))
-            ports = [Port(switch, side) for switch in switches]
-            sides.append(self.call(node.get(f"{title}_branch").name, f"{node.name}/{title}", ports, [pivot], depth))
+        ends = []
+        for slot, side in enumerate(sides):
+            pivot = self.add(node, f"{scope}/side{slot}", "Identity", schema.BOOL, Port(gate, slot))
+            ends.append(side([Port(switch, slot) for switch in switches], [pivot]))
         return [
-            Port(self.add(node, f"merge{index}", "Merge", kind, *results, N=attribute(i=2)))
-            for index, (kind, *results) in enumerate(zip(node.get("Tout"), *sides, strict=True))
+            Port(self.add(node, f"{scope}/merge{index}", "Merge", kind, *results, N=attribute(i=2)))
+            for index, (kind, *results) in enumerate(zip(node.get("Tout"), *ends, strict=True))
         ]
 
     def loop(self, node: Node, depth: int) -> list[Port]:

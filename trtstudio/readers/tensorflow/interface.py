@@ -26,6 +26,7 @@ _SCORING = frozenset(
     {"Equal", "InTopK", "InTopKV2"} | {f"{kind}SoftmaxCrossEntropyWithLogits" for kind in ("", "Sparse")}
 )
 _SIZES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+_DATA_SIZED = re.compile(r"Where|Unique.*|NonMaxSuppression.*|DynamicPartition")  # their sizes are results too
 # What a loss or an accuracy does to a prediction before it meets the labels.
 _LOSS_STEPS = frozenset({"Log", "Neg", "Reshape", "Cast", "ArgMax", "Maximum", "Minimum", "ClipByValue"})
 
@@ -71,24 +72,38 @@ def _is_scalar_number(node: Node) -> bool:
 def find_outputs(model: Model, graph: Graph, entries: Iterable[str]) -> list[Port]:
     """The sinks that carry a result, once all that serves training, saving and logging is set aside."""
     users, entries = consumers(graph), list(entries)
-    live = reach(entries, lambda name: [user.name for user in users[name] if user.op not in _SIZES])
+    counted = descendants(graph, (node.name for node in graph.values() if _DATA_SIZED.fullmatch(node.op)))
+    live = reach(entries, lambda name: [it.name for it in users[name] if it.op not in _SIZES or it.name in counted])
     training = [n.name for n in graph.values() if _HOUSEKEEPING.fullmatch(n.op) or _GRADIENTS.search(n.name)]
     aside = descendants(graph, training) if any(_GRADIENTS.search(name) for name in training) else set(training)
     aside |= descendants(graph, _labels(graph, entries, live - aside))
     live -= aside
+    # What only led to a node at which the graph was cut is left dangling, and is no result.
+    behind = ancestors(model.graph, (graph[name].source for name in entries))
     controlled = {name for node in graph.values() for name in node.controls}
 
     def is_result(node: Node) -> bool:
-        outside = not model.flow.contexts.get(node.name) and node.op != "Switch"
-        return node.name in live and node.name not in entries and outside
+        outside = not model.flow.contexts.get(node.source) and node.op != "Switch"
+        return node.name in live and node.name not in entries and node.name not in behind and outside
 
     sinks = [node for node in graph.values() if is_result(node) and not users[node.name]]
     sinks = [node for node in sinks if node.name not in controlled] or sinks
-    sinks = [node for node in sinks if node.op not in ("Exit", "Merge")] or sinks
+    sinks = [node for node in sinks if not _is_left_over(model.graph, node)] or sinks
     ends = [node for node in graph.values() if is_result(node) and not any(it.name in live for it in users[node.name])]
     names = _computed(graph, entries, sinks) or _predictions(graph, _computed(graph, entries, ends))
     names = names or [node.name for node in sinks]
     return [Port(name, slot) for name in names for slot in range(_result_count(graph[name]))]
+
+
+def _is_left_over(graph: Graph, node: Node) -> bool:
+    """A loop or a condition hands out all that it computed, whether or not the model wants it."""
+    if graph[node.source].written_op.endswith(("While", "If", "Case")):
+        return True
+    scope, _, title = node.name.rpartition("/")
+    if node.op == "Identity" and node.name in graph and re.fullmatch(r"Identity(_\d+)?", title):
+        maker = graph[graph[node.name].producers[0]]
+        return bool(scope) and (maker.name == scope or maker.op == "Exit")
+    return node.op in ("Exit", "Merge") or not schema.PLAIN_TYPES.keys() >= set(node.output_types[:1])
 
 
 def _labels(graph: Graph, entries: list[str], live: set[str]) -> list[str]:

@@ -12,6 +12,7 @@ from trtstudio.readers.tensorflow.files import Model
 from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, Port, reach, small_constant
 from trtstudio.readers.tensorflow.settings import Dropout
 
+_PINS = "Removed the pins that tied nodes to a device of the computer that trained the model."
 _CHECKS = ("Assert", "Print", "PrintV2", "CheckNumerics", "CheckNumericsV2")
 
 
@@ -33,10 +34,7 @@ def repairs(
     nodes = [node for node in model.graph.values() if node.name in waited_for]
     still_dropping = [it for it in dropouts if _drops(kept, it)]
     return [
-        *change(
-            "Removed the pins that tied nodes to a device of the computer that trained the model.",
-            (node for node in nodes if node.device and node.name in kept),
-        ),
+        *([Change(_PINS)] if any(node.device for node in kept.values()) else []),  # often every node has one
         *change(
             "Removed asserts and printing, which do not change the answers.", (it for it in nodes if it.op in _CHECKS)
         ),

@@ -9,7 +9,7 @@ from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.files import Source
 from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node
 
-_CUT = "Start the model after this node, with 'start here' or --input NAME=SHAPE, or end it before, with --output NAME."
+_CUT = "Use 'Start here' on a later node (--input NAME=SHAPE), or 'End here' on an earlier one (--output NAME)."
 _PYTHON = re.compile(r".*PyFunc.*")
 _FILES = re.compile(
     r"(Read|Write)File|MatchingFiles|ImmutableConst|.*Reader.*|.*Dataset.*|.*Checkpoint.*|Save.*|Restore.*|LoadAndRemap.*"

@@ -12,7 +12,14 @@ from trtstudio.readers.tensorflow.interface import PLACEHOLDERS
 from trtstudio.readers.tensorflow.schema import Message
 
 _ACTIVATIONS = {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh", "Softplus", "Softsign", "Softmax"}
-_NORMALISATIONS = {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3", "BatchNormWithGlobalNormalization", "LRN"}
+_NORMALISATIONS = {
+    "FusedBatchNorm",
+    "FusedBatchNormV2",
+    "FusedBatchNormV3",
+    "BatchNormWithGlobalNormalization",
+    "LRN",
+    "BiasAdd",
+}
 _LONGEST_TEXT = 80
 
 

@@ -164,8 +164,8 @@ def _choose_outputs(
         chosen = {labels.get(port, port.label): port for port in found}
     if not chosen:
         raise UserError(
-            f"No result in {model.source.title} depends on an input. Say where the model starts and ends, "
-            "with --input NAME=SHAPE and --output NAME."
+            f"No result in {model.source.title} depends on an input. Say where the model starts "
+            "(--input NAME=SHAPE) and where it ends (--output NAME)."
         )
     ports = {name: moved.get(port, port) for name, port in chosen.items()}
     taken = {entry.name for entry in entries.values()}
@@ -203,7 +203,7 @@ def _settle_inputs(plan: Plan, options: Options, named: dict[str, Port], entries
     order = {name: place for place, name in enumerate(plan.graph)}
     true = {entry.name: entry for entry in entries.values() if entry.node in order and entry.node not in plan.fixed}
     if not true and not plan.problems:
-        raise UserError("The chosen outputs depend on no input. Say where the model starts, with --input NAME=SHAPE.")
+        raise UserError("The chosen outputs depend on no input. Say where the model starts (--input NAME=SHAPE).")
     items = [replace(item, name=item.name and entries[named[item.name]].name) for item in options.inputs]
     given = given_shapes(items, list(true))
     rest = sorted(true.keys() - given.keys(), key=lambda name: order[true[name].node])

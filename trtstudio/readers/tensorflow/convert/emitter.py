@@ -18,7 +18,7 @@ from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert import fragments, kernels
 from trtstudio.readers.tensorflow.convert.expansions import EXPANSIONS
 from trtstudio.readers.tensorflow.convert.operators import OPERATORS
-from trtstudio.readers.tensorflow.convert.values import UNKNOWN, Inexpressible, Misfit, Value
+from trtstudio.readers.tensorflow.convert.values import OPEN_RANK, UNKNOWN, Inexpressible, Misfit, Value
 from trtstudio.readers.tensorflow.graph import RELAYS, Node
 
 # These only move whole numbers about, so a free size can ride through them as a marker.
@@ -84,7 +84,9 @@ class Emitter:
             given = len(graph.get_operations())
             try:
                 results = tf.nest.flatten(function(*arguments))
-            except ValueError as error:
+            except (ValueError, TypeError) as error:
+                if any(value.shape is None for value in inputs):
+                    raise Inexpressible(OPEN_RANK, kernels.first_line(error)) from error
                 raise Misfit(kernels.first_line(error)) from error
         values = {argument.name: value for argument, value in zip(arguments, inputs, strict=True)}
         for operation in graph.get_operations()[given:]:
@@ -162,8 +164,7 @@ class Emitter:
             raise Inexpressible(f"It works on {kind} values, which neither ONNX nor TensorRT has.")
         if not self.writes:
             return ["unwritten"] * len(results)
-        if node.op in OPERATORS:
-            written = OPERATORS[node.op](self, node, results[0], *inputs)
+        if node.op in OPERATORS and (written := OPERATORS[node.op](self, node, results[0], *inputs)):
             return [written] if isinstance(written, str) else written
         if operation not in self._fragments:
             self._fragments[operation] = fragments.translate(operation, inputs)

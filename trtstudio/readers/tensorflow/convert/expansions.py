@@ -5,6 +5,7 @@ Each takes the emitter, the node and its inputs. It returns a function of tensor
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from trtstudio.readers.tensorflow import schema
-from trtstudio.readers.tensorflow.convert import pictures, recurrent
+from trtstudio.readers.tensorflow.convert import pictures, recurrent, rounding
 from trtstudio.readers.tensorflow.convert.values import Inexpressible, Misfit, Value
 from trtstudio.readers.tensorflow.graph import Node
 
@@ -22,6 +23,33 @@ if TYPE_CHECKING:
 
 Plain: TypeAlias = Callable[..., Any] | None
 DILATION_PAD = "DilationPad"  # our own: pads the axes after the first by its second input less its third
+
+
+def _truncated_remainder(node: Node, x: Any, y: Any) -> Any:
+    return tf.sign(x) * (tf.abs(x) % tf.abs(y))
+
+
+def _one_hot(node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
+    """A negative index lights nothing, where ONNX would count it from the end."""
+    axis = node.get("axis")
+    spare = 0 if axis == -1 else indices.shape.rank - axis
+    places = tf.reshape(tf.range(depth), [-1] + [1] * spare)
+    return tf.where(tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), axis), places), on, off)
+
+
+def _segment_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
+    """A negative segment is left out."""
+    spread = tf.reshape(
+        segments >= 0, tf.concat([tf.shape(segments), np.ones(data.shape.rank - segments.shape.rank, np.int32)], 0)
+    )
+    shape = tf.concat([[tf.cast(count, tf.int32)], tf.shape(data)[segments.shape.rank :]], 0)
+    places = tf.cast(tf.maximum(segments, 0), tf.int32)[..., None]
+    return tf.scatter_nd(places, tf.where(spread, data, tf.zeros((), data.dtype)), shape)
+
+
+def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
+    return [-tf.reduce_sum(labels * tf.nn.log_softmax(logits), -1), tf.nn.softmax(logits) - labels]
+
 
 _OLD = "Replaced an operator from an old version of TensorFlow with today's."
 _RETIRED: dict[str, Callable[..., Any]] = {
@@ -55,11 +83,21 @@ _SIMPLE: dict[str, Callable[..., Any]] = {
     "L2Loss": lambda node, x: tf.reduce_sum(x * x) / 2,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
     "LinSpace": lambda node, start, stop, count: tf.linspace(start, stop, count),
-    "FakeQuantWithMinMaxArgs": lambda node, x: _rounded(
-        node, x, tf.constant(node.get("min")), tf.constant(node.get("max"))
+    "AddN": lambda node, *terms: functools.reduce(tf.add, terms),
+    "Mod": _truncated_remainder,
+    "TruncateMod": _truncated_remainder,
+    "UnsortedSegmentSum": _segment_sum,
+    "OneHot": _one_hot,
+    "SoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(logits, labels),
+    "SparseSoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(
+        logits, tf.one_hot(labels, tf.shape(logits)[1], dtype=logits.dtype)
     ),
-    "FakeQuantWithMinMaxVars": lambda node, x, low, high: _rounded(node, x, low, high),
-    "FakeQuantWithMinMaxVarsPerChannel": lambda node, x, low, high: _rounded(node, x, low, high),
+    "FakeQuantWithMinMaxArgs": lambda node, x: rounding.faked(
+        node, x, *map(tf.constant, map(node.get, ("min", "max")))
+    ),
+    **dict.fromkeys(("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"), rounding.faked),
+    **{f"QuantizeAndDequantizeV{version}": rounding.there_and_back for version in (2, 3, 4)},
+    "ExtractImagePatches": pictures.patches,
     "LSTMBlockCell": recurrent.lstm_cell,
     "GRUBlockCell": recurrent.gru_cell,
     "BlockLSTM": recurrent.lstm_sequence,
@@ -77,15 +115,6 @@ def _always(function: Callable[..., Any], note: str = "") -> Callable[..., Plain
         return lambda *tensors: function(node, *tensors)
 
     return expansion
-
-
-def _rounded(node: Node, x: Any, low: Any, high: Any) -> Any:
-    """Round to the levels that quantised training used, with the range nudged so that zero is one of them."""
-    least, most = float(node.get("narrow_range")), 2.0 ** node.get("num_bits") - 1
-    step = (high - low) / (most - least)
-    zero = tf.floor(tf.clip_by_value(least - low / step, least, most) + 0.5)
-    start = (least - zero) * step
-    return tf.floor((tf.clip_by_value(x, start, (most - zero) * step) - start) * (1 / step) + 0.5) * step + start
 
 
 def batch_norm(e: Emitter, node: Node, x: Value, *statistics: Value) -> Plain:
@@ -195,6 +224,8 @@ EXPANSIONS: dict[str, Callable[..., Plain]] = {
     **dict.fromkeys(("NonMaxSuppressionV4", "NonMaxSuppressionV5"), suppression),
     **dict.fromkeys(("ResizeBicubic", "ResizeArea", "ScaleAndTranslate"), pictures.resize_by_weights),
     "ResizeNearestNeighbor": pictures.resize_by_picking,
+    "MirrorPad": pictures.mirror_pad,
+    "MaxPool": pictures.pool_of_channels,
     "Squeeze": squeeze,
     "Reshape": reshape,
     "MatMul": product,

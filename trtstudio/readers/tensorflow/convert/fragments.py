@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
 from onnx import helper, numpy_helper
 from tf2onnx import graph as tf2onnx_graph
@@ -19,13 +18,15 @@ from tf2onnx import handler, tf_utils, tfonnx, utils
 from trtstudio.ir.builder import OPSET, GraphBuilder, empty_model
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert import kernels
-from trtstudio.readers.tensorflow.convert.values import Inexpressible, Value
+from trtstudio.readers.tensorflow.convert.values import UNKNOWN, Inexpressible, Value
+from trtstudio.rewrite.evaluate import plain_session
 from trtstudio.runtime.spec import Array
 
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # its failures are raised, and become problems on their nodes
 
 _MOST_TESTED_NUMBERS = 2_000_000
 _FREE_SIZE = 5
+_USUAL_TYPES = {schema.FLOAT, schema.INT32, schema.INT64, schema.BOOL}
 
 
 @functools.cache
@@ -40,14 +41,12 @@ def translate(operation: Any, inputs: Sequence[Value]) -> onnx.GraphProto:
     model = empty_model()
     try:
         model.graph.CopyFrom(_convert(operation, inputs))
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        _compare(session, operation, inputs)
+        _compare(plain_session(model.SerializeToString()), operation, inputs)
     except Exception as error:  # tf2onnx and ONNX Runtime raise every kind
-        reason = f"ONNX has no faithful form of {operation.type} with these settings and types."
-        raise Inexpressible(reason, kernels.first_line(error)) from error
+        # ONNX Runtime lacks many operators for the rarer types, which a later pass replaces.
+        if "NOT_IMPLEMENTED" not in str(error) or {value.dtype for value in inputs} <= _USUAL_TYPES:
+            reason = f"ONNX has no faithful form of {operation.type} with these settings and types."
+            raise Inexpressible(reason, kernels.first_line(error)) from error
     return model.graph
 
 
@@ -77,11 +76,8 @@ def _convert(operation: Any, inputs: Sequence[Value]) -> onnx.GraphProto:
 
 
 def _compare(session: Any, operation: Any, inputs: Sequence[Value]) -> None:
-    """Run both on the same numbers, where any numbers will do."""
-    open_ended = [value for value in inputs if value.constant is None]
-    if operation.op_def.is_stateful or any(
-        it.dtype not in (*schema.FLOATS, schema.BOOL) or it.shape is None for it in open_ended
-    ):
+    """Run both on the same numbers."""
+    if operation.op_def.is_stateful or any(value.shape is None for value in inputs):
         return
     if any(math.prod(size or _FREE_SIZE for size in value.sizes) > _MOST_TESTED_NUMBERS for value in inputs):
         return
@@ -104,8 +100,14 @@ def _compare(session: Any, operation: Any, inputs: Sequence[Value]) -> None:
 def _sample(value: Value, random: np.random.Generator) -> Array:
     if value.constant is not None:
         return value.constant
-    numbers = random.standard_normal([_FREE_SIZE if size is None else size for size in value.sizes], np.float32)
-    return np.asarray(numbers > 0 if value.dtype == schema.BOOL else numbers, schema.PLAIN_TYPES[value.dtype])
+    shape = [_FREE_SIZE if size is None else size for size in value.sizes]
+    if value.partial is not None:
+        numbers = np.where(value.partial == UNKNOWN, _FREE_SIZE, value.partial)
+    elif value.dtype in schema.FLOATS:
+        numbers = random.standard_normal(shape, np.float32)
+    else:  # small enough to be an index or a size, and no divisor of zero
+        numbers = random.integers(0, 2, shape) + (value.dtype != schema.BOOL)
+    return np.asarray(numbers, schema.PLAIN_TYPES[value.dtype])
 
 
 def splice(fragment: onnx.GraphProto, builder: GraphBuilder, names: dict[str, str]) -> list[str]:

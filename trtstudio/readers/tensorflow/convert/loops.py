@@ -17,6 +17,7 @@ from trtstudio.readers.tensorflow.convert.counting import Anatomy, Write
 from trtstudio.readers.tensorflow.convert.lists import Listed
 from trtstudio.readers.tensorflow.convert.values import Inexpressible, Value, common_shape
 from trtstudio.readers.tensorflow.flow import Loop
+from trtstudio.readers.tensorflow.graph import reach
 from trtstudio.runtime.spec import TensorSpec
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def emit(walk: Walk, loop: Loop) -> tuple[Results, dict[str, Inexpressible | Non
         else:
             outcome = _kept(walk, anatomy, starts, turns)
             if count is not None and count * loop.size <= BEARABLE and (outcome.failures or not outcome.is_steady):
-                outcome = _written_out(walk, loop, starts, count)
+                outcome = _written_out(walk, loop, starts, count, otherwise=outcome)
         if outcome.note and not outcome.failures:
             e.note(outcome.note)
     return {name: [outcome.finals[it.merge]] for it in loop.carried.values() for name in it.exits}, outcome.failures
@@ -55,7 +56,7 @@ def emit(walk: Walk, loop: Loop) -> tuple[Results, dict[str, Inexpressible | Non
 def _turns(walk: Walk, anatomy: Anatomy, starts: dict[str, Value]) -> Value | None:
     """How often the loop runs, where that can be computed before it starts."""
     if (bounds := anatomy.bounds()) is None:
-        return None
+        return _played_through(walk, anatomy, starts)
     with walk.inner(starts) as scope:
         ends = walk.values([bound.limit for bound in bounds])
     firsts = [starts[bound.counter] for bound in bounds]
@@ -73,12 +74,32 @@ def _turns(walk: Walk, anatomy: Anatomy, starts: dict[str, Value]) -> Value | No
     return walk.emitter.call(plain, *firsts, *ends)[0]
 
 
-def _written_out(walk: Walk, loop: Loop, state: dict[str, Value], count: int) -> _Outcome:
+def _played_through(walk: Walk, anatomy: Anatomy, starts: dict[str, Value]) -> Value | None:
+    """Count the turns by making them, where the condition depends on constants and sizes alone."""
+    carried = anatomy.loop.carried
+    steering = reach(anatomy.reads([anatomy.test]), lambda name: anatomy.reads([carried[name].following]))
+    state = starts
+    for count in range(BEARABLE // anatomy.loop.size):
+        with walk.emitter.body(), walk.inner(state):
+            (test,) = walk.values([anatomy.test])
+            if test.constant is None:
+                break
+            if not test.constant:
+                return Value.of(count, np.int64)
+            state = state | {name: walk.values([carried[name].following])[0] for name in sorted(steering)}
+    return None
+
+
+def _written_out(
+    walk: Walk, loop: Loop, state: dict[str, Value], count: int, otherwise: _Outcome | None = None
+) -> _Outcome:
     failures: dict[str, Inexpressible | None] = {}
     for _ in range(count):
         with walk.inner(state) as scope:
             state = dict(zip(state, walk.values([loop.carried[name].following for name in state]), strict=True))
         failures |= scope.failures
+        if failures and otherwise:
+            return otherwise
     return _Outcome(state, "At this input size the loop makes a fixed number of turns. Wrote them out.", failures)
 
 

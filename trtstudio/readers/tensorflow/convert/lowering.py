@@ -85,10 +85,11 @@ def _does_not_fit(fitter: Fitter, shapes: Shapes, misfit: Misfit) -> UserError:
         return UserError(f"{plan.model.source.title} is damaged: {clash} Download or export it again.")
     suspects = [item for item in feeding if item.given] or feeding
     blamed = " and ".join(f"'{item.spec.name}' at {shape_text(shapes[item.node])}" for item in suspects)
-    advice = "Give the size that the model was trained at, with --input NAME=SHAPE."
+    advice = "Give the size that the model was trained at (--input NAME=SHAPE)."
     if fitting := fitter.propose(suspects):
-        flags = (shlex.quote(f"{item.spec.name}={shape_text(fitting[item.node])}") for item in suspects)
-        advice = f"This would fit: {' '.join(f'--input {flag}' for flag in flags)}"
+        sizes = [shape_text(fitting[item.node]) for item in suspects]
+        flags = (f"--input {shlex.quote(f'{it.spec.name}={size}')}" for it, size in zip(suspects, sizes, strict=True))
+        advice = f"{' and '.join(sizes)} would fit ({' '.join(flags)})."
     return UserError(f"The input {blamed} does not fit the model: {clash} {advice}")
 
 

@@ -1,6 +1,7 @@
 """The operators that we write as ONNX ourselves, because tf2onnx gets them wrong or in a form that TensorRT refuses.
 
-Each takes the emitter, the node, what is known of its first result, and its inputs, and returns its outputs' names.
+Each takes the emitter, the node, what is known of its first result, and its inputs, and returns its outputs' names,
+or None to leave these settings to tf2onnx.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert.values import Inexpressible, Value
@@ -238,17 +239,45 @@ def floor_div(e: Emitter, node: Node, result: Value, x: Value, y: Value) -> str:
     return b.op("Div", b.op("Sub", e.name(x), floor_mod(e, node, result, x, y)), e.name(y))
 
 
+def cast(e: Emitter, node: Node, result: Value, x: Value) -> str:
+    return e.builder.op(
+        "Cast", e.name(x), to=helper.np_dtype_to_tensor_dtype(np.dtype(schema.PLAIN_TYPES[result.dtype]))
+    )
+
+
+def gather(e: Emitter, node: Node, result: Value, x: Value, indices: Value, axis: Value | None = None) -> str | None:
+    if node.get("batch_dims") or indices.dtype not in (schema.INT32, schema.INT64):
+        return None
+    return e.builder.op("Gather", e.name(x), e.name(indices), axis=int(axis.known) if axis else 0)
+
+
+def plain_slice(e: Emitter, node: Node, result: Value, x: Value, begin: Value, size: Value) -> str:
+    (end,) = e.call(lambda first, count: tf.where(count < 0, tf.cast(_END, count.dtype), first + count), begin, size)
+    return e.builder.op("Slice", e.name(x), _int64(e, begin), _int64(e, end))
+
+
+def scatter_sum(e: Emitter, node: Node, result: Value, indices: Value, updates: Value, shape: Value) -> str:
+    (zeros,) = e.call(lambda sizes: tf.fill(sizes, tf.zeros((), updates.dtype)), shape)
+    places = None if indices.constant is None else indices.constant.reshape(-1, indices.constant.shape[-1])
+    adding = {} if places is not None and len(np.unique(places, axis=0)) == len(places) else {"reduction": "add"}
+    return e.builder.op("ScatterND", e.name(zeros), _int64(e, indices), e.name(updates), **adding)
+
+
 def _direct(op_type: str) -> Callable[..., str]:
     return lambda e, node, result, *inputs: e.builder.op(op_type, *map(e.name, inputs))
 
 
-OPERATORS: dict[str, Callable[..., str | list[str]]] = {
+OPERATORS: dict[str, Callable[..., str | list[str] | None]] = {
     **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative"), convolution),
     **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2"), transposed_convolution),
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), batch_norm),
     **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), resize),
     **dict.fromkeys(("NonMaxSuppression", "NonMaxSuppressionV2", "NonMaxSuppressionV3"), suppression),
+    **dict.fromkeys(("Gather", "GatherV2"), gather),
+    "Cast": cast,
     "Reshape": reshape,
+    "ScatterNd": scatter_sum,
+    "Slice": plain_slice,
     "StridedSlice": strided_slice,
     "FloorMod": floor_mod,
     "FloorDiv": floor_div,

@@ -1,4 +1,4 @@
-"""Resizing and cropping, in operators that TensorRT takes."""
+"""Resizing, cropping and padding, in operators that TensorRT takes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from trtstudio.readers.tensorflow.convert.values import Value
+from trtstudio.readers.tensorflow.convert.values import Inexpressible, Value
 from trtstudio.readers.tensorflow.graph import Node
 from trtstudio.runtime.spec import Array
 
@@ -37,7 +37,7 @@ def _axis_weights(e: Emitter, node: Node, x: Value, size: Value, *placing: Value
 
 def resize_by_weights(e: Emitter, node: Node, x: Value, *settings: Value) -> Callable[..., Any] | None:
     if (weights := _axis_weights(e, node, x, *settings)) is None:
-        return None
+        raise Inexpressible("TensorRT lacks this way of resizing, and it can be written out only for fixed sizes.")
     e.note(_NOTE)
 
     def plain(pixels: Any, *_: Any) -> Any:
@@ -86,6 +86,48 @@ def _grid(start: Any, end: Any, count: Any, size: Any) -> tuple[Any, Any]:
     spread = start * last + tf.cast(tf.range(count), tf.float32) * ((end - start) * last / tf.maximum(gaps, 1))
     places = tf.where(gaps > 0, spread, 0.5 * (start + end) * last)
     return tf.clip_by_value(places, 0, last), (places >= 0) & (places <= last)
+
+
+def mirror_pad(e: Emitter, node: Node, x: Value, pads: Value) -> Callable[..., Any] | None:
+    """ONNX mirrors only about the edge's own pixel."""
+    if node.get("mode") != "SYMMETRIC":
+        return None
+
+    def plain(pixels: Any, _: Any) -> Any:
+        for axis, (before, after) in enumerate(pads.known.tolist()):
+            skipped = (slice(None),) * axis
+            head = [pixels[(*skipped, slice(before - 1, None, -1))]] if before else []
+            tail = [pixels[(*skipped, slice(None, -after - 1, -1))]] if after else []
+            pixels = tf.concat([*head, pixels, *tail], axis)
+        return pixels
+
+    return plain
+
+
+def pool_of_channels(e: Emitter, node: Node, x: Value) -> Callable[..., Any] | None:
+    """A maxout layer, which ONNX can pool only once its channels lie along the width."""
+    size, stride = node.get("ksize")[3], node.get("strides")[3]
+    if node.get("data_format") != "NHWC" or size == 1:
+        return None
+
+    def plain(pixels: Any) -> Any:
+        pooled = tf.nn.max_pool2d(tf.transpose(pixels, [0, 1, 3, 2]), (1, size), (1, stride), node.get("padding"))
+        return tf.transpose(pooled, [0, 1, 3, 2])
+
+    return plain
+
+
+def patches(node: Node, pixels: Any) -> Any:
+    """A convolution whose every filter picks one number of the window."""
+    if pixels.shape.rank is None or pixels.shape[3] is None:
+        raise Inexpressible("Its number of channels is only known when the model runs.")
+    _, height, width, _ = node.get("ksizes")
+    count, channels = height * width, pixels.shape[3]
+    pickers = np.tile(np.eye(count, dtype=np.float32).reshape(height, width, 1, count), (1, 1, channels, 1))
+    settings = {"strides": node.get("strides"), "padding": node.get("padding"), "dilations": node.get("rates")}
+    picked = tf.raw_ops.DepthwiseConv2dNative(input=tf.cast(pixels, tf.float32), filter=pickers, **settings)
+    order = np.arange(count * channels, dtype=np.int32).reshape(channels, count).T.ravel()
+    return tf.cast(tf.gather(picked, order, axis=3), pixels.dtype)
 
 
 def padded_convolution(node: Node, pixels: Any, pads: Any, weights: Any) -> Any:

@@ -64,7 +64,10 @@ def _joined(
     node.attribute.append(helper.make_attribute("graph_def", content))
     for key, values in texts.items():
         node.attribute.append(helper.make_attribute(key, list(map(str, values)), attr_type=onnx.AttributeProto.STRINGS))
-    return tag(node, [*sources_of(*stubs), *(it.source for it in region.nodes.values() if it.name in runnable)])
+    graph.node.append(
+        tag(node, [*sources_of(*stubs), *(it.source for it in region.nodes.values() if it.name in runnable)])
+    )
+    return graph.node[-1]
 
 
 class _Region:

@@ -24,10 +24,10 @@ def restore_dilation(graph: Graph, outputs: Iterable[Port]) -> tuple[Graph, list
     users, kept = consumers(graph), {port.node for port in outputs}
     repaired, touched = dict(graph), []
     for start in graph.values():
-        if start.op in ("SpaceToBatchND", "SpaceToBatch") and (chain := _dilated(graph, users, start)):
-            if kept.isdisjoint(node.name for node in chain[:-1]):
-                repaired.update((node.name, node) for node in chain)
-                touched += [node for node in chain if node.op in _CONVOLUTIONS or node in (chain[0], chain[-1])]
+        chain = _dilated(graph, users, start) if start.op in ("SpaceToBatchND", "SpaceToBatch") else None
+        if chain and kept.isdisjoint(node.name for node in chain[:-1]):
+            repaired.update((node.name, node) for node in chain)
+            touched += [start, *(node for node in chain if node.op in _CONVOLUTIONS), chain[-1]]
     return repaired, touched
 
 

@@ -11,6 +11,7 @@ from trtstudio.core.graph import Shape
 from trtstudio.readers.tensorflow import schema
 from trtstudio.runtime.spec import Array, TensorSpec
 
+OPEN_RANK = "The number of axes of its input is only known when the model runs."
 UNKNOWN = -(2**31) + 7  # stands for a free size in `Value.partial`
 
 
@@ -45,7 +46,7 @@ class Value:
     @property
     def sizes(self) -> Shape:
         if self.shape is None:
-            raise Inexpressible("The number of axes of its input is only known when the model runs.")
+            raise Inexpressible(OPEN_RANK)
         return self.shape
 
     @property

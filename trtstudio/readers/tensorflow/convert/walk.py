@@ -43,11 +43,17 @@ class Walk:
     def values(self, ports: Sequence[Port]) -> list[Value]:
         """Raises Misfit."""
         known, pending = self.scope.values, [port.node for port in reversed(ports)]
+        waiting: set[str] = set()
         while pending:
             node = self.graph[pending[-1]]
             if node.name in known:
-                pending.pop()
+                waiting.discard(pending.pop())
             elif missing := [port.node for port in self._needs(node) if port.node not in known]:
+                if not waiting.isdisjoint(missing):
+                    raise UserError(
+                        f"The graph is damaged: '{node.source}' waits for its own result. Download or export it again."
+                    )
+                waiting.add(node.name)
                 pending += reversed(missing)
             else:
                 self._evaluate(node)

@@ -1,0 +1,9 @@
+import pytest
+
+from trtstudio.sidecar import Sidecar
+
+
+@pytest.fixture(autouse=True)
+def _tensorflow_in_this_process(monkeypatch):
+    """Importing TensorFlow is slow, so it is done once. The corpus test goes through the real child process."""
+    monkeypatch.setattr(Sidecar, "call", lambda _, function, *args, **kwargs: function(*args, **kwargs))
