@@ -110,6 +110,7 @@ def test_a_timing_that_never_settles_says_so():
 def test_a_fused_layer_leads_to_all_of_its_nodes():
     sources = {"a/Conv": ("conv[0]", "norm"), "b[1]": ("relu",)}
     assert fused_sources("[ONNX Layer: a/Conv]\x1f[ONNX Layer: b[1]]", sources) == ("conv[0]", "norm", "relu")
+    assert fused_sources("[ONNX Layer: a/Conv]__gemm_from_conv1x1", sources) == ("conv[0]", "norm")
 
 
 def test_a_speed_up_names_both_devices_and_owns_up_to_no_gain():

@@ -15,6 +15,7 @@ CPU_TOLERANCE = 3e-4
 GPU_TOLERANCE = 2e-2  # FP32 convolutions run in TF32 there; FP16 has the same ten bits
 INT8_TOLERANCE = 1.5e-1
 FLAT = 1e-6
+LEAST_BOXES = 16
 MANY_ROWS = 16  # one batch of this many stands for several runs
 
 
@@ -153,8 +154,24 @@ def _compare_candidates(
         [np.concatenate([rows[:, 4:].ravel() for rows in pairs] + [run["best"].ravel() for run in runs])]
         for pairs, runs in ((wanted, expected), (given, got))
     ]
-    boxes = [[np.concatenate([rows[:, :4] for rows in pairs])] for pairs in (wanted, given)]
+    likely = [_likely(rows, detector) for rows in wanted]
+    boxes = [
+        [np.concatenate([_visible_corners(rows[own]) for rows, own in zip(pairs, likely, strict=True)])]
+        for pairs in (wanted, given)
+    ]
     return [
-        _compare_numbers("boxes", boxes[0], boxes[1], tolerance, agreement),
+        _compare_numbers("boxes", boxes[0], boxes[1], tolerance, agreement, least_scale=1.0),
         _compare_numbers("scores", scores[0], scores[1], tolerance, None, least_scale=1.0),
     ]
+
+
+def _likely(rows: Array, detector: Detector) -> Array:
+    """The candidates that come near the threshold, and the best few in any case. No one ever sees the others' boxes."""
+    best = rows[:, 4:].max(1)
+    likely: Array = best >= min(detector.score_threshold / 2, np.sort(best)[-LEAST_BOXES:][0])
+    return likely
+
+
+def _visible_corners(rows: Array) -> Array:
+    centre, half = rows[:, :2], rows[:, 2:4] / 2
+    return np.hstack([centre - half, centre + half]).clip(0, 1)

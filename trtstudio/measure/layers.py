@@ -32,11 +32,11 @@ def time_layers(model: Model, sample: Arrays) -> tuple[LayerTime, ...]:
             metadata = _metadata(runner)
             for name, milliseconds in _profile(runner, values).items():
                 layers.append(LayerTime(name, fused_sources(metadata.get(name, ""), sources), milliseconds))
-    return tuple(sorted(layers, key=lambda layer: -layer.milliseconds))
+    return tuple(sorted((layer for layer in layers if layer.milliseconds), key=lambda layer: -layer.milliseconds))
 
 
 def fused_sources(metadata: str, sources: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
-    names = re.findall(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)", metadata)
+    names = re.findall(r"\[ONNX Layer: (.*?)\](?:_\w*)?(?=[\x1e\x1f]|\[ONNX|$)", metadata)
     return tuple(dict.fromkeys(source for name in names for source in sources.get(name, ())))
 
 

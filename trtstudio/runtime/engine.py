@@ -54,11 +54,12 @@ class EngineRunner:
             self.close()
             raise
 
-    def run(self, inputs: Arrays) -> Arrays:
+    def run(self, inputs: Arrays, borrow: bool = False) -> Arrays:
+        """With `borrow`, the outputs are not copied, and hold only until the next batch is asked for."""
         self.lane.start(inputs, alone=True)
-        return self.lane.finish()
+        return self.lane.finish(borrow)
 
-    def stream(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
+    def stream(self, batches: Iterable[Arrays], borrow: bool = False) -> Iterator[Arrays]:
         """The outputs of each batch in turn. The next is prepared and copied while the GPU works on this one."""
         batches = iter(batches)
         first = list(itertools.islice(batches, LANES))
@@ -68,13 +69,12 @@ class EngineRunner:
         busy: list[Lane] = []
         try:
             for lane, inputs in zip(itertools.cycle(self._lanes), itertools.chain(first, batches)):
-                done = busy.pop(0).finish() if len(busy) == len(self._lanes) else None
+                if len(busy) == len(self._lanes):
+                    yield busy.pop(0).finish(borrow)
                 lane.start(inputs)
                 busy.append(lane)
-                if done is not None:
-                    yield done
             while busy:
-                yield busy.pop(0).finish()
+                yield busy.pop(0).finish(borrow)
         finally:
             for lane in busy:
                 if lane in self._lanes:

@@ -68,9 +68,10 @@ class Lane:
                     self._replay = self.stream.record(self._copy_and_execute)
         (self._replay or self._copy_and_execute)()
 
-    def finish(self) -> Arrays:
+    def finish(self, borrow: bool = False) -> Arrays:
+        """Borrowed outputs are the lane's own pinned memory, which the next start overwrites."""
         self.stream.wait()
-        outputs = {name: view.copy() for name, view in self._outputs.items()}
+        outputs = {name: view if borrow else view.copy() for name, view in self._outputs.items()}
         for name, shape in self._late_shapes.shapes.items():
             outputs[name] = outputs[name][: math.prod(shape)].reshape(shape)
         return outputs
