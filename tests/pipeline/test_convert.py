@@ -15,6 +15,7 @@ from trtstudio.core import jobs, summary
 from trtstudio.core.errors import MachineError, OpenQuestion, UserError
 from trtstudio.core.options import Options
 from trtstudio.export.folder import read_export, read_reference
+from trtstudio.ir.saving import save_model
 from trtstudio.pipeline.dispatch import perform
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import SizeRange, TensorSpec
@@ -241,3 +242,10 @@ def test_a_damaged_export_gets_a_sentence(tmp_path, damage, says):
     file.write_text(json.dumps(manifest))
     with pytest.raises(UserError, match=says):
         Model(file.parent, cpu=True)
+
+
+def test_a_model_saved_weight_by_weight_reads_back_the_same(tmp_path):
+    model = models.classifier()
+    save_model(model, tmp_path / "model.onnx")
+    assert onnx.load(tmp_path / "model.onnx") == model
+    assert (tmp_path / "model.onnx").stat().st_size == model.ByteSize()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,12 +68,20 @@ class Network:
         apply_target(trt, config, self._settings)
         if report_progress:
             config.progress_monitor = progress_monitor(trt)
+        if report_progress:
+            _return_freed_memory()
         with trt.errors() as logged:
             _add_profile(self._builder, self._network, config, inputs)
             engine = self._builder.build_serialized_network(self._network, config)
         if engine is None:
             raise Refused(False, [Complaint(line) for line in logged or ["The builder gave no reason."]])
         return memoryview(engine)
+
+
+def _return_freed_memory() -> None:
+    """glibc holds on to what reading the model freed, and the builder's own peak would come on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _add_profile(builder: Any, network: Any, config: Any, inputs: Sequence[TensorSpec]) -> None:

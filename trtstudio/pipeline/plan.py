@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
-
 from trtstudio.build.targets import BuildSettings
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Inspection
 from trtstudio.core.options import Options
 from trtstudio.diagnose.split import Part, split
 from trtstudio.ir.lowered import InputHint
+from trtstudio.ir.saving import save_model
 from trtstudio.pipeline.check import diagnose_stage
 from trtstudio.pipeline.read import require_convertible
 from trtstudio.pipeline.rewrite import rewrite
@@ -38,7 +37,7 @@ def make_plan(
     lowered = model.lower(options)
     folder, baseline = work / "fp32", work / "baseline.onnx"
     folder.mkdir(parents=True)
-    onnx.save(lowered.model, baseline)
+    save_model(lowered.model, baseline)
     source = Source(baseline, lowered.inputs, lowered.original, lowered.no_original, lowered.heads)
     rewritten = rewrite(lowered, options)
     diagnosis = diagnose_stage(lowered, scanned, settings, trial_build)
@@ -68,6 +67,6 @@ def _write_part(part: Part, folder: Path, stem: str) -> Segment:
     if part.model is None:
         (folder / f"{stem}.pb").write_bytes(part.graph_def)
         return Segment(part.runs_on, f"{stem}.pb", inputs, part.outputs, feeds=part.feeds, fetches=part.fetches)
-    onnx.save(part.model, folder / f"{stem}.onnx")
+    save_model(part.model, folder / f"{stem}.onnx")
     engine = f"{stem}.engine" if part.runs_on == "tensorrt" else None
     return Segment(part.runs_on, f"{stem}.onnx", inputs, part.outputs, engine, profile=part.inputs if engine else ())

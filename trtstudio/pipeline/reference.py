@@ -12,6 +12,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Options
 from trtstudio.core.results import Comparison, Reference
+from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, Standard
 from trtstudio.measure.devices import cpu_name
 from trtstudio.measure.divergence import find_divergence
@@ -97,5 +98,5 @@ def _simplified(plan: Plan) -> Path:
     """The rewritten graph in one piece, with the source's own inputs."""
     model, file = onnx.load(plan.source.baseline), plan.folder.with_name("simplified.onnx")
     simplify(model)
-    onnx.save(model, file)
+    save_model(model, file)
     return file

@@ -19,6 +19,7 @@ from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Machine
 from trtstudio.core.results import Candidate, Comparison
 from trtstudio.core.summary import PRECISION_TITLES
+from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import Standard
 from trtstudio.measure.devices import cpu_name
 from trtstudio.measure.timing import time_model
@@ -88,7 +89,7 @@ class Workbench:
         folder = Path(tempfile.mkdtemp(dir=self.folder.parent))
         for segment in self.interface.segments:
             if segment.engine:
-                onnx.save(recast(segment, self.graph(segment)), folder / segment.graph)
+                save_model(recast(segment, self.graph(segment)), folder / segment.graph)
             else:
                 shutil.copyfile(self.folder / segment.graph, folder / segment.graph)
         return folder
