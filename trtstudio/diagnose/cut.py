@@ -135,7 +135,8 @@ def _describe(starts: Sequence[str], ends: Sequence[str], share: float) -> str:
 
     where = " and ".join(filter(None, [starts and f"start after {listed(starts)}", ends and f"end at {listed(ends)}"]))
     left = " and ".join(filter(None, [starts and "before", ends and "after"]))
+    amount = "over 99%" if share > 0.99 else f"about {share:.0%}"
     return (
-        f"{where[0].upper()}{where[1:]}. One engine then holds about {share:.0%} of the arithmetic, "
+        f"{where[0].upper()}{where[1:]}. One engine then holds {amount} of the arithmetic, "
         f"and the steps {left} it are left to your own program."
     )

@@ -110,6 +110,9 @@ def _problems(
     """One problem a source node, in the graph's order. The reader's own account of a node comes first."""
     operators = {node.name: node.op for node in graph.nodes}
     problems = {problem.node: problem for problem in reversed(known)}
+    if all(stage.runs_on != "tensorrt" for stage in stages):  # a reader's advice counts on a split
+        advice = causes.MISSING.advice("no engine")
+        problems = {name: item if item.blocking else replace(item, advice=advice) for name, item in problems.items()}
     explained, sides = set(problems), _places(survey, faults, stages)
     for name, fault in sorted(faults.items(), key=lambda item: not item[1].blocking):
         sources = [source for source in sources_of(survey.named[name]) if source in operators]
