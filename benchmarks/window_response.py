@@ -15,7 +15,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
@@ -106,8 +105,7 @@ def flood(user: User, longest: list[float]) -> None:
     """The lines go into a real worker's standard error, and so take the way of a library's own."""
     user.choose("What the log shows", "Full log")
     user.menu("Convert")
-    user.wait(lambda: user.model.activity.marks)
-    worker = psutil.Process(user.window.threads.running[0].supervisor.pid)
+    worker = user.worker()
     worker.suspend()
     last = f"Tactic {FLOOD_SECONDS * 100 - 1}.{LINES_A_SECOND // 100 - 1} "
     lines = user.model.activity.log.lines

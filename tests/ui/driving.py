@@ -7,6 +7,7 @@ import struct
 import time
 
 import numpy as np
+import psutil
 from PySide6.QtCore import QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDragMoveEvent, QDropEvent
 from PySide6.QtTest import QTest
@@ -55,7 +56,7 @@ class User:
         self.window.deleteLater()
         pause(20)
 
-    def wait(self, condition, seconds=180):
+    def wait(self, condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, f"Waited in vain. The window says:\n{self.reads()}"
@@ -68,6 +69,11 @@ class User:
         pause(10)
         self.wait(lambda: not self.session.queue.tasks and not self.workspace.graph.busy)
         pause(10)
+
+    def worker(self):
+        """The process of the job under way, once it has begun its first stage."""
+        self.wait(lambda: self.model.activity.marks)
+        return psutil.Process(self.window.threads.running[0].supervisor.pid)
 
     def reads(self, within=None):
         widgets = [each for each in (within or self.window).findChildren(QWidget) if each.isVisible()]
@@ -87,6 +93,13 @@ class User:
         assert button.isEnabled(), f"'{name}' is greyed"
         QTest.mouseClick(button, LEFT, pos=QPoint(8, button.height() // 2))
         pause(10)
+
+    def double_click(self, name):
+        button = self.find(name, QAbstractButton)
+        QTest.mouseClick(button, LEFT)
+        pause(60)
+        QTest.mouseDClick(button, LEFT)
+        QTest.mouseRelease(button, LEFT)
 
     def tab(self, title):
         for bar in self.window.findChildren(QTabBar):

@@ -15,7 +15,7 @@ from trtstudio.core.events import StageStarted
 from trtstudio.ui import main
 from trtstudio.worker.supervisor import Supervisor
 
-HEAVY = {"onnx", "onnxruntime", "h5py", "tensorflow", "tensorrt_rtx", "cuda"}
+HEAVY = {"onnx", "onnxruntime", "h5py", "tensorflow", "tensorrt_rtx", "cuda.bindings"}
 
 
 def run(model, moment, action):

@@ -39,6 +39,9 @@ def drop_convert_and_export(user, cfg, last_busy_stage):
     results = model.export.manifest.results
     assert summary.headline(results) in user.reads()
     assert "Building the engine" in monitor.log.text.toPlainText()
+    if results.layer_times:
+        user.click("Show the times on the graph")
+        user.settle()
     screenshot(user, "results")
     if os.environ.get("TRTSTUDIO_SCREENSHOTS"):
         user.menu("Dark")

@@ -2,7 +2,6 @@
 
 import shutil
 
-import psutil
 import pytest
 
 pytest.importorskip("pytestqt")
@@ -21,7 +20,7 @@ def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier
     folder.mkdir()
     for name in ("a", "c"):
         shutil.copy(classifier, folder / f"{name}.onnx")
-    (folder / "b.onnx").write_bytes(classifier.read_bytes()[:3000])
+    (folder / "b.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(300))
     user.drop(folder)
     user.wait(lambda: user.session.models)
     pause(10)
@@ -32,7 +31,7 @@ def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier
     user.settle()
     assert sorted(path.name for path in user.exports.iterdir()) == ["a-tensorrt", "c-tensorrt"]
     user.pick_row(user.find("Open models"), 1)
-    assert "b.onnx" in user.reads(user.workspace.side)
+    assert "b.h5" in user.reads(user.workspace.side)
 
     user.open(user.exports / "c-tensorrt")
     assert "Left to do" in user.reads()
@@ -83,7 +82,7 @@ def test_history_survives_a_restart_and_runs_are_repeated_compared_and_deleted(n
 def test_closing_during_a_conversion_asks_first(user, classifier):
     user.open(classifier)
     user.press("Ctrl+Return")
-    worker = psutil.Process(user.window.threads.running[0].supervisor.pid)
+    worker = user.worker()
     worker.suspend()  # a hung worker
     with user.answering("Keep going"):
         assert not user.window.close()

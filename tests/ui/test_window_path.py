@@ -1,10 +1,9 @@
 """From a dropped file to an export: questions, options, bad input, cancelling and faults."""
 
 import json
-import os
 import signal
+from pathlib import Path
 
-import psutil
 import pytest
 
 pytest.importorskip("pytestqt")
@@ -14,11 +13,7 @@ from PySide6.QtWidgets import QApplication
 from tests import models
 from trtstudio.app.examples import examples
 from trtstudio.runtime.spec import SizeRange, TensorSpec
-
-
-def worker_of(user):
-    user.wait(lambda: user.model.activity.marks)
-    return user.window.threads.running[0].supervisor.pid
+from trtstudio.ui.main import report_fault
 
 
 def test_an_example_takes_three_clicks_and_a_second_export_replaces_nothing(user):
@@ -121,14 +116,14 @@ def test_bad_input_is_a_sentence_and_makes_way_for_the_next_try(user, detector, 
 def test_cancel_and_a_crash_leave_the_window_ready_to_try_again(user, classifier):
     user.open(classifier)
     user.click("Convert")
-    pid = worker_of(user)
+    worker = user.worker()
     user.click("Cancel")
     user.settle()
-    assert not psutil.pid_exists(pid)
+    assert not worker.is_running()
     assert "Ready to convert" in user.reads()
 
     user.click("Convert")
-    os.kill(worker_of(user), signal.SIGSEGV)
+    user.worker().send_signal(signal.SIGSEGV)
     user.settle()
     assert "The work stopped suddenly" in user.reads()
     assert "It stopped at this step" in user.reads()
@@ -191,3 +186,39 @@ def test_an_export_that_cannot_be_written_keeps_the_result(user, classifier, tmp
         user.menu("Export for a Triton server…")
     user.settle()
     assert list((tmp_path / "else where" / "classifier-triton").rglob("config.pbtxt"))
+
+
+def test_cancel_brings_the_earlier_result_back_and_a_double_click_cancels_nothing(user, classifier):
+    user.open(classifier)
+    user.double_click("Convert")
+    user.settle()
+    earlier = user.model.export
+    assert user.model.phase == "done"
+    user.press("Ctrl+Return")
+    user.worker()
+    user.click("Cancel")
+    user.settle()
+    assert user.model.export is earlier
+    user.find("Export")
+
+
+def test_running_out_of_memory_offers_a_smaller_batch(user, classifier):
+    user.open(classifier)
+    user.click("More options")
+    user.type("Batch size", "4")
+    user.settle()
+    user.click("Convert")
+    user.worker().kill()  # as Linux does when memory runs out
+    user.settle()
+    assert "There was not enough memory" in user.reads()
+    user.convert("Try again with a batch of 2")
+    assert user.model.export.manifest.interface.inputs[0].shape[0] == 2
+
+
+def test_a_fault_of_the_windows_own_is_a_sentence_with_a_log(user, monkeypatch):
+    opened = []
+    monkeypatch.setattr("PySide6.QtGui.QDesktopServices.openUrl", opened.append)
+    report_fault(user.window, KeyError, KeyError("the cause"), None)
+    assert "the cause" not in user.reads()
+    user.click("Show the log")
+    assert "KeyError: 'the cause'" in Path(opened[0].toLocalFile()).read_text()

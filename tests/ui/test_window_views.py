@@ -102,3 +102,28 @@ def test_the_log_filters_folds_searches_copies_and_saves(user, classifier, tmp_p
     report(Memory(99.0, 2**30, 6 * 2**30, 8 * 2**30))
     assert "GPU, peak 6.0 GB of 8.0 GB" in user.reads()
     assert user.workspace.monitor.memory.chart.capacity.isVisible()
+
+
+def test_a_folder_of_pictures_asks_how_pixels_are_scaled_wherever_it_is_dropped(user, classifier, tmp_path):
+    user.open(classifier)
+    user.drop(models.pictures(tmp_path / "pictures", 2), over=user.find("Search the log"))
+    assert user.workspace.monitor.log.search.text() == ""
+    (question,) = user.model.questions
+    user.click("Continue")
+    assert "Choose one from the list." in user.reads()
+    user.choose(question.text, "Pixels from -1 to 1")
+    user.click("Continue")
+    user.convert()
+    assert user.model.export.manifest.interface.picture.mean == (1.0,)
+    assert "Same on 2 of 2" in user.reads()
+    assert "Your picture" in user.reads()
+    (tmp_path / "names.txt").write_bytes("\ufeffzéro\r\none\r\ntwo\r\nthree\r\nfour\r\n".encode())
+    with user.answering(tmp_path / "names.txt"):
+        user.click("Name the classes…")
+    assert user.reads().splitlines().count("zéro") == 2
+
+
+def test_pictures_dropped_with_a_model_are_its_samples(user, detector, tmp_path):
+    pictures = sorted(models.pictures(tmp_path / "pictures", 2).iterdir())
+    user.open(pictures[0], detector, pictures[1])
+    assert [(model.name, model.options.samples) for model in user.session.models] == [("shapes", tuple(pictures))]

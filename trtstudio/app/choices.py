@@ -33,7 +33,7 @@ def answered(options: Options, inspection: Inspection | None, question: Question
             try:
                 json.loads(text)
             except ValueError:
-                raise UserError(f"'{text}' is not a value. Give one such as 0.7, false or [0.6, 0.7, 0.7].") from None
+                raise UserError(f"'{question.subject}' needs a value such as 0.7, false or [0.6, 0.7, 0.7].") from None
             return replace(options, values={**options.values, question.subject: text})
         case "classes":
             return replace(options, classes=int(text))

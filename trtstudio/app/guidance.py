@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from trtstudio.app.model import OpenModel
 from trtstudio.core import jobs, summary
 from trtstudio.core.events import STAGE_TITLES
 from trtstudio.core.graph import FORMAT_TITLES
-from trtstudio.core.results import Results, Verdict
+from trtstudio.core.results import LayerTime, Results, Verdict
 
 Tone: TypeAlias = Literal["accent", "good", "warning", "bad"]
 STEPS = ("Open", "Check", "Convert", "Export")
@@ -47,8 +48,8 @@ def status(model: OpenModel) -> Status:
     inspection = model.inspection
     support = summary.support_text(inspection) if inspection else ""
     match model.phase:
-        case "queued":
-            return Status("accent", "clock", "Waiting its turn", "It starts when the model before it has finished.")
+        case "queued" | "checking" if model.task and model.task.waiting:
+            return Status("accent", "clock", "Waiting its turn", "It starts when the work before it has finished.")
         case "checking" if isinstance(model.last_job, jobs.OpenExport):
             return Status("accent", "clock", "Opening the results")
         case "checking":
@@ -121,5 +122,14 @@ def description(model: OpenModel) -> str:
     nodes = sum(node.role != "constant" for node in graph.nodes)
     parameters = sum(node.parameters for node in graph.nodes)
     weights = f"{parameters / 1e6:.1f} million weights" if parameters >= 1e6 else summary.count(parameters, "weight")
-    parts = (FORMAT_TITLES[graph.format], summary.count(nodes, "node"), weights if parameters else "")
+    parts = (FORMAT_TITLES[graph.format], summary.count(nodes, "layer"), weights if parameters else "")
     return "  ·  ".join(filter(None, parts))
+
+
+def slowest_first(layers: Iterable[LayerTime]) -> list[LayerTime]:
+    """TensorRT may run one of the user's layers in several steps, whose times are added up."""
+    merged: dict[object, LayerTime] = {}
+    for layer in layers:
+        earlier = merged.get(key := frozenset(layer.nodes) or layer.name)
+        merged[key] = replace(earlier, milliseconds=earlier.milliseconds + layer.milliseconds) if earlier else layer
+    return sorted(merged.values(), key=lambda layer: -layer.milliseconds)

@@ -16,10 +16,11 @@ Cancel: TypeAlias = Callable[[], None]
 Start: TypeAlias = Callable[[Job[Any], OnEvents, OnDone], Cancel]
 
 CANCELLED = Failure("cancelled", "Cancelled. Nothing was changed.")
-# A lane runs one job at a time. Jobs that time an engine share one, so that they never disturb each other.
+# A lane runs one job at a time. Jobs that run an engine share one, so that they never disturb each other.
 LANES: dict[type, str] = {
     jobs.Convert: "engines",
     jobs.Bench: "engines",
+    jobs.TryOut: "engines",
     jobs.Doctor: "doctor",
     jobs.GroupFiles: "files",
     jobs.OpenExport: "files",
@@ -32,6 +33,7 @@ class Task:
     job: Job[Any]
     on_done: OnDone
     on_events: OnEvents = lambda events: None
+    can_wait: Callable[[], bool] = lambda: False  # until no engine is timed, since a busy CPU flatters the speed-up
     stop: Cancel | None = None  # set once it runs
     cancelled: bool = False
 
@@ -57,6 +59,7 @@ class JobQueue:
 
     def promote(self, task: Task) -> None:
         self.tasks.sort(key=lambda other: other is not task)
+        self._advance()
 
     def cancel(self, task: Task) -> None:
         """Its `on_done` is still called, once its process is gone."""
@@ -72,8 +75,9 @@ class JobQueue:
 
     def _advance(self) -> None:
         busy = {task.lane for task in self.tasks if not task.waiting}
+        timing = any(task.lane == "engines" for task in self.tasks)
         for task in self.tasks:
-            if task.lane not in busy:
+            if task.lane not in busy and not (timing and task.can_wait()):
                 busy.add(task.lane)
                 self._run(task)
 

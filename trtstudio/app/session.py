@@ -117,6 +117,8 @@ class Session:
         if self.current is model:
             self.current = self.models[min(place, len(self.models) - 1)] if self.models else None
         self._drop_tasks(model)
+        if self.current:
+            self.select(self.current)
         self.observer.state_changed()
 
     # Choosing
@@ -192,7 +194,7 @@ class Session:
         """Do again what failed, with the settings that the failure suggests."""
         if model.failure and model.failure.retry:
             model.earlier.append(model.options)
-            model.options = model.failure.retry
+            model.options = replace(model.failure.retry, machine=model.options.machine, target=model.options.target)
         match model.last_job:
             case jobs.Convert():
                 self.convert(model)
@@ -225,6 +227,7 @@ class Session:
         if model.export and model.options.samples and not (tried or model.task or model.questions):
             job = jobs.TryOut(model.export.folder, model.options.samples, self.settings.current.machine)
             model.trying = task = self.queue.submit(Task(job, done))
+            self.queue.promote(task)
             self.observer.state_changed()
 
     # Writing out
@@ -309,7 +312,7 @@ class Session:
             self.report(result)
         elif result:
             opened = [self.open_model(files, Options(samples=samples) if samples else None) for files in result]
-            self.current = opened[0]
+            self.select(opened[0])
         else:
             self.observer.noticed(Notice("There is no model in that folder.", failed=True))
 
@@ -344,7 +347,7 @@ class Session:
                 model.task = None
                 self._settle(model, task, result)
 
-        task = Task(job, on_done, on_events)
+        task = Task(job, on_done, on_events, lambda: isinstance(job, jobs.Check) and model is not self.current)
         model.task, model.last_job, model.failure = task, job, None
         self.queue.submit(task)
         self.observer.state_changed()

@@ -57,6 +57,7 @@ class Chart(pg.PlotWidget):
 
     def write(self, text: str, x: float, y: float, anchor: tuple[float, float], ink: Ink, font: QFont) -> None:
         item = pg.TextItem(text, theme.ink(ink), anchor=anchor)
+        item.textItem.document().setDocumentMargin(0)
         item.setFont(font)
         item.setPos(x, y)
         self.plot_item.addItem(item, ignoreBounds=True)
@@ -103,10 +104,10 @@ class TimingChart(Chart):
                     x0=[0], width=[length], y0=[place + 0.56], height=0.28, pen=pg.mkPen(None), brush=colour
                 )
                 self.plot_item.addItem(bar)
-            self.write(_name(row), -0.009, place + 0.59, (0, 1), "text" if row.chosen else "muted", chart_font(11))
-            self.write(_figure(row), 1.009, place + 0.59, (1, 1), ink if row.chosen else "text", chart_font(12, True))
+            self.write(_name(row), 0, place + 0.52, (0, 1), "text" if row.chosen else "muted", chart_font(12))
+            self.write(_figure(row), 1, place + 0.52, (1, 1), ink if row.chosen else "text", chart_font(12, True))
         spare = max(0.0, 3 - len(self.rows)) / 2
-        self.plot_item.setRange(xRange=(0, 1), yRange=(-spare, len(self.rows) + spare), padding=0.01)
+        self.plot_item.setRange(xRange=(0, 1), yRange=(-spare, len(self.rows) + spare), padding=0)
 
 
 def _name(row: summary.TimingRow) -> str:
@@ -137,7 +138,7 @@ class ErrorHistogram(Chart):
         self.plot_item.addItem(bars)
         for place, share in enumerate(shares):
             if share:
-                self.write(f"{share:.0%}" if share >= 0.01 else "<1%", place, share, (0.5, 1), "muted", chart_font())
+                self.write(f"{share:.0%}" if share >= 0.01 else "<1%", place, share, (0.5, 1.2), "muted", chart_font())
         titles = [*(f"≤{edge:.0e}".replace("e-0", "e-").replace("e+00", "") for edge in HISTOGRAM_EDGES), "more"]
         self.plot_item.getAxis("bottom").setTicks([list(enumerate(titles))])
         self.plot_item.setRange(xRange=(-0.6, len(titles) - 0.4), yRange=(0, max(*shares, 0.01) * 1.25), padding=0)

@@ -13,11 +13,13 @@ from trtstudio.app import choices, records
 from trtstudio.app.model import OpenModel
 from trtstudio.app.session import Notice, Session
 from trtstudio.core import summary
+from trtstudio.core.limits import TEXT_BYTES
 from trtstudio.ui import dialogs
 
 
 class Commands(QObject):
     node_wanted = Signal(str)
+    colouring_wanted = Signal(str)
     log_wanted = Signal()
     results_wanted = Signal()
     trial_wanted = Signal()
@@ -67,7 +69,9 @@ class Commands(QObject):
             "computer, such as read, change or delete your files.\n\nGo on only if you trust whoever wrote it."
         )
         agreed = dialogs.confirm(self._window, "Run the author's code?", warning, "I trust it: choose the file…")
-        if agreed and (path := dialogs.pick_python_file(self._window)):
+        if agreed and (
+            path := dialogs.pick_file(self._window, "Choose the author's Python file", "Python files (*.py)")
+        ):
             self.session.change(model, replace(model.options, custom_code=path))
 
     def save_problem(self, model: OpenModel, node: str) -> None:
@@ -89,6 +93,16 @@ class Commands(QObject):
     def pick_sample_folder(self, model: OpenModel) -> None:
         if folder := dialogs.pick_folder(self._window, "Choose a folder of samples"):
             self.add_samples(model, [folder])
+
+    def name_classes(self, model: OpenModel) -> None:
+        kinds = "Lists of names (*.txt *.names *.labels);;All files (*)"
+        if path := dialogs.pick_file(self._window, "Choose a text file with one class name a line", kinds):
+            try:
+                with path.open(encoding="utf-8-sig", errors="replace") as file:
+                    model.labels = tuple(line.strip() for line in file.read(TEXT_BYTES).rstrip().splitlines())
+            except OSError as error:
+                self.session.observer.noticed(Notice(f"{path.name} cannot be read: {error.strerror}.", failed=True))
+            self.session.observer.state_changed()
 
     def export(self, model: OpenModel, parent: Path | None = None, triton: bool = False) -> None:
         if model.export is None:

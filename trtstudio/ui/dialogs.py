@@ -50,8 +50,8 @@ def _pick_files(parent: QWidget, title: str, kind: str, suffixes: tuple[str, ...
     return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title, "", kinds)[0]]
 
 
-def pick_python_file(parent: QWidget) -> Path | None:
-    name = QFileDialog.getOpenFileName(parent, "Choose the author's Python file", "", "Python files (*.py)")[0]
+def pick_file(parent: QWidget, title: str, kinds: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", kinds)[0]
     return Path(name) if name else None
 
 

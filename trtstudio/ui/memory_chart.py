@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import pyqtgraph as pg
@@ -55,7 +56,7 @@ class MemoryChart(Chart):
         view = self.plot_item.getViewBox()
         self.stages = _Stages(view)
         view.sigResized.connect(self._fit_stages)
-        self.plot_item.getAxis("left").setWidth(52)
+        self.plot_item.getAxis("left").setWidth(58)
         self.redraw()
 
     def draw(self) -> None:
@@ -80,14 +81,14 @@ class MemoryChart(Chart):
         span = max(self.activity.seconds, 1.0)
         top = max(peak, capacity * in_view) * 1.4
         self.plot_item.setRange(xRange=(0, span), yRange=(0, top), padding=0)
-        self.plot_item.getAxis("left").setTicks([_ticks(top, 4, "GB")])
+        self.plot_item.getAxis("left").setTicks([_ticks(top, 4, "GB") if top > 2 else _ticks(top, 4, "MB", 1024)])
         self.plot_item.getAxis("bottom").setTicks([_ticks(span, 6, "s")])
-        ends = [*(mark.seconds for mark in marks[1:]), self.activity.seconds]
+        starts = [(0.0, "start"), *((mark.seconds, STAGE_WORDS.get(mark.stage, mark.stage)) for mark in marks)]
+        starts = [next(same) for _, same in itertools.groupby(starts, key=lambda start: start[1])]
         self.stages.bands = [
-            (mark.seconds / span, end / span, STAGE_WORDS.get(mark.stage, mark.stage))
-            for mark, end in zip(marks, ends, strict=False)
+            (start / span, end / span, title)
+            for (start, title), (end, _) in itertools.pairwise([*starts, (self.activity.seconds, "")])
         ]
-        self.stages.bands.insert(0, (0, (marks[0].seconds if marks else self.activity.seconds) / span, "start"))
         self.stages.update()
 
     def _curve(self, ink: Ink) -> pg.PlotCurveItem:
@@ -99,11 +100,13 @@ class MemoryChart(Chart):
         self.stages.setGeometry(self.plot_item.getViewBox().rect())
 
 
-def _ticks(end: float, most: int, unit: str) -> list[tuple[float, str]]:
+def _ticks(end: float, most: int, unit: str, scale: int = 1) -> list[tuple[float, str]]:
     """Round values, none so near the end that its label would be cut."""
+    end *= scale
     power = 10 ** math.floor(math.log10(end / most))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= end / most)
-    return [(step * place, f"{step * place:g} {unit}") for place in range(1, most + 1) if step * place < 0.94 * end]
+    values = (step * place for place in range(1, most + 1))
+    return [(value / scale, f"{value:g} {unit}") for value in values if value < 0.94 * end]
 
 
 class MemoryView(QWidget):
@@ -117,7 +120,8 @@ class MemoryView(QWidget):
             empty_state("pulse", "Nothing is running", "Memory is drawn here while TRT Studio works.")
         )
         self._pages.addWidget(self.chart)
-        title = row(Line("Memory", "strong"), STRETCH, save_button(self, "memory"))
+        self._save = save_button(self, "memory")
+        title = row(Line("Memory", "strong"), STRETCH, self._save)
         self.setLayout(column(title, row(self.ram, self.gpu, STRETCH, gap=14), self._pages, gap=3))
 
     def follow(self, activity: Activity) -> None:
@@ -127,6 +131,7 @@ class MemoryView(QWidget):
         self.chart.activity = activity
         self.chart.plot_samples()
         self._pages.setCurrentIndex(1 if samples else 0)
+        self._save.setEnabled(bool(samples))
         on_gpu = [sample for sample in samples if sample.gpu_bytes is not None]
         self.ram.setText(f"● RAM, peak {bytes_text(max(sample.ram_bytes for sample in samples))}" if samples else "")
         peak = bytes_text(max((sample.gpu_bytes or 0 for sample in on_gpu), default=0))

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 from trtstudio.app.previews import MASK_COLOURS, Classes, Curves, Pixels, Preview, Words
 from trtstudio.runtime.spec import Array, Detection
 from trtstudio.ui.charts import CurveChart, chart_font
+from trtstudio.ui.theme import theme
 from trtstudio.ui.widgets import STRETCH, Line, Text, column, grows, holder, named, row
 
 DRAWN_BOXES = 200
@@ -36,6 +37,8 @@ class PictureView(QWidget):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, scale < 4)
             painter.drawImage(area, self._image)
+            painter.setPen(theme.ink("line"))
+            painter.drawRect(area.adjusted(0, 0, -1, -1))
             painter.setClipRect(area)
             painter.setFont(chart_font(11, bold=True))
             for place, detection in reversed(list(enumerate(self.detections))):

@@ -105,16 +105,16 @@ class ResultsPage(QWidget):
         rows = [
             Row(
                 (
-                    " + ".join(layer.nodes) or layer.name,
-                    Cell(f"{len(layer.nodes)} fused" if len(layer.nodes) > 1 else "", len(layer.nodes)),
-                    Cell(milliseconds_text(layer.milliseconds), layer.milliseconds),
+                    " + ".join(layer.nodes) or f"TensorRT's own step {layer.name}",
+                    Cell(f"{len(layer.nodes)} layers" if len(layer.nodes) > 1 else "", len(layer.nodes)),
+                    Cell(f"{layer.milliseconds * 1000:,.1f} µs", layer.milliseconds),
                     Cell(f"{layer.milliseconds / total:.1%}", layer.milliseconds),
                 ),
                 layer.nodes,
             )
-            for layer in sorted(results.layer_times, key=lambda layer: -layer.milliseconds)
+            for layer in guidance.slowest_first(results.layer_times)
         ]
-        table = Table("Time of each layer", ("Layer", "Nodes", "GPU time", "Share"), rows, most_rows=10)
+        table = Table("Time of each layer", ("Layer", "Fused", "GPU time", "Share"), rows, most_rows=10)
         table.setSortingEnabled(True)
 
         def go_to(index: QModelIndex) -> None:

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from PySide6.QtWidgets import QListWidgetItem, QSizePolicy, QWidget
+from PySide6.QtWidgets import QListWidgetItem, QProgressBar, QSizePolicy, QWidget
 
 from trtstudio.app.model import OpenModel
-from trtstudio.app.previews import previews
+from trtstudio.app.previews import Classes, previews
 from trtstudio.core.results import Answer, Trial
 from trtstudio.core.summary import count, error_text
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph, icon
 from trtstudio.ui.preview_views import PictureView, view_of
-from trtstudio.ui.theme import Ink
+from trtstudio.ui.theme import Ink, theme
 from trtstudio.ui.widgets import (
     STRETCH,
+    Action,
     Choice,
     Line,
     Slot,
@@ -30,6 +31,7 @@ from trtstudio.ui.widgets import (
     grows,
     holder,
     listing,
+    named,
     row,
     tip,
 )
@@ -53,7 +55,7 @@ class TryPage(QWidget):
     def show_model(self, model: OpenModel) -> None:
         self._commands.session.try_out(model)
         shown = (model, model.export, model.options.samples, model.trials, model.trial_failure, model.phase)
-        if self._watch.changed(*shown):
+        if self._watch.changed(*shown, model.labels, theme.colours):
             self._content.fill([self._view(model)])
 
     def _view(self, model: OpenModel) -> QWidget:
@@ -65,7 +67,12 @@ class TryPage(QWidget):
         for tool in tools:
             tool.setEnabled(not model.locked or not model.files)
         if model.trials and model.export:
-            return TrialsView(model.trials, model.export.manifest.interface.labels, tools)
+            return TrialsView(
+                model.trials,
+                model.labels or model.export.manifest.interface.labels,
+                tools,
+                lambda: commands.name_classes(model),
+            )
         names = ", ".join(path.name for path in samples[:4]) + (
             f" and {len(samples) - 4:,} more" if samples[4:] else ""
         )
@@ -85,11 +92,14 @@ class TryPage(QWidget):
             state = ("clock", "Running your samples…", names)
         else:
             state = ("good", "Your samples are ready", f"{names}. Convert the model to see both answers here.")
-        return frame("drop", column(empty_state(*state, row(*tools, margin=(0, 10, 0, 0)), size=48)))
+        busy = [named(QProgressBar(maximum=0, textVisible=False), "Running your samples")] if model.trying else []
+        return frame("drop", column(empty_state(*state, *busy, row(*tools, margin=(0, 10, 0, 0)), size=48)))
 
 
 class TrialsView(QWidget):
-    def __init__(self, trials: tuple[Trial, ...], labels: tuple[str, ...], tools: tuple[QWidget, ...]) -> None:
+    def __init__(
+        self, trials: tuple[Trial, ...], labels: tuple[str, ...], tools: tuple[QWidget, ...], name_classes: Action
+    ) -> None:
         super().__init__()
         self._trials, self._labels = trials, labels
         self.samples = listing("Your samples")
@@ -97,15 +107,23 @@ class TrialsView(QWidget):
             ink, verdict = OUTCOMES[trial.comparison.outcome]
             item = QListWidgetItem(icon(ink, ink), trial.file.name, self.samples)
             item.setToolTip(tip(f"{trial.file.name}\n{verdict}"))
+        self._name_classes = button("Name the classes…", name_classes, hint="From a text file with one name a line")
         first = trials[0]
         names = [name for name in first.original.outputs if name in first.converted.outputs]
-        self.output = Choice("Output to show", {name: name for name in names}, lambda _: self._show())
+        self.output = Choice("Output to show", {name: f"Output: {name}" for name in names}, lambda _: self._show())
         self.output.setMinimumWidth(180)
         self._verdict, self._panes = Slot(), Slot()
         same = sum(trial.comparison.outcome == "passed" for trial in trials)
         left = frame(
             "card",
-            column(Line(f"Same on {same:,} of {len(trials):,}", "strong"), self.samples, *tools, gap=5, margin=10),
+            column(
+                Line(f"Same on {same:,} of {len(trials):,}", "strong"),
+                self.samples,
+                self._name_classes,
+                *tools,
+                gap=5,
+                margin=10,
+            ),
         )
         left.setFixedWidth(184)
         right = column(row(grows(self._verdict), self.output), gap=10)
@@ -124,10 +142,11 @@ class TrialsView(QWidget):
         self._verdict.fill(
             [frame(ink, beside(Glyph(ink, ink), Text(title, "strong"), Text(detail, "small"), gap=1, margin=10))]
         )
+        self._name_classes.hide()
         self._panes.fill(row(*panes, gap=10) for panes in self._rows(trial) if panes)
 
     def _rows(self, trial: Trial) -> Iterator[list[QWidget]]:
-        """The two answers side by side and, below them, the sample and their difference."""
+        """The two answers side by side, with the sample and their difference."""
         answers = (("Original", trial.original), ("Converted", trial.converted))
         if trial.original.detections is not None and trial.picture is not None:
             yield [_pane(title, answer.label, _boxes(trial, answer)) for title, answer in answers]
@@ -135,13 +154,15 @@ class TrialsView(QWidget):
             outputs = (answer.outputs[self.output.value] for _, answer in answers)
             shown = previews(next(outputs), next(outputs), self._labels, trial.picture is not None)
             pair = zip(answers, (shown.original, shown.converted), strict=True)
-            yield [_pane(title, answer.label, view_of(preview)) for (title, answer), preview in pair]
-            below = (
+            both = [_pane(title, answer.label, view_of(preview)) for (title, answer), preview in pair]
+            sample = (
                 [] if trial.picture is None else [_pane("Your picture", trial.file.name, PictureView(trial.picture))]
             )
+            self._name_classes.setVisible(isinstance(shown.original, Classes))
             if shown.difference:
-                below.append(_pane("Difference", "Converted less original", view_of(shown.difference)))
-            yield below
+                yield from (both, [*sample, _pane("Difference", "Converted less original", view_of(shown.difference))])
+            else:
+                yield from (sample, both)
 
 
 def _boxes(trial: Trial, answer: Answer) -> QWidget:

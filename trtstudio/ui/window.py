@@ -127,7 +127,7 @@ class MainWindow(QMainWindow):
 
     def use_theme(self, name: ThemeName) -> None:
         self.session.settings.update(theme=name)
-        theme.apply(name)
+        self._follow_desktop()
 
     def refresh(self) -> None:
         model, openings = (self.session.current, self.session.openings) if self.ready else (None, 0)
@@ -247,6 +247,7 @@ class MainWindow(QMainWindow):
 
     def _follow_desktop(self) -> None:
         theme.apply(self.session.settings.current.theme)
+        self.state_changed()
 
 
 def _take_a_copy(event: QDropEvent) -> None:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabBar, QWidget
 
 from trtstudio.app import guidance, records
 from trtstudio.app.model import OpenModel
+from trtstudio.layout.marks import Colouring
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.graph.panel import GraphPanel
@@ -88,6 +89,7 @@ class Workspace(QWidget):
         self.graph.treat_as.connect(self._with_model(commands.treat))
         self.graph.save_problem.connect(self._with_model(commands.save_problem))
         commands.node_wanted.connect(self._go_to)
+        commands.colouring_wanted.connect(self._colour_by)
         commands.log_wanted.connect(self._show_log)
         commands.results_wanted.connect(lambda: self.tabs.setCurrentIndex(RESULTS))
         commands.trial_wanted.connect(lambda: self.tabs.setCurrentIndex(TRY_IT))
@@ -147,6 +149,8 @@ class Workspace(QWidget):
         if self._graph_watch.changed(model.inspection):
             self.graph.show_inspection(model.inspection)
         if self._results_watch.changed(model.inspection, model.export):
+            if model.export is None and self.graph.colouring.value not in ("support", "segment"):
+                self.graph.set_colouring("support")  # the others would leave the graph grey
             self.graph.show_results(model.export.manifest.results if model.export else None)
 
     def _show_netron(self, model: OpenModel) -> None:
@@ -166,6 +170,9 @@ class Workspace(QWidget):
 
     def _go_to(self, node: str) -> None:
         self.on_graph(lambda graph: graph.go_to(node))
+
+    def _colour_by(self, colouring: Colouring) -> None:
+        self.on_graph(lambda graph: graph.set_colouring(colouring))
 
     def _show_log(self) -> None:
         self.tabs.setCurrentIndex(GRAPH)

@@ -48,12 +48,16 @@ def problems(commands: Commands, model: OpenModel) -> Iterator[QWidget]:
         yield frame("accent", beside(Glyph("cut", "accent"), *lines, gap=6, margin=11))
     causes = model.problems_by_cause()
     yield Text("IN THE WAY", "section")
-    yield from (_cause(commands, model, group) for group in causes[:LISTED])
+    advice = ""
+    for group in causes[:LISTED]:
+        yield _cause(commands, model, group, advised=group[0].advice == advice)
+        advice = group[0].advice
     if len(causes) > LISTED:
         yield Text(f"The graph marks {count(len(causes) - LISTED, 'more cause')}.", "small")
 
 
-def _cause(commands: Commands, model: OpenModel, group: Sequence[Problem]) -> QWidget:
+def _cause(commands: Commands, model: OpenModel, group: Sequence[Problem], advised: bool) -> QWidget:
+    """`advised`: the card above gives the same advice."""
     first = group[0]
     ops = list(dict.fromkeys(problem.op for problem in group))
     title = ", ".join(ops[:3]) + ("…" if len(ops) > 3 else "") + (f"  ×{len(group):,}" if len(group) > 1 else "")
@@ -61,7 +65,7 @@ def _cause(commands: Commands, model: OpenModel, group: Sequence[Problem]) -> QW
     parts: list[QWidget] = [
         holder(beside(mark, Text(title, "strong"))),
         Text(first.reason),
-        Text(first.advice, "muted"),
+        Text("The same advice holds." if advised else first.advice, "muted"),
     ]
     if first.classic_takes and "classic" not in first.advice.lower():
         parts.append(Text("Classic TensorRT would take it.", "muted"))
@@ -98,6 +102,9 @@ def _remedies(commands: Commands, model: OpenModel, group: Sequence[Problem]) ->
         yield button("Save this part for an expert…", lambda: commands.save_problem(model, first.node), "link", hint)
     elif model.inspection and model.inspection.graph.format == "keras":
         yield button("Use the author's Python file…", lambda: commands.use_python_file(model), "link")
+    if first.blocking and len(group) == 1:
+        hint = "Your own program then has to compute this step, and give its result to the engine"
+        yield button("Start the model after it", lambda: commands.start_here(model, first.node), "link", hint)
 
 
 def _treat(commands: Commands, model: OpenModel, name: str, standard: str | None) -> None:
@@ -137,10 +144,18 @@ def interface(model: OpenModel, inspection: Inspection) -> Iterator[QWidget]:
             yield holder(column(Text(title, "section"), *lines, gap=4))
 
 
+def samples(commands: Commands, model: OpenModel) -> QWidget:
+    given = model.options.samples
+    own = given[0].name if len(given) == 1 else f"Your {count(len(given), 'sample')}"
+    text = Text(own if given else "Made-up inputs. Your own would prove more.")
+    link = button("Change the samples" if given else "Add your own samples", commands.trial_wanted.emit, "link")
+    return holder(column(Text("IT WILL BE COMPARED ON", "section"), text, link, gap=4))
+
+
 def _tensors(specs: Sequence[TensorSpec]) -> list[QWidget]:
     lines = [holder(column(Text(spec.name), _form(spec), gap=0)) for spec in specs[:LINKED_NODES]]
     return [*lines, Text(f"and {len(specs) - len(lines):,} more", "small")] if len(specs) > len(lines) else lines
 
 
 def _form(spec: TensorSpec) -> Text:
-    return Text(f"{shape_text(spec.shape)}, {spec.dtype}", "small")
+    return Text(f"{shape_text(spec.shape).replace('x', ' × ')}, {spec.dtype}", "small")

@@ -25,6 +25,7 @@ class NextStep:
     main: Offer
     other: Offer | None = None
     note: str = ""
+    hint: str = ""  # the note in full
 
 
 def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -> NextStep:
@@ -78,19 +79,22 @@ def _after_success(commands: Commands, model: OpenModel) -> NextStep:
         return NextStep(Offer("Exporting…"))
     if not model.files:
         show = Offer("Show the folder", lambda: dialogs.reveal(export.folder))
-        return NextStep(Offer("Verify and time it here", lambda: session.measure(model)), show)
+        again = isinstance(model.last_job, jobs.Bench)
+        title = "Verify and time it again" if again else "Verify and time it here"
+        return NextStep(Offer(title, lambda: session.measure(model), urged=not again), show)
     if model.stale:
         earlier = Offer("Export the earlier result", lambda: commands.export(model))
         return NextStep(Offer("Convert again", lambda: session.convert(model)), earlier)
     elsewhere = Offer("Export to another folder…", lambda: commands.export_to(model))
     if folder := model.exported_to:
         return NextStep(
-            Offer("Show the export", lambda: dialogs.reveal(folder)), elsewhere, f"✓ Saved in {_short(folder)}"
+            Offer("Show the export", lambda: dialogs.reveal(folder)), elsewhere, f"In {_short(folder)}", str(folder)
         )
     title = "Export anyway…" if model.mismatch else "Export"
     offer = Offer(title, lambda: commands.export(model), urged=not model.mismatch)
-    return NextStep(offer, elsewhere, f"To {_short(session.destination(model))}")
+    destination = session.destination(model)
+    return NextStep(offer, elsewhere, f"To {_short(destination)}", str(destination))
 
 
 def _short(path: Path) -> Path:
-    return path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
+    return path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else Path("…", *path.parts[-2:])

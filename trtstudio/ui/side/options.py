@@ -50,12 +50,10 @@ class OptionsForm(QWidget):
         self.score.setMinimum(1)
         self.raw = self._tick("Keep the model's own inputs and outputs", "raw")
         self.timing = self._tick("Time the engine and the original", "timing")
-        self.samples = button("", commands.trial_wanted.emit, "link")
 
         self._form = QFormLayout(horizontalSpacing=10, verticalSpacing=7)
         self._form.setContentsMargins(0, 4, 0, 0)
         self._add(self.precision, "Automatic builds each one, and keeps the fastest that gives the same answers.")
-        self._add(self.samples, "Your own inputs make the comparison stronger. INT8 is calibrated on them.", "Samples")
         self._add(self.batch, f"How many inputs go through at once, where the model leaves that open. {RANGE_HINT}")
         for field in self.sizes:
             self._add(field, f"The input's whole shape. {RANGE_HINT}")
@@ -74,7 +72,6 @@ class OptionsForm(QWidget):
             return
         self.complaint.hide()
         self.precision.pick(options.precision)
-        self.samples.setText("Your own: see them" if options.samples else "Add your own…")
         self.batch.setText(str(options.batch))
         self.raw.setChecked(options.raw)
         self.timing.setChecked(options.timing)
@@ -97,8 +94,8 @@ class OptionsForm(QWidget):
         for widget, visible in shown.items():
             self._form.setRowVisible(widget, visible)
 
-    def _add(self, field: QWidget, hint: str, title: str = "") -> None:
-        label = Line(title or field.accessibleName(), "muted")
+    def _add(self, field: QWidget, hint: str) -> None:
+        label = Line(field.accessibleName(), "muted")
         label.setFixedWidth(98)
         for widget in (label, field):
             widget.setToolTip(tip(hint))

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QProgressBar, QWidget
 
 from trtstudio.app import guidance
 from trtstudio.app.model import OpenModel
 from trtstudio.core import summary
 from trtstudio.core.jobs import Failure
-from trtstudio.core.results import Results
+from trtstudio.core.results import LayerTime, Results
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.side.findings import node_link
-from trtstudio.ui.widgets import Fold, Line, Text, beside, button, column, frame, holder, row
+from trtstudio.ui.widgets import Fold, Line, Text, beside, button, column, frame, grows, holder, named, row
+
+SLOWEST_LAYERS = 3
 
 
 def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QWidget]:
@@ -29,6 +32,8 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
         yield from evidence
     if found.diverges_at:
         yield node_link(commands, found.diverges_at)
+    if model.inspection and len(model.inspection.segments) > 1:
+        yield Text(f"It runs in parts. {summary.support_text(model.inspection)}", "muted")
     if model.exported_to:
         yield _exported()
     if left := summary.left_to_do(found):
@@ -38,9 +43,30 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
         button("See both answers side by side", commands.trial_wanted.emit, "link"),
         button("Open the report", lambda: commands.open_report(model), "link"),
     ]
+    for title, colouring, shown in (
+        ("Show the layers kept in FP32", "precision", found.engine.fp32_nodes),
+        ("Show where the error grows", "error", found.node_errors),
+    ):
+        if shown:
+            links.append(button(title, partial(commands.colouring_wanted.emit, colouring), "link"))
     yield holder(column(*links, gap=2))
+    if found.layer_times:
+        yield _slowest(commands, found.layer_times)
     if proved:
         yield Fold("How it was compared", holder(column(*evidence)))
+
+
+def _slowest(commands: Commands, layers: Sequence[LayerTime]) -> QWidget:
+    total = sum(layer.milliseconds for layer in layers) or 1.0
+    slowest = [layer for layer in guidance.slowest_first(layers) if layer.nodes][:SLOWEST_LAYERS]
+    lines = []
+    for layer in slowest:
+        bar = named(QProgressBar(maximum=1000, textVisible=False), f"Share of {layer.nodes[0]}")
+        bar.setValue(round(1000 * layer.milliseconds / (slowest[0].milliseconds or 1.0)))
+        name = Line(" + ".join(layer.nodes))
+        lines.append(column(row(grows(name), Line(f"{layer.milliseconds / total:.0%}", "muted")), bar, gap=3))
+    heat = button("Show the times on the graph", lambda: commands.colouring_wanted.emit("time"), "link")
+    return holder(column(Text("SLOWEST LAYERS", "section"), *lines, heat, gap=6))
 
 
 def _exported() -> QWidget:
@@ -59,7 +85,8 @@ def _figures(found: Results) -> list[tuple[str, str]]:
     time = (summary.milliseconds_text(engine.timing.median_ms), "a run")
     if original is None:
         return [time, (f"{engine.timing.per_second:,.0f}", "a second"), precision]
-    return [(f"{summary.ratio_text(original.median_ms / engine.timing.median_ms)}×", "as fast"), time, precision]
+    ratio = f"{summary.ratio_text(original.median_ms / engine.timing.median_ms)}×"
+    return [(ratio, "as fast" if original.device == engine.timing.device else "vs the CPU"), time, precision]
 
 
 def _figure(value: str, caption: str) -> QWidget:

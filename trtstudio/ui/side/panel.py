@@ -101,6 +101,8 @@ class SidePanel(QFrame):
         yield from findings.choices_made(commands, model)
         if inspection and model.phase in ("checking", "ready", "blocked"):
             yield from findings.interface(model, inspection)
+        if model.phase == "ready":
+            yield findings.samples(commands, model)
         if inspection and not model.task:
             changes = dict.fromkeys((*inspection.changes, *(results.changes if results else ())))
             yield from findings.changes(commands, list(changes))
@@ -116,7 +118,7 @@ class SidePanel(QFrame):
         self.other.setText(step.other.title if step.other else "")
         self.other.setVisible(step.other is not None)
         self.note.setText(step.note)
-        self.note.setToolTip(tip(step.note))
+        self.note.setToolTip(tip(step.hint))
         self.note.setVisible(bool(step.note))
 
     def _take(self, offer: Offer | None) -> None:

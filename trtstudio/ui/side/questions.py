@@ -15,7 +15,7 @@ from trtstudio.ui.widgets import Choice, Text, column, frame, named
 PRESET_TITLES = {key: preset.title for key, preset in PRESETS.items()}
 HINTS = {
     "inputs": "Write an x between the sizes. A range such as 100:200:400 (least, usual, most) keeps one free.",
-    "values": "This value is built into the engine.",
+    "values": "The engine keeps this value. The author's own code or notes usually give it.",
     "preset": "Look in the training code, or ask the model's author.",
 }
 
@@ -25,6 +25,7 @@ class QuestionForm(QWidget):
         super().__init__()
         self._session, self._model = session, model
         self.fields: list[tuple[Question, QLineEdit | Choice | None]] = []
+        self._values = [question for question in model.questions if question.kind == "values"]
         self.complaint = Text(look="error")
         self.complaint.hide()
         cards = []
@@ -51,6 +52,8 @@ class QuestionForm(QWidget):
         model, options = self._model, self._model.options
         for question, field in self.fields:
             text = question.proposal if field is None else field.value if isinstance(field, Choice) else field.text()
+            if question.kind == "values" and not text.strip() and len(model.questions) > len(self._values):
+                continue  # the check needs only sizes, and may find a cut that needs no value
             try:
                 if text is None:
                     raise UserError("Choose one from the list.")
@@ -71,6 +74,8 @@ class QuestionForm(QWidget):
         if question.kind == "preset":
             return Choice(question.text, PRESET_TITLES, unset="Choose…")
         field = named(QLineEdit(choices.current_answer(self._model.options, question)), question.text)
-        field.setPlaceholderText("1x224x224x3" if question.kind == "inputs" else "")
+        field.setPlaceholderText(
+            "1x224x224x3" if question.kind == "inputs" else "A number, or a list such as [0.6, 0.7]"
+        )
         field.returnPressed.connect(self.submit)
         return field

@@ -1,0 +1,91 @@
+"""The views that only a timed result fills. Its figures are written into a real export, since CI has no GPU."""
+
+import csv
+from dataclasses import replace
+
+import pytest
+
+pytest.importorskip("pytestqt")
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtTest import QTest
+
+from tests import models
+from trtstudio.core.results import Candidate, LayerTime, Timing
+from trtstudio.doctor.driver import Card, Driver
+from trtstudio.doctor.gpus import card_findings
+from trtstudio.export.folder import write_results
+from trtstudio.ui.doctor_page import gpu_names
+
+
+def timing(label, device, milliseconds, batch=1):
+    return Timing(label, device, "FP16", batch, True, milliseconds, 1.5 * milliseconds, 100, True, 2**24)
+
+
+def timed(results):
+    passed = replace(results.engine.comparison, on_gpu=True, device="Card")
+    return replace(
+        results,
+        verdict="verified",
+        original=timing("=Original", "CPU (a, b)", 8.0),
+        candidates=(
+            Candidate("fp16", 9, replace(passed, outcome="failed"), timing("TensorRT FP16", "Card", 1.0)),
+            Candidate("mixed", 9, passed, timing("TensorRT mixed", "Card", 2.0), fp32_nodes=("conv2",)),
+        ),
+        chosen=1,
+        segment_times=tuple(timing(f"Segment {n}", "Card", ms) for n, ms in enumerate((1.0, 0.5, 0.5), 1)),
+        sweep=tuple(timing("Sweep", "Card", 1.0 + batch, batch) for batch in (1, 2, 4)),
+        layer_times=(
+            LayerTime("a", ("conv1",), 0.9),
+            LayerTime("a, second half", ("conv1",), 0.05),
+            LayerTime("b", ("gated", "conv2"), 10.0),
+            LayerTime("c", (), 0.1),
+        ),
+    )
+
+
+def test_a_timed_split_shows_its_speed_parts_batches_and_layers(user, tmp_path):
+    user.open(models.saved(models.needing_a_split(), tmp_path))
+    user.convert()
+    export = user.model.export
+    write_results(replace(export, manifest=replace(export.manifest, results=timed(export.manifest.results))))
+    user.open(export.folder)
+    assert "4.0 times faster on the Card than =Original on the CPU" in user.reads()
+    bars = user.find("Timing chart").accessibleDescription().split("; ")
+    assert bars == [
+        "=Original · CPU: 8 ms",
+        "TensorRT FP16 · Card · wrong answers: 1 ms · 8.0×",
+        "TensorRT mixed · Card: 2 ms · 4.0×",
+    ]
+    for link, colouring in (("Show the times on the graph", "time"), ("Show the layers kept in FP32", "precision")):
+        user.click(link)
+        user.settle()
+        assert user.workspace.graph.view.scene.marks.colouring == colouring
+
+    user.tab("Results")
+    assert user.find("Timings").rows[2].cells[:7] == ("TensorRT mixed", "Card", "2 ms", "3 ms", "500", "4.0×", "16 MB")
+    parts = [(row.cells[1], row.cells[4]) for row in user.find("Segments").rows]
+    assert parts[:2] == [("TensorRT, on the GPU", "1 ms (50%)"), ("ONNX Runtime, on the CPU", "0.5 ms (25%)")]
+    (curve,) = user.find("Inputs a second, by batch size").plot_item.listDataItems()
+    assert curve.getData()[1] == pytest.approx([500, 2000 / 3, 800])
+    with user.answering(tmp_path / "timings"):
+        user.click("Save as CSV…")
+    assert [row[0] for row in csv.reader((tmp_path / "timings.csv").read_text().splitlines())][1] == "'=Original"
+
+    layers = user.find("Time of each layer")
+    assert (layers.rows[0].cells[0], layers.rows[0].cells[1].text) == ("gated + conv2", "2 layers")
+    header = layers.horizontalHeader()
+    QTest.mouseClick(header.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(header.sectionPosition(2) + 20, 10))
+    assert [row.cells[2].text for row in layers.rows] == ["100.0 µs", "950.0 µs", "10,000.0 µs"]
+    user.pick_row(layers, 1)
+    QTest.keyClick(layers, Qt.Key.Key_Return)
+    user.settle()
+    assert user.workspace.graph.selected_node == "conv1"
+
+
+def test_gpus_are_offered_by_the_names_that_the_doctor_found():
+    cards = (Card(0, "NVIDIA T4, 16 GB", (7, 5)), Card(1, "GTX 980", (5, 2)))
+    assert gpu_names(card_findings(Driver(installed=True, cards=cards), chosen=5)) == {
+        0: "0: NVIDIA T4, 16 GB",
+        1: "1: GTX 980",
+    }
