@@ -7,11 +7,14 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from trtstudio.layout.crossings import untangled
 from trtstudio.layout.order import Link
 
 BOX_MARGIN = 16.0
 LANE_MARGIN = 9.0
+MOST_TO_POLISH = 3000  # vertices; among more, a few crossings and bends fewer would not show
 
 
 class Extent(NamedTuple):
@@ -41,6 +44,7 @@ def place_across(
             tuple(len(row) for row in rows[first : last + 1]),
             tuple((local[upper], local[vertex]) for vertex in vertices[len(rows[first]) :] for upper in above[vertex]),
             tuple(extents[vertex] for vertex in vertices),
+            len(extents) <= MOST_TO_POLISH or len(vertices) <= 24,
         )
         shift = xs[vertices[0]] - placed[0]
         for vertex, x in zip(vertices, placed, strict=True):
@@ -48,7 +52,9 @@ def place_across(
     return xs
 
 
-def _place_piece(lengths: tuple[int, ...], links: tuple[Link, ...], extents: tuple[Extent, ...]) -> list[float]:
+def _place_piece(
+    lengths: tuple[int, ...], links: tuple[Link, ...], extents: tuple[Extent, ...], polish: bool
+) -> list[float]:
     """The method of Brandes and Köpf: line vertices up towards each of the four corners, and take the middle."""
     if max(lengths) == 1:
         return [0.0] * len(extents)
@@ -58,18 +64,17 @@ def _place_piece(lengths: tuple[int, ...], links: tuple[Link, ...], extents: tup
     for upper, lower in links:
         above[lower].append(upper)
         below[upper].append(lower)
-    rows = untangled(rows, above, below)
+    rows = untangled(rows, above, below, polish)
     mirrored = [row[::-1] for row in rows]
     swapped = [Extent(right, left) for left, right in extents]
     lanes = [extent == LANE for extent in extents]
-    leftmost, rightmost = [], []
-    for step, neighbours in ((1, above), (-1, below)):
-        leftmost.append(_pack(rows, _line_up(rows[::step], neighbours, lanes), extents))
-        rightmost.append([-x for x in _pack(mirrored, _line_up(mirrored[::step], neighbours, lanes), swapped)])
+    ways = ((1, above), (-1, below))[: 2 if polish else 1]
+    leftmost = [_pack(rows, _line_up(rows[::step], near, lanes), extents) for step, near in ways]
+    rightmost = [[-x for x in _pack(mirrored, _line_up(mirrored[::step], near, lanes), swapped)] for step, near in ways]
     width = min(max(xs) - min(xs) for xs in leftmost + rightmost)
     shifts = [-min(xs) for xs in leftmost] + [width - max(xs) for xs in rightmost]
     tries = [[x + shift for x in xs] for xs, shift in zip(leftmost + rightmost, shifts, strict=True)]
-    return [(sum(four) - min(four) - max(four)) / 2 for four in zip(*tries, strict=True)]
+    return list(np.median(tries, axis=0).tolist())
 
 
 def _line_up(rows: list[list[int]], neighbours: list[list[int]], lanes: list[bool]) -> list[int]:
@@ -80,12 +85,15 @@ def _line_up(rows: list[list[int]], neighbours: list[list[int]], lanes: list[boo
         limits, limit = [], len(before)  # no vertex may join across a long wire further along the row
         for vertex in reversed(row):
             limits.append(limit)
-            if lanes[vertex]:
-                limit = min([limit, *(place[near] for near in neighbours[vertex] if lanes[near])])
+            for other in neighbours[vertex] if lanes[vertex] else ():
+                if lanes[other] and place[other] < limit:
+                    limit = place[other]
         reached = -1
         for vertex, limit in zip(row, reversed(limits), strict=True):
-            near = sorted(map(place.__getitem__, neighbours[vertex]))
-            if lanes[vertex]:
+            near = [place[other] for other in neighbours[vertex]]
+            if len(near) > 1:
+                near.sort()
+            if len(near) > 1 and lanes[vertex]:
                 near = [index for index in near if lanes[before[index]]] or near
             for index in near[(len(near) - 1) // 2 : len(near) // 2 + 1]:
                 if reached < index < limit:
@@ -106,7 +114,8 @@ def _pack(rows: list[list[int]], column: list[int], extents: Sequence[Extent]) -
     order = [head for head, count in waiting.items() if not count]
     for head in order:
         for other, gap in rightwards[head]:
-            xs[other] = max(xs[other], xs[head] + gap)
+            if xs[other] < xs[head] + gap:
+                xs[other] = xs[head] + gap
             waiting[other] -= 1
             if not waiting[other]:
                 order.append(other)

@@ -7,17 +7,16 @@ from typing import TypeAlias
 
 Lists: TypeAlias = list[list[int]]
 SWEEPS = 6
-MOST_TO_POLISH = 1000  # vertices; in a larger tangle a few crossings fewer would not show
 
 
-def untangled(rows: Lists, above: Lists, below: Lists) -> Lists:
+def untangled(rows: Lists, above: Lists, below: Lists, polish: bool) -> Lists:
     """The best order met in a few sweeps. `above` and `below` list each vertex's neighbours."""
     place = [0.0] * len(above)
     for row in rows:
         _number(row, place)
     down, up = (rows, above), (rows[::-1], below)
     _sweep(*down, place)
-    if len(above) > MOST_TO_POLISH:
+    if not polish:
         _sweep(*up, place)
         _sweep(*down, place)
         return rows
@@ -41,6 +40,8 @@ def _number(row: list[int], place: list[float]) -> None:
 def _sweep(rows: Lists, neighbours: Lists, place: list[float]) -> None:
     """Move each vertex to the mean place of its neighbours in the row before."""
     for row in rows[1:]:
+        if len(row) == 1:
+            continue
         for vertex in row:
             if near := neighbours[vertex]:
                 place[vertex] = place[near[0]] if len(near) == 1 else sum(map(place.__getitem__, near)) / len(near)

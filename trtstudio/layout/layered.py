@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -178,8 +177,10 @@ class _Grid:
 
 def _straightened(points: list[Point]) -> tuple[Point, ...]:
     """Keep only the two ends of each vertical stretch."""
-    kept = []
-    for _, stretch in itertools.groupby(points, key=lambda point: round(point[0], 3)):
-        first, *rest = stretch
-        kept += [first, rest[-1]] if rest and rest[-1] != first else [first]
+    kept = points[:1]
+    for point in points[1:]:
+        if len(kept) > 1 and abs(kept[-2][0] - point[0]) + abs(kept[-1][0] - point[0]) < 1e-3:
+            kept[-1] = point
+        elif point != kept[-1]:
+            kept.append(point)
     return tuple(kept)

@@ -62,6 +62,8 @@ class Marks:
         self.problems = self._totals(dict.fromkeys(facts.problems, 1))
         self.diverging = self._totals({facts.diverges_at: 1} if facts.diverges_at else {})
         self._times = self._totals(facts.shared_time if colouring == "time" else {})
+        for group in self._times.keys() & outline.wiring.keys():
+            self.tones[group] = self._heat(self._times[group])
         self.problem_order = self._problem_order()
         self.legend = self._legend(set(node_regions.values()))
 
@@ -83,7 +85,8 @@ class Marks:
         if self.colouring == "support" or (stack and stack[0].role == "input"):
             return ""
         if self.colouring == "time":
-            if self.regions[index]:  # its outline gives the time, which is not this box's alone
+            layers = {id(layer) for node in stack for layer in facts.layers.get(node.name, ())}
+            if self.regions[index] and len(layers) == 1:  # the outline gives the time, which is not this box's alone
                 return "fused"
             time = facts.time(*(node.name for node in stack)) if stack else self._times[index] or None
             return "" if time is None else time_text(time)
@@ -134,6 +137,9 @@ class Marks:
         time = self.facts.time(name)
         if time is None:
             return "faint" if self.facts.layers else "plain"
+        return self._heat(time)
+
+    def _heat(self, time: float) -> Tone:
         return HEAT[bisect.bisect(TIME_STEPS, time / self._slowest)]
 
     def _node_regions(self) -> dict[str, Region]:
@@ -142,9 +148,12 @@ class Marks:
             regions = {s: Region(s.number, s.title, RUNNER_TONES[s.runs_on]) for s in set(facts.segments.values())}
             return {name: regions[segment] for name, segment in facts.segments.items() if self._is_drawn(name)}
         fused: dict[str, Region] = {}
-        for number, layer in enumerate(facts.results.layer_times if facts.results and self.colouring == "time" else ()):
+        taken: set[int] = set()  # a box can lie in one outline only, so its slowest layer has it
+        layers = facts.results.layer_times if facts.results and self.colouring == "time" else ()
+        for number, layer in enumerate(sorted(layers, key=lambda layer: -layer.milliseconds)):
             names = list(filter(self._is_drawn, layer.nodes))
-            if len({self.outline.home[name] for name in names}) > 1:
+            if len(homes := {self.outline.home[name] for name in names}) > 1 and taken.isdisjoint(homes):
+                taken |= homes
                 fused |= dict.fromkeys(names, Region(number, f"Fused: {time_text(layer.milliseconds)}", "violet"))
         return fused
 
@@ -196,7 +205,11 @@ class Marks:
         if not facts.layers:
             return [Key("Layer times show once the engine is timed on a GPU.")]
         keys = _scale([time_text(step * self._slowest) for step in TIME_STEPS])
-        return [*keys, *([Key("Fused", "violet", outlined=True)] if regions else [])]
+        return [
+            *keys,
+            Key("no time of its own", "faint"),
+            *([Key("Fused", "violet", outlined=True)] if regions else []),
+        ]
 
     def _runner_keys(self) -> list[Key]:
         used = {segment.runs_on for segment in self.facts.inspection.segments}

@@ -16,7 +16,7 @@ from trtstudio.layout.repeats import find_runs
 ROOT = 0
 TALLEST_STACK = 5
 SMALLEST_SCOPE = 3  # fewer blocks are clearer without a frame
-CROWDED = 30  # only a group with more blocks than this folds its repeated runs
+CROWDED = 60  # only a group with more blocks than this folds its repeated runs
 PARTS = 16  # how many parts an overlong group is cut into
 OPEN_AT_FIRST = 40  # blocks
 

@@ -61,7 +61,9 @@ class Camera:
             self.settle_on(*first.centre)
 
     def settle_on(self, x: float, y: float) -> None:
-        """Come as near to centring a point as leaves no empty space at the top or the bottom."""
+        """Come as near to centring a point as cuts off no side that fits, and leaves no space above or below."""
+        if (spare := (self.area.width - self.picture.width) / 2) >= 0:
+            x = min(max(x, self.picture.centre[0] - spare), self.picture.centre[0] + spare)
         half = min(self.area.height, self.picture.height) / 2
         self.centre_on(x, min(max(y, half), self.picture.height - half))
 

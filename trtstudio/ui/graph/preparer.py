@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from PySide6.QtCore import QEventLoop, QObject, Qt, Signal
+from PySide6.QtCore import QEventLoop, QObject, Qt, QTimer, Signal
 
 from trtstudio.core.findings import Inspection
 from trtstudio.core.graph import SourceGraph
@@ -56,6 +56,9 @@ class Preparer(QObject):
         self._pool: ThreadPoolExecutor | None = None
         self._working: Future[Prepared] | None = None
         self._pending = False
+        # A collection would stall the window while it walks a large scene. A scene holds no cycles, so none is needed.
+        self._freezing = QTimer(self, interval=50)
+        self._freezing.timeout.connect(gc.freeze)
         self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -98,11 +101,18 @@ class Preparer(QObject):
         return future.result()
 
     def _start(self) -> None:
+        if self.wish.inspection and len(self.wish.inspection.graph.nodes) >= LARGE:
+            self._freezing.start()
         self._working, self._pending = self._submit(prepare, self.wish, self._scene), False
         self.wish = replace(self.wish, toggled=(), reveal=None)
 
     def _deliver(self) -> None:
-        if not (self._working and self._working.done()):
+        if self._working and not self._working.done():
+            return
+        if self._freezing.isActive():
+            self._freezing.stop()
+            gc.freeze()
+        if not self._working:
             return
         finished, self._working = self._working, None
         prepared = finished.result()
@@ -118,7 +128,7 @@ def prepare(wish: Wish, last: Scene | None) -> Prepared:
     """Make a scene, keeping whatever of the last one still holds."""
     assert wish.inspection
     graph = wish.inspection.graph
-    with _sharing_the_interpreter(large=len(graph.nodes) >= LARGE):
+    with _sharing_the_interpreter():
         if last and _same_structure(last.outline.graph, graph):
             same = last.outline.graph is graph or last.outline.graph == graph
             outline = last.outline if same else Outline(graph)
@@ -149,20 +159,11 @@ def _same_structure(old: SourceGraph, new: SourceGraph) -> bool:
 
 
 @contextlib.contextmanager
-def _sharing_the_interpreter(large: bool) -> Iterator[None]:
-    """Hand the interpreter back to the window quickly, and keep the garbage collector off this thread.
-
-    A collection stops every thread while it walks a large scene, and could free a widget here. A scene holds no
-    cycles, so it is freed all the same once frozen.
-    """
-    interval, collecting = sys.getswitchinterval(), gc.isenabled()
-    sys.setswitchinterval(min(interval, 2e-4))
-    gc.disable()
+def _sharing_the_interpreter() -> Iterator[None]:
+    """Hand the interpreter back to the window quickly."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, 5e-4))
     try:
         yield
     finally:
-        if large:
-            gc.freeze()
-        if collecting:
-            gc.enable()
         sys.setswitchinterval(interval)
