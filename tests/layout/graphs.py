@@ -77,9 +77,7 @@ def diagnosed():
         output_nodes=("scores",),
         problems=(
             Problem("back/step3", "Back3", "Its size depends on the data.", "End the model before it.", "Error 9"),
-            Problem(
-                "spline", "Spline", "It is custom.", "Pick one.", "", True, False, "Spline", ("Conv1D", "Dense")
-            ),
+            Problem("spline", "Spline", "It is custom.", "Pick one.", "", True, False, "Spline", ("Conv1D", "Dense")),
             Problem("front/step20", "Front20", "TensorRT has no such operator.", "Start the model after it."),
         ),
         changes=(Change("Dropout was removed.", ("pool",)),),
