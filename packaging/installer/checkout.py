@@ -20,7 +20,7 @@ def main() -> None:
         install_system_packages(window=True)
     environment = Environment(ROOT / ".venv")
     environment.create()
-    step("Installing the locked packages, about 3 GB")
+    step("Installing the locked packages, about 3.5 GB")
     environment.install("--requirement", LOCK, "--editable", ".")
     program = environment.program("trtstudio")
     step(f"Ready. Start it with {program}, and run the tests with {environment.program('pytest')}")

@@ -98,7 +98,7 @@ class Environment:
             made = succeeds(sys.executable, "-m", "venv", "--clear", self.folder)
         if not made:
             raise Failed("Python could not make an environment. On Debian and Ubuntu, install python3-venv first.")
-        self._pip("install", "--quiet", "uv")
+        self._pip("install", "--quiet", "--constraint", LOCK, "uv")
 
     def install(self, *arguments: object) -> None:
         """uv is many times faster. pip is the one that a proxy or a private mirror is set up for."""

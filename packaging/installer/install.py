@@ -74,7 +74,7 @@ def _options() -> argparse.Namespace:
 
 def _install_packages(environment: Environment, window: bool, classic: bool) -> str:
     """Gives the version that was installed."""
-    step(f"Installing TRT Studio and its packages, about {'3 GB' if window else '600 MB'}")
+    step(f"Installing TRT Studio and its packages, about {'3.5 GB' if window else '600 MB'}")
     if window:
         environment.install("--constraint", LOCK, ".")
     else:
