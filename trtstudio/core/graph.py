@@ -23,6 +23,7 @@ class SourceNode:
     shapes: tuple[Shape | None, ...] = ()  # of the outputs, in the source's own layout
     attributes: dict[str, str] = field(default_factory=dict)  # short, for the details panel
     parameters: int = 0
+    enclosed: bool = False  # inside a loop or a branch, where the graph cannot be cut
 
 
 @dataclass(frozen=True)
