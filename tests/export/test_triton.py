@@ -105,8 +105,9 @@ def test_a_detector_of_a_fixed_batch(schema, tmp_path):
         ("best", "TYPE_FP32", [2, 216]),
         ("cells", "TYPE_INT32", [2, 216]),
         ("candidates", "TYPE_FP32", [2, 216, 6]),
+        ("boxes", "TYPE_FP32", [2, 256, 7]),
     ]
-    assert "Overlapping boxes are still there" in (tmp_path / "repository" / "net" / "README.txt").read_text()
+    assert "a score above 0.25" in (tmp_path / "repository" / "net" / "README.txt").read_text()
 
 
 def test_odd_names_and_one_value_a_sample(schema, tmp_path):

@@ -1,40 +1,96 @@
+"""Suppression, in the graph and on the host, against a plain loop."""
+
 import numpy as np
 import pytest
 
 from tests.readers.darknet.by_hand import suppress
-from trtstudio.runtime.detections import detect
+from trtstudio.build.engine import build_engine
+from trtstudio.ir.builder import GraphBuilder, empty_model
+from trtstudio.rewrite.suppress import ROUNDS, pair_count, suppression
+from trtstudio.runtime.cpu import OnnxRunner
+from trtstudio.runtime.cuda import open_gpu
+from trtstudio.runtime.detections import as_detections, final_boxes
+from trtstudio.runtime.engine import EngineRunner
 from trtstudio.runtime.pictures import Placement
-from trtstudio.runtime.spec import Detector
+from trtstudio.runtime.spec import Detector, SizeRange, TensorSpec
 
-UNIT = Placement(0, 0, 1, 1)
+BATCH = SizeRange(1, 2, 4)
 
 
-def detected(rows, detector, labels=(), placement=UNIT):
-    rows = np.float32(rows)
-    rows = rows[np.argsort(-rows[:, 4:].max(1))]
-    return detect(rows[:, 4:].max(1), rows, detector, labels, placement)
+def candidates(*pictures):
+    rows = np.float32([rows[np.argsort(-rows[:, 4:].max(1), kind="stable")] for rows in map(np.float32, pictures)])
+    return {"best": rows[..., 4:].max(2), "candidates": rows}
+
+
+def scene(boxes, classes, passing, seed=0):
+    """Scores come in steps of 0.01, so that many are equal, as in FP16."""
+    rng = np.random.default_rng(seed)
+    scores = np.zeros(boxes * classes)
+    scores[rng.choice(len(scores), passing, replace=False)] = rng.integers(26, 60, passing) / 100
+    return np.hstack([rng.random((boxes, 2)), rng.uniform(0.3, 0.6, (boxes, 2)), scores.reshape(boxes, classes)])
+
+
+def graph_for(outputs, detector):
+    model, sample = empty_model(), outputs["candidates"].shape[1:]
+    graph, spec = GraphBuilder(model.graph), TensorSpec("candidates", "float32", (BATCH, *sample))
+    boxes = suppression(graph, graph.input(spec), sample[0], detector)
+    graph.output(boxes, TensorSpec("boxes", "float32", (BATCH, pair_count(sample[0], detector), 7)))
+    return model.SerializeToString(), [spec]
+
+
+def from_graph(outputs, detector):
+    return OnnxRunner(graph_for(outputs, detector)[0]).run(outputs)
+
+
+def assert_darknets(found, outputs, detector):
+    for rows, given in zip(found, outputs["candidates"], strict=True):
+        kept = suppress(given.tolist(), exponent=detector.distance_exponent)
+        wanted = [(score, number, x - w / 2, y - h / 2, x + w / 2, y + h / 2) for number, score, (x, y, w, h) in kept]
+        np.testing.assert_allclose(sorted(np.roll(rows, 2, 1).tolist()), sorted(wanted), atol=1e-6)
+        assert (np.diff(rows[:, 4]) <= 0).all() and 0 < len(rows) < (given[:, 4:] > 0.25).sum()
 
 
 @pytest.mark.parametrize("exponent", [None, 0.6, 1.0])
-@pytest.mark.parametrize(("boxes", "classes"), [(30, 2), (250, 1), (150, 12)])
-def test_suppression_is_darknets(boxes, classes, exponent):
-    rng = np.random.default_rng(boxes)
-    rows = np.float32(
-        np.hstack([rng.random((boxes, 2)), rng.uniform(0.3, 0.6, (boxes, 2)), rng.random((boxes, classes)) ** 3])
-    )
-    wanted = suppress(rows.tolist(), exponent=exponent)
-    found = detected(rows, Detector(classes, distance_exponent=exponent))
-    assert [(box.class_id, box.score) for box in found] == [item[:2] for item in wanted]
-    assert 0 < len(found) < (rows[:, 4:] > 0.25).sum()
+@pytest.mark.parametrize(("boxes", "classes", "passing"), [(30, 2, 50), (300, 1, 100), (300, 12, 250)])
+def test_the_graph_alone_gives_darknets_boxes(boxes, classes, passing, exponent):
+    detector = Detector(classes, distance_exponent=exponent)
+    outputs = candidates(scene(boxes, classes, passing), scene(boxes, classes, passing - 10, seed=1))
+    assert_darknets(final_boxes(from_graph(outputs, detector), detector), outputs, detector)
+    assert_darknets(final_boxes(outputs, detector), outputs, detector)
 
 
-def test_a_suppressed_box_suppresses_nothing():
-    chain = [[0.3 + 0.1 * place, 0.5, 0.4, 0.4, 0.9 - 0.1 * place] for place in range(3)]
-    assert [box.score for box in detected(chain, Detector(1))] == pytest.approx([0.9, 0.7])
+def test_tensorrt_builds_it_for_a_range_of_batches():
+    assert len(build_engine(*graph_for(candidates(scene(300, 12, 9)), Detector(12, distance_exponent=0.6))))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("exponent", [None, 0.6])
+def test_the_engine_alone_gives_darknets_boxes(exponent):
+    detector = Detector(12, distance_exponent=exponent)
+    outputs = candidates(scene(300, 12, 250), scene(300, 12, 240, seed=1))
+    with EngineRunner(build_engine(*graph_for(outputs, detector)), open_gpu()) as engine:
+        assert_darknets(final_boxes(engine.run(outputs), detector), outputs, detector)
+
+
+def test_the_host_takes_over_a_crowded_picture():
+    outputs, detector = candidates(scene(150, 6, 40), scene(150, 6, 600), scene(150, 6, 60)), Detector(6)
+    assert_darknets(final_boxes(outputs | from_graph(outputs, detector), detector), outputs, detector)
+
+
+@pytest.mark.parametrize("length", range(2, ROUNDS + 4))
+def test_a_chain_of_any_length_keeps_every_other_box(length):
+    chain = [[0.1 * place, 0.5, 0.4, 0.4, 0.9 - 0.02 * place] for place in range(length)]
+    outputs, detector = candidates([*chain, [0, 0, 0, 0, 0]]), Detector(1)
+    outputs |= from_graph(outputs, detector)
+    assert (outputs["boxes"][..., 6] == 0.5).any() == (length > ROUNDS)
+    assert final_boxes(outputs, detector)[0][:, 4] == pytest.approx([box[4] for box in chain[::2]])
 
 
 def test_a_box_keeps_each_class_that_passes_and_is_placed_unclipped():
-    one, other = detected([[0.1, 0.5, 0.4, 0.2, 0.5, 0.25, 0.75]], Detector(3), ["cat"], Placement(0, -50, 200, 200))
-    assert [(box.class_id, box.label, box.score) for box in (one, other)] == [(2, "2", 0.75), (0, "cat", 0.5)]
-    assert one.box == other.box == pytest.approx((-20, 30, 60, 70))
-    assert detected([[0.1, 0.5, 0.4, 0.2, 0.1]], Detector(1)) == ()
+    outputs = candidates([[0.1, 0.5, 0.4, 0.2, 0.5, 0.25, 0.75]], [[0.1, 0.5, 0.4, 0.2, 0.1, 0, 0]])
+    for given in (outputs, from_graph(outputs, Detector(3))):
+        found, none = (
+            as_detections(rows, ["cat"], Placement(0, -50, 200, 200)) for rows in final_boxes(given, Detector(3))
+        )
+        assert [(box.class_id, box.label, box.score) for box in found] == [(2, "2", 0.75), (0, "cat", 0.5)]
+        assert found[0].box == found[1].box == pytest.approx((-20, 30, 60, 70)) and none == ()

@@ -210,7 +210,8 @@ def _notes(interface: Interface, name: str) -> Iterator[str]:
         )
     if interface.detector:
         yield (
-            "Each row of 'candidates' is a box (centre x, centre y, width and height, as fractions of the input) and "
-            "a score for each class, best row first. Overlapping boxes are still there: detect in the export's "
-            "runtime/detections.py removes them."
+            "Each row of 'boxes' is left, top, right and bottom (as fractions of the input), score, class and state. "
+            f"The detections are the rows with state 1 and a score above {interface.detector.score_threshold}. "
+            "final_boxes in the export's runtime/detections.py picks them, and also handles a picture so crowded that "
+            "the last row passes or a state is 0.5."
         )

@@ -1,4 +1,4 @@
-"""Decodes a Darknet detector's heads inside the graph, leaving only the best candidates for the host.
+"""Decodes a Darknet detector's heads inside the graph, and keeps only the best candidates.
 
 A cell is one anchor at one place of one head. Cells are numbered head by head, then by anchor, row and column.
 """
@@ -14,6 +14,7 @@ from onnx import TensorProto, helper
 
 from trtstudio.ir.builder import GraphBuilder
 from trtstudio.ir.lowered import Head
+from trtstudio.rewrite.suppress import pair_count, suppression
 from trtstudio.runtime.detections import MOST_CANDIDATES
 from trtstudio.runtime.spec import Array, Arrays, Detector, Picture
 
@@ -76,7 +77,9 @@ def add_decoding(model: onnx.ModelProto, heads: Sequence[Head], picture: Picture
     with graph.source(*(head.node for head in heads)):
         _, chosen = graph.node("TopK", [graph.joined(scores, 1), graph.integers([count])], ["best", graph.fresh("top")])
         graph.node("Cast", [chosen], ["cells"], to=TensorProto.INT32)
-        graph.node("Identity", [_candidates(graph, grids, rows, chosen, picture)], ["candidates"])
+        candidates = _candidates(graph, grids, rows, chosen, picture)
+        graph.node("Identity", [candidates], ["candidates"])
+        graph.node("Identity", [suppression(graph, candidates, count, detector)], ["boxes"])
     model.graph.value_info.extend(model.graph.output)
     del model.graph.output[:]
     model.graph.output.extend(
@@ -84,6 +87,7 @@ def add_decoding(model: onnx.ModelProto, heads: Sequence[Head], picture: Picture
             helper.make_tensor_value_info("best", TensorProto.FLOAT, [batch, count]),
             helper.make_tensor_value_info("cells", TensorProto.INT32, [batch, count]),
             helper.make_tensor_value_info("candidates", TensorProto.FLOAT, [batch, count, 4 + detector.classes]),
+            helper.make_tensor_value_info("boxes", TensorProto.FLOAT, [batch, pair_count(count, detector), 7]),
         ]
     )
 
@@ -167,7 +171,7 @@ def _confidence(graph: _DecodeBuilder, grid: _Grid, values: str) -> str:
 
 
 def decode_reference(outputs: Arrays, heads: Sequence[Head], picture: Picture, detector: Detector) -> Arrays:
-    """What `add_decoding` must give, by plain arithmetic on every cell that shares none of its code."""
+    """What `add_decoding` must give, by plain arithmetic that shares none of its code. The host makes the boxes."""
     cells = np.concatenate([_reference_cells(outputs[head.output], head, picture) for head in heads], 1)
     best = cells[..., -detector.classes :].max(2)
     order = np.argsort(-best, 1, kind="stable")[:, :MOST_CANDIDATES]

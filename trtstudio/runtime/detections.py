@@ -1,4 +1,4 @@
-"""Turns a detector's candidates into detections, with Darknet's greedy suppression."""
+"""Turns a detector's outputs into detections, with Darknet's greedy suppression wherever the engine's falls short."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from .pictures import Placement
-from .spec import Array, Detection, Detector
+from .spec import Array, Arrays, Detection, Detector
 
 MOST_CANDIDATES = 1024
+_KEPT, _UNSETTLED = 1, 0.5
 
 
 def is_saturated(best: Array, detector: Detector) -> bool:
@@ -17,27 +18,45 @@ def is_saturated(best: Array, detector: Detector) -> bool:
     return len(best) == MOST_CANDIDATES and bool(best[-1] > detector.score_threshold)
 
 
-def detect(
-    best: Array, candidates: Array, detector: Detector, labels: Sequence[str], placement: Placement
-) -> tuple[Detection, ...]:
-    """The detections in one picture's rows of the outputs, best first. As in Darknet, boxes are not clipped."""
-    rows = candidates[: np.count_nonzero(best > detector.score_threshold)]
-    if not len(rows):
-        return ()
-    # One box may pass for several classes, and each class is suppressed apart from the others.
+def final_boxes(outputs: Arrays, detector: Detector) -> list[Array]:
+    """For each picture, M x 6, best first: left, top, right and bottom as fractions of the input, score and class.
+
+    They are the engine's own wherever those are exact. As in Darknet, boxes are not clipped.
+    """
+    if "boxes" not in outputs:
+        return [_on_the_host(outputs, picture, detector) for picture in range(len(outputs["best"]))]
+    boxes = outputs["boxes"]
+    passing = boxes[..., 4] > detector.score_threshold
+    state = boxes[..., 6] * passing
+    exact = (~(passing[:, -1] | (state == _UNSETTLED).any(1))).tolist()
+    kept = state == _KEPT
+    rows, ends = boxes[kept][:, :6], [0, *kept.sum(1).cumsum().tolist()]
+    return [
+        rows[ends[picture] : ends[picture + 1]] if exact[picture] else _on_the_host(outputs, picture, detector)
+        for picture in range(len(boxes))
+    ]
+
+
+def as_detections(rows: Array, labels: Sequence[str], placement: Placement) -> tuple[Detection, ...]:
+    """One picture's final boxes in its own pixels, with their labels."""
+    scale, origin = (placement.width, placement.height) * 2, (placement.left, placement.top) * 2
+    placed = map(tuple, (rows[:, :4] * scale + origin).tolist())
+    numbers = rows[:, 5].astype(int).tolist()
+    names = [labels[number] if number < len(labels) else str(number) for number in numbers]
+    return tuple(map(Detection, numbers, names, rows[:, 4].tolist(), placed))
+
+
+def _on_the_host(outputs: Arrays, picture: int, detector: Detector) -> Array:
+    rows = outputs["candidates"][picture, : np.count_nonzero(outputs["best"][picture] > detector.score_threshold)]
+    # One box may pass for several classes, and each class is suppressed apart. Of equal scores, the earlier row wins.
     boxes, classes = np.divmod(np.flatnonzero(rows[:, 4:] > detector.score_threshold), detector.classes)
     scores = rows[boxes, classes + 4]
     order = np.lexsort((-scores, classes))
-    boxes, classes, scores = boxes[order], classes[order], scores[order]
-    x, y, width, height = rows[boxes, :4].T
-    corners = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
-    kept = _survivors(corners, classes, detector)
-    kept = kept[np.argsort(-scores[kept], kind="stable")]
-    scale, origin = (placement.width, placement.height) * 2, (placement.left, placement.top) * 2
-    placed = map(tuple, (corners.T[kept] * scale + origin).tolist())
-    numbers = classes[kept].tolist()
-    names = [labels[number] if number < len(labels) else str(number) for number in numbers]
-    return tuple(map(Detection, numbers, names, scores[kept].tolist(), placed))
+    x, y, width, height = rows[boxes[order], :4].T
+    left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    table = np.array([left, top, right, bottom, scores[order], classes[order]], np.float32)
+    kept = _survivors(table[:4], classes[order], detector)
+    return table.T[kept[np.argsort(-table[4, kept], kind="stable")]]
 
 
 def _survivors(corners: Array, classes: Array, detector: Detector) -> Array:
@@ -91,3 +110,11 @@ def _greedy(clashes: Array, first: int) -> list[int]:
         kept.append(first + index)
         left &= ~(lowest | int.from_bytes(rows[index * stride : (index + 1) * stride], "little"))
     return kept
+
+
+def detect(
+    best: Array, candidates: Array, detector: Detector, labels: Sequence[str], placement: Placement
+) -> tuple[Detection, ...]:
+    return as_detections(
+        final_boxes({"best": best[None], "candidates": candidates[None]}, detector)[0], labels, placement
+    )

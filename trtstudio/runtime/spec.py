@@ -73,11 +73,15 @@ class Picture:
 
 @dataclass(frozen=True)
 class Detector:
-    """How the host turns a detector's candidates into detections.
+    """How a detector's outputs become detections, which `detections.final_boxes` does.
 
     The export's outputs are the K cells with the best class score, best first: `best` (N x K), `cells`
     (N x K, each one's place among all the heads' cells) and `candidates` (N x K x 4+classes: centre x, centre y,
     width and height as fractions of the input, then every class score).
+
+    `boxes` (N x P x 7) has the best P scores among them, best first, after suppression at `overlap_threshold`: left,
+    top, right, bottom, score, class, and 1 where the box is kept, 0 where it is suppressed, or 0.5 where the engine's
+    rounds ran out. It is exact while the last score is below the threshold and no score above it has a 0.5.
     """
 
     classes: int

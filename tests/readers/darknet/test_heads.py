@@ -13,9 +13,8 @@ from trtstudio.readers import open_model
 from trtstudio.rewrite.decode import add_decoding, decode_reference
 from trtstudio.runtime.cpu import OnnxRunner
 from trtstudio.runtime.cuda import open_gpu
-from trtstudio.runtime.detections import MOST_CANDIDATES, detect, is_saturated
+from trtstudio.runtime.detections import MOST_CANDIDATES, final_boxes, is_saturated
 from trtstudio.runtime.engine import EngineRunner
-from trtstudio.runtime.pictures import Placement
 from trtstudio.runtime.spec import Detector
 
 HEIGHT, WIDTH, CLASSES = 16, 24, 3
@@ -97,10 +96,9 @@ def test_decoding(tmp_path, name):
     outputs = OnnxRunner(graph).run(x)
     assert_decoded(outputs, cells, 1e-5)
     assert_decoded(decode_reference(raw, lowered.heads, lowered.picture, lowered.detector), cells, 1e-5)
-    found = detect(outputs["best"][1], outputs["candidates"][1], lowered.detector, (), Placement(0, 0, 1, 1))
-    wanted = suppress(cells[1])
-    assert [box.class_id for box in found] == [number for number, _, _ in wanted] != []
-    np.testing.assert_allclose([box.score for box in found], [score for _, score, _ in wanted], atol=1e-5)
+    wanted = [(score, number) for number, score, _ in suppress(cells[1])]
+    assert wanted
+    np.testing.assert_allclose(final_boxes(outputs, lowered.detector)[1][:, 4:], wanted, atol=1e-5)
     assert len(build_engine(graph))
 
 
