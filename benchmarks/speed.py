@@ -15,9 +15,10 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,9 @@ import onnx
 from trtstudio.build.engine import build_engine
 from trtstudio.export.folder import BASELINE, read_export, read_reference
 from trtstudio.measure.compare import GPU_TOLERANCE, Standard
-from trtstudio.measure.judgement import WHOLE_INPUT
 from trtstudio.pipeline.source import Source
 from trtstudio.rewrite.half import to_half
 from trtstudio.rewrite.simplify import simplify
-from trtstudio.runtime.detections import detect
 from trtstudio.runtime.engine import EngineRunner
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import Arrays
@@ -86,15 +85,14 @@ def without_copies(runner: Any, inputs: Arrays) -> Route:
     return lambda: (launch(), wait())
 
 
-def finisher(model: Model, outputs: Arrays) -> Callable[[Arrays], object]:
-    """Takes a detector on to final boxes. Seeded weights detect nothing, so the threshold is set to leave some."""
-    if model.interface.detector is None:
-        return lambda run: run
-    scores = np.sort(outputs["candidates"][..., 4:], axis=None)
-    detector = replace(model.interface.detector, score_threshold=float(scores[-CANDIDATES * len(outputs["best"])]))
-    return lambda run: [
-        detect(*rows, detector, (), WHOLE_INPUT) for rows in zip(run["best"], run["candidates"], strict=True)
-    ]
+def our_routes(model: Model, sample: Arrays) -> dict[str, Route]:
+    one, many = model.run, model.stream
+    if model.interface.detector:  # seeded weights detect nothing real, so the threshold is set to leave some
+        scores = np.sort(model.run(sample)["candidates"][0, :, 4:], axis=None)
+        one, many = (
+            partial(way, score_threshold=float(scores[-CANDIDATES - 1])) for way in (model.detect, model.detect_each)
+        )
+    return {"ours": lambda: one(sample), "streaming": lambda: deque(many([sample] * STREAM_LENGTH), maxlen=0)}
 
 
 def routes(folder: Path, stack: contextlib.ExitStack) -> tuple[dict[str, Route], str]:
@@ -102,12 +100,10 @@ def routes(folder: Path, stack: contextlib.ExitStack) -> tuple[dict[str, Route],
     inputs, expected = read_reference(folder)
     got = [model.run(sample) for sample in inputs]
     comparison = Standard(tuple(expected), model.interface.detector).compare(got, GPU_TOLERANCE, "", True)
-    sample, finish = inputs[0], finisher(model, got[0])
+    sample = {name: array[[0] * len(array)] for name, array in inputs[0].items()}  # so that each has as many boxes
     plain = Source(folder / BASELINE).own_inputs(sample, model.interface)
     graph = onnx.load(folder / BASELINE)
-    found: dict[str, Route] = {
-        "ours": lambda: finish(model.run(sample)),
-        "streaming": lambda: [finish(run) and None for run in model.stream(itertools.repeat(sample, STREAM_LENGTH))],
+    found = our_routes(model, sample) | {
         "Polygraphy FP32": polygraphy_route(graph, plain, stack),
         "Polygraphy FP16": polygraphy_route(cast_to_fp16(onnx.load(folder / BASELINE)), plain, stack),
     }
@@ -166,8 +162,8 @@ def main() -> None:
     if arguments.convert_only:
         return
     print(
-        "| Model and batch | Ours, ms | Streaming | Polygraphy FP32 | Polygraphy FP16 | Bare | FP32 / ours | FP16 / ours "
-        "| Ours / bare | Streaming / bare | Comparison |",
+        "| Model and batch | Ours, ms | Streaming | Polygraphy FP32 | Polygraphy FP16 | Bare | FP32 / ours "
+        "| FP16 / ours | Ours / bare | Streaming / bare | Comparison |",
         flush=True,
     )
     spawn = multiprocessing.get_context("spawn")

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtstudio.runtime.detections import MOST_CANDIDATES, detect
-from trtstudio.runtime.pictures import Placement
-from trtstudio.runtime.spec import Array, Arrays, Detection, Detector
+from trtstudio.runtime.detections import MOST_CANDIDATES, final_boxes
+from trtstudio.runtime.spec import Array, Arrays, Detector
 
 # A choice that the original itself makes by less than this share of the tolerance is a tie, and may go either way.
 TIE = 0.25
@@ -17,8 +16,7 @@ MAY_DIFFER = 0.02
 BOXES_MAY_DIFFER = 0.05
 SAME_BOX_OVERLAP = 0.8
 PIXEL = 1 / 500  # of the input; added to every box, so that one too thin to see still overlaps its twin
-MOST_BOXES = 300  # of one picture, best first, before suppression
-WHOLE_INPUT = Placement(0, 0, 1, 1)
+MOST_BOXES = 200  # of one picture, before suppression: few enough that the engine's own suppression is what is judged
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,8 @@ def choices_agree(want: Sequence[Array], got: Sequence[Array], tolerance: float)
     return Agreement(clear_changes <= MAY_DIFFER * total, text)
 
 
-def _table(boxes: Sequence[Detection]) -> Array:
-    return np.array([(*box.box, box.score, box.class_id) for box in boxes]).reshape(-1, 6)
+def _picture_boxes(outputs: Arrays, row: int, detector: Detector) -> Array:
+    return final_boxes({name: array[row : row + 1] for name, array in outputs.items()}, detector)[0][: 2 * MOST_BOXES]
 
 
 def _overlaps(one: Array, other: Array) -> Array:
@@ -95,10 +93,7 @@ def boxes_agree(expected: Sequence[Arrays], got: Sequence[Arrays], detector: Det
             scores = np.sort(want["candidates"][row, :, 4:], axis=None)
             least = max(detector.score_threshold, float(scores[-MOST_BOXES - 1]) if len(scores) > MOST_BOXES else 0)
             judged = replace(detector, score_threshold=least)
-            wanted, given = (
-                _table(detect(side["best"][row], side["candidates"][row], judged, (), WHOLE_INPUT)[: 2 * MOST_BOXES])
-                for side in (want, have)
-            )
+            wanted, given = (_picture_boxes(side, row, judged) for side in (want, have))
             alone, missing = _unmatched(wanted, given, detector, tolerance)
             _, extra = _unmatched(given, wanted, detector, tolerance)
             full = len(want["best"][row]) == MOST_CANDIDATES

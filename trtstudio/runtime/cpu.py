@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +26,6 @@ class CpuRunner:
 
     def run(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError
-
-    def stream(self, batches: Iterable[Arrays]) -> Iterator[Arrays]:
-        return map(self.run, batches)
 
     def close(self) -> None:
         vars(self).clear()

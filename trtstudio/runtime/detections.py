@@ -110,11 +110,3 @@ def _greedy(clashes: Array, first: int) -> list[int]:
         kept.append(first + index)
         left &= ~(lowest | int.from_bytes(rows[index * stride : (index + 1) * stride], "little"))
     return kept
-
-
-def detect(
-    best: Array, candidates: Array, detector: Detector, labels: Sequence[str], placement: Placement
-) -> tuple[Detection, ...]:
-    return as_detections(
-        final_boxes({"best": best[None], "candidates": candidates[None]}, detector)[0], labels, placement
-    )

@@ -8,19 +8,19 @@ import itertools
 import json
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from . import batches
 from .cpu import CpuRunner, OnnxRunner, TensorFlowRunner
 from .cuda import open_gpu
-from .detections import detect, is_saturated
+from .detections import as_detections, final_boxes, is_saturated
 from .engine import EngineRunner
 from .errors import EngineDoesNotLoad, UserError
 from .files import Sample, list_inputs, load_sample
 from .plain import from_plain
-from .spec import Arrays, Detection, Interface, Segment
+from .spec import Array, Arrays, Detection, Detector, Interface, Segment
 
 FORMAT_VERSION = 1
 
@@ -83,6 +83,8 @@ class Model:
         except BaseException:
             self.close()
             raise
+        first, *others = self.runners
+        self._engine = first if isinstance(first, EngineRunner) and not others else None  # where it is the whole model
 
     @property
     def gpu_bytes(self) -> int:
@@ -90,29 +92,32 @@ class Model:
 
     def run(self, inputs: Arrays) -> Arrays:
         """The outputs by name, in the source's order. More rows than one batch holds are run in turn and joined."""
-        if not self._is_usual(inputs):
-            return next(self.stream([inputs]))
-        return self._run_chain(inputs)
+        return self._run_batch(inputs) if self._is_usual(inputs) else next(self.stream([inputs]))
 
     def stream(self, samples: Iterable[Arrays]) -> Iterator[Arrays]:
         """`run` for each of `samples`, overlapping the copies of one with the work on another."""
-        pending: collections.deque[tuple[Arrays, int | None, bool]] = collections.deque()
-
-        def feed() -> Iterator[Arrays]:
-            for sample in samples:
-                fitted = sample if self._is_usual(sample) else batches.conform(sample, self.interface)
-                pieces = list(batches.cut(fitted, self.interface))
-                for number, (batch, rows) in enumerate(pieces, 1):
-                    pending.append((batch, rows, number == len(pieces)))
-                    yield batch
-
         parts = []
-        for values in self.runners[0].stream(feed()) if len(self.runners) == 1 else map(self._run_chain, feed()):
-            batch, rows, is_last = pending.popleft()
-            parts.append(batches.trim(self._outputs(batch | values), rows))
+        for outputs, is_last in self._stream_batches(samples, borrow=False):
+            parts.append(outputs)
             if is_last:
                 yield batches.join(parts)
                 parts = []
+
+    def detect(self, inputs: Arrays, score_threshold: float | None = None) -> list[Array]:
+        """For each picture, its boxes, best first: left, top, right, bottom (fractions of the input), score, class."""
+        if not self._is_usual(inputs):
+            return next(self.detect_each([inputs], score_threshold))
+        detector = self._detector(score_threshold)
+        return final_boxes(self._run_batch(inputs, borrow=True), detector)
+
+    def detect_each(self, samples: Iterable[Arrays], score_threshold: float | None = None) -> Iterator[list[Array]]:
+        """`detect` for each of `samples`, overlapped as in `stream`."""
+        detector, boxes = self._detector(score_threshold), []
+        for outputs, is_last in self._stream_batches(samples, borrow=True):
+            boxes += final_boxes(outputs, detector)
+            if is_last:
+                yield boxes
+                boxes = []
 
     def predict(self, paths: Iterable[str | Path]) -> Iterator[Prediction]:
         """Run pictures, .npy and .npz files, or folders of them. Pictures share batches."""
@@ -126,12 +131,15 @@ class Model:
 
     def trace(self, batch: Arrays) -> Arrays:
         """One batch's inputs and outputs, and every array that passes between segments."""
+        if not self.runners:
+            raise UserError("This model has been closed. Open it again to run it.")
         values = dict(batch)
         for runner in self.runners:
             values.update(runner.run(values))
         return values
 
     def close(self) -> None:
+        self._engine = None
         while self.runners:
             self.runners.pop().close()
 
@@ -148,8 +156,30 @@ class Model:
                 return False
         return True
 
-    def _run_chain(self, inputs: Arrays) -> Arrays:
-        return self._outputs(self.trace(inputs))
+    def _detector(self, score_threshold: float | None) -> Detector:
+        detector = self.interface.detector
+        if detector is None:
+            raise UserError("This export does not decode boxes. Use run, which gives the model's own outputs.")
+        return detector if score_threshold is None else replace(detector, score_threshold=score_threshold)
+
+    def _run_batch(self, batch: Arrays, borrow: bool = False) -> Arrays:
+        return self._outputs(batch | self._engine.run(batch, borrow) if self._engine else self.trace(batch))
+
+    def _stream_batches(self, samples: Iterable[Arrays], borrow: bool) -> Iterator[tuple[Arrays, bool]]:
+        """The outputs of each batch that the samples are cut into, and whether it ends its sample."""
+        pending: collections.deque[tuple[Arrays, int | None, bool]] = collections.deque()
+
+        def feed() -> Iterator[Arrays]:
+            for sample in samples:
+                fitted = sample if self._is_usual(sample) else batches.conform(sample, self.interface)
+                pieces = list(batches.cut(fitted, self.interface))
+                for number, (batch, rows) in enumerate(pieces, 1):
+                    pending.append((batch, rows, number == len(pieces)))
+                    yield batch
+
+        for values in self._engine.stream(feed(), borrow) if self._engine else map(self.trace, feed()):
+            batch, rows, is_last = pending.popleft()
+            yield batches.trim(self._outputs(batch | values), rows), is_last
 
     def _outputs(self, values: Arrays) -> Arrays:
         return {name: values[name] for name in self._output_names}
@@ -185,4 +215,4 @@ def find_detections(outputs: Arrays, sample: Sample, interface: Interface) -> tu
             f"{len(best)} were kept. Raise the threshold.",
             stacklevel=2,
         )
-    return detect(best, outputs["candidates"][0], detector, interface.labels, sample.placement)
+    return as_detections(final_boxes(outputs, detector)[0], interface.labels, sample.placement)
