@@ -2,6 +2,8 @@ import pytest
 
 from trtstudio.sidecar import Sidecar
 
+pytest.register_assert_rewrite("tests.tensorflow.graphs")
+
 
 @pytest.fixture(autouse=True)
 def _tensorflow_in_this_process(monkeypatch):

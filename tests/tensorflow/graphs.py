@@ -104,7 +104,9 @@ class Converted:
         self.assert_like(wanted, feed, output)
 
     def assert_like(self, wanted, feed, output="y"):
-        assert (self.results.verdict, self.results.reference.independent) == ("checked", True)
+        assert (self.results.verdict, self.results.reference.independent) == ("checked", True), (
+            self.results.reference.remark
+        )
         assert_close(self.run(feed)[output], wanted)
 
 

@@ -103,7 +103,7 @@ def stray_merge(nodes):
         (twins, "same name"),
         (too_few_inputs, "wrong number of inputs"),
         (missing_output, "has no such output"),
-        (vast, "more numbers than TensorRT allows"),
+        (vast, "weights are over"),
         (vast_once_filled, "weights are over"),
         (short_of_numbers, "damaged"),
         (stray_merge, "belongs to no loop or condition"),
@@ -143,7 +143,7 @@ def test_a_function_that_calls_itself(tmp_path):
 def test_a_small_file_that_would_fill_a_vast_tensor(tmp_path):
     with saving(tmp_path) as saved:
         result(given((1, 4)) + tf.reduce_sum(raw.Fill(dims=[2**20, 2**20], value=1.0)))
-    with pytest.raises(UserError, match="'Fill'.*more than the"):
+    with pytest.raises(UserError, match="'Fill' gives more than the"):
         saved.lower()
 
 
@@ -155,7 +155,7 @@ def test_mangled_graphs_convert_or_get_a_sentence(tmp_path):
     for _ in range(150):
         saved.file.write_bytes(clean)
         with edited(saved) as nodes:
-            node, other = chance.sample(list(nodes.values()), 2)
+            node, other = chance.sample([node for node in nodes.values() if node.attr], 2)
             match chance.randrange(4):
                 case 0:
                     node.op = other.op
@@ -219,7 +219,7 @@ def test_a_write_that_the_output_waits_for_is_never_made(tmp_path, functions):
         result(tf.map_fn(writing, writing(conv(given((1, 32, 32, 8)), 32))))
     converted, feed = saved.convert(), {"x": numbers(1, 32, 32, 8)}
     converted.run(feed)
-    assert (converted.devices[-1], converted.results.verdict, target.exists()) == ("tensorflow", "checked", False)
+    assert ("tensorflow" in converted.devices, converted.results.verdict, target.exists()) == (True, "checked", False)
     saved.answer(feed)
     assert target.exists()
 

@@ -85,9 +85,9 @@ def test_a_sample_picture_in_the_place_of_the_input_as_in_the_first_inception(tm
     content = tf.io.encode_jpeg(np.zeros((4, 4, 3), np.uint8)).numpy()
     with saving(tmp_path) as saved:
         pixels = tf.cast(tf.io.decode_jpeg(tf.constant(content, name="contents"), 3), tf.float32)
-        result(conv(tf.multiply(v1.image.resize_bilinear(pixels[None], (64, 64)), 0.01, "Mul"), 32))
+        result(conv(tf.multiply(v1.image.resize_bilinear(pixels[None], (64, 64)), tf.constant(0.01), "Mul"), 32))
     whole, cut = saved.convert(), saved.check("Mul=1x64x64x3")
-    assert (whole.devices, whole.results.verdict) == (["tensorflow", "tensorrt"], "checked")
+    assert (whole.devices, whole.results.verdict) == (["tensorflow", "onnxruntime", "tensorrt"], "checked")
     assert (names(whole.inspection), names(cut), cut.problems) == ((["contents"], ["y"]), (["Mul"], ["y"]), ())
 
 

@@ -18,7 +18,6 @@ from tests.tensorflow.graphs import (
     v1,
     weights,
 )
-from trtstudio.core.errors import UserError
 
 raw = tf.raw_ops
 ROWS, PICTURE = {"x": numbers(1, 8)}, {"x": numbers(1, 9, 11, 3)}
@@ -88,7 +87,7 @@ def later_dropout(x, keep):
 @pytest.mark.parametrize("dropout", [old_dropout, later_dropout, lambda x, keep: v1.nn.dropout(x, keep_prob=keep)])
 def test_dropout_and_its_rate(tmp_path, dropout):
     with saving(tmp_path) as saved:
-        result(dense(dropout(dense(given((None, 8)), 16), given(None, name="Placeholder")), 4))
+        result(dropout(dense(given((None, 8)), 16), given(None, name="Placeholder")) @ weights(16, 4))
     converted = saved.convert()
     converted.assert_one_engine_like(saved.answer(ROWS | {"Placeholder": 1}), ROWS)
     assert told(converted, "dropout rate") == {"Placeholder"}
@@ -258,19 +257,27 @@ def test_a_channels_first_graph(tmp_path):
     assert len(told(converted, "channels-first")) == 7
 
 
-@pytest.mark.parametrize("batch", ["3", "1:3:4"])
+@pytest.mark.parametrize("batch", ["1", "1:3:4"])
 def test_a_matmul_after_pooling_keeps_its_rank(tmp_path, batch):
     with saving(tmp_path) as saved:
         pooled = tf.nn.avg_pool2d(conv(given((None, 9, 11, 3)), 6), (9, 11), 1, "VALID")
-        result(tf.squeeze(pooled) @ weights(6, 4) + tf.reduce_mean(pooled, [1, 2]) @ weights(6, 4))
-    lowered = saved.lower(f"{batch}x9x11x3")
-    assert [size.dim_value for size in lowered.model.graph.output[0].type.tensor_type.shape.dim][1:] == [4]
-    assert lowered.batched
+        result(raw.MatMul(a=tf.squeeze(pooled), b=weights(6, 4)) + tf.reduce_mean(pooled, [1, 2]) @ weights(6, 4))
+    converted, twice = saved.convert(f"{batch}x9x11x3"), np.concatenate([PICTURE["x"]] * 2)
+    converted.assert_one_engine_like(saved.answer({"x": twice})[:1], PICTURE)
+    assert told(converted, "batch axis") == {"Squeeze"}
 
 
-def test_a_squeeze_that_would_take_the_batch_of_one_too(tmp_path):
+def test_an_input_that_stripping_made_a_float(tmp_path):
     with saving(tmp_path) as saved:
-        pooled = tf.nn.avg_pool2d(conv(given((None, 9, 11, 3)), 6), (9, 11), 1, "VALID")
-        result(tf.squeeze(pooled) @ weights(6, 4))
-    with pytest.raises(UserError, match="2x9x11x3 would fit"):
-        saved.lower()
+        result(conv(tf.cast(given((None, 9, 11, 3), tf.uint8), tf.float32), 2))
+    with edited(saved) as nodes:
+        nodes["x"].attr["dtype"].type = tf.float32.as_datatype_enum
+    assert saved.scan().inputs[0].dtype == "uint8"
+
+
+def test_a_variable_that_was_frozen_without_its_readers(tmp_path):
+    with saving(tmp_path) as saved:
+        result(given((None, 8)) @ tf.identity(weights(8, 4), "read"))
+    with edited(saved) as nodes:
+        nodes["read"].op, nodes["read"].attr["dtype"].type = "ReadVariableOp", tf.float32.as_datatype_enum
+    saved.convert().assert_one_engine_like(saved.answer(ROWS), ROWS)

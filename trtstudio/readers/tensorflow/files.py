@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,14 +11,10 @@ from google.protobuf.message import DecodeError
 
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
-from trtstudio.readers.tensorflow import functions, schema
+from trtstudio.readers.tensorflow import functions, schema, soundness
 from trtstudio.readers.tensorflow.flow import Flow
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, reach
 from trtstudio.readers.tensorflow.schema import Message
-
-# Before freezing, these handed on variables; they do the same work as their plain twins.
-_BY_REFERENCE = {f"Ref{op}": op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration", "Identity")}
-_UPDATES = {"AssignSub": "Sub", "AssignAdd": "Add"}
 
 
 @dataclass(frozen=True)
@@ -67,15 +62,11 @@ def load(source: Source, _modified: int = 0) -> Model:
     try:
         return _assemble(source, _parse(source))
     except (KeyError, IndexError, ValueError, TypeError, AttributeError) as error:
-        raise _damaged(source, f"its nodes do not fit together ({error!r:.100})") from error
+        raise soundness.damaged(source.title, f"its nodes do not fit together ({error!r:.100})") from error
 
 
 def read(source: Source) -> Model:
     return load(source, source.content.stat().st_mtime_ns if isinstance(source.content, Path) else 0)
-
-
-def _damaged(source: Source, cause: str) -> UserError:
-    return UserError(f"{source.title} is damaged: {cause}. Download or export it again.")
 
 
 def _parse(source: Source) -> Message:
@@ -91,7 +82,7 @@ def _parse(source: Source) -> Message:
         else:
             whole.ParseFromString(content)
     except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
-        raise _damaged(source, "it is cut off, or is not a TensorFlow graph") from error
+        raise soundness.damaged(source.title, "it is cut off, or is not a TensorFlow graph") from error
     if source.saved_model:
         return min(whole.meta_graphs, key=lambda it: list(it.meta_info_def.tags) != ["serve"], default=meta)
     return meta
@@ -103,46 +94,26 @@ def _assemble(source: Source, meta: Message) -> Model:
         raise UserError(f"{source.title} has more than {limits.NODES:,} nodes, which is more than TRT Studio takes.")
     written = {node.name: Node.read(node) for node in content.node}
     if not written or len(written) < len(content.node):
-        raise _damaged(source, "two nodes have the same name" if written else "it holds no nodes")
+        raise soundness.damaged(source.title, "two nodes have the same name" if written else "it holds no nodes")
     for node in written.values():
         if missing := [name for name in node.producers if name not in written]:
-            raise _damaged(source, f"the node '{node.name}' reads '{missing[0]}', which is not in the file")
-    written = {name: _without_references(written, node) for name, node in written.items()}
+            raise soundness.damaged(
+                source.title, f"the node '{node.name}' reads '{missing[0]}', which is not in the file"
+            )
+    written = soundness.mended(written)
     signatures = _signatures(meta)
     signature = signatures[0] if signatures else Signature()
     called = ancestors(written, (port.node for port in signature.outputs.values())) if signatures else written
     graph = functions.inline(written, content.library, called)
-    _check_nodes(source, graph.values())
+    soundness.check_nodes(source.title, graph)
     flow = Flow(graph)
     if stuck := [name for name in graph if name not in flow.contexts]:
-        raise _damaged(source, f"the node '{stuck[0]}' waits for its own result")
+        raise soundness.damaged(source.title, f"the node '{stuck[0]}' waits for its own result")
     kind = "SavedModel" if source.saved_model else "graph"
     description = " ".join(filter(None, ["TensorFlow", meta.meta_info_def.tensorflow_version, kind]))
     others = tuple(other.name for other in signatures[1:] if other.outputs != signature.outputs)
     restore = Port.parse(meta.saver_def.restore_op_name).node
     return Model(source, written, graph, flow, content.library, signature, others, restore, description)
-
-
-def _without_references(graph: Graph, node: Node) -> Node:
-    """Mend what freezing and stripping leave behind, which TensorFlow itself refuses to load."""
-    controls = tuple(name for name in node.controls if name in graph)
-    op = _BY_REFERENCE.get(node.op, node.op)
-    if op in _UPDATES and graph[node.inputs[0].node].op in ("Const", "RefSwitch", "Switch"):
-        op = _UPDATES[op]
-    return (
-        node
-        if (op, controls) == (node.op, node.controls)
-        else replace(node, op=op, controls=controls, written_op=node.op)
-    )
-
-
-def _check_nodes(source: Source, nodes: Iterable[Node]) -> None:
-    for node in nodes:
-        signature = schema.operators().get(node.op)
-        if signature and len(node.inputs) != sum(len(node.argument_types(given)) for given in signature.input_arg):
-            raise _damaged(source, f"the node '{node.name}' has the wrong number of inputs for {node.op}")
-        if node.op == "Const" and schema.element_count(node.attributes["value"].tensor) > limits.TENSOR_ELEMENTS:
-            raise UserError(f"The constant '{node.name}' has more numbers than TensorRT allows in one tensor.")
 
 
 def _signatures(meta: Message) -> list[Signature]:

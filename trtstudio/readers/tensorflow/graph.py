@@ -13,6 +13,7 @@ from trtstudio.runtime.spec import Array
 
 # These hand on their first input unchanged.
 RELAYS = frozenset({"Identity", "StopGradient", "PreventGradient", "Snapshot", "Switch", "Enter", "ReadVariableOp"})
+SAME_VALUE = RELAYS | {"Cast", "Squeeze", "Reshape"}
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 WEIGHTED = frozenset({
     "Conv2D", "Conv3D", "DepthwiseConv2dNative", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "MatMul",
@@ -85,6 +86,11 @@ class Node:
     def output_types(self) -> list[int]:
         signature = schema.operators().get(self.op)
         return [kind for output in (signature.output_arg if signature else ()) for kind in self.argument_types(output)]
+
+    @property
+    def input_types(self) -> list[int]:
+        signature = schema.operators().get(self.op)
+        return [kind for given in (signature.input_arg if signature else ()) for kind in self.argument_types(given)]
 
     def becomes(self, op: str, inputs: Iterable[Port] = (), **attributes: Message) -> Node:
         return replace(self, op=op, inputs=tuple(inputs), attributes=attributes)
@@ -169,6 +175,21 @@ def root(graph: Graph, port: Port, through: frozenset[str] = RELAYS) -> Port:
     while graph[port.node].op in through:
         port = graph[port.node].inputs[0]
     return port
+
+
+def flag_behind(graph: Graph, test: Port) -> tuple[str, bool]:
+    """The node whose truth a test comes down to, and whether the test is its opposite."""
+    is_opposite = False
+    while True:
+        node = graph[root(graph, test, SAME_VALUE).node]
+        other = small_constant(graph, node.inputs[1]) if node.op in ("Equal", "NotEqual", "Greater") else None
+        is_compared = (
+            other is not None and other.size == 1 and other.item() in ((0,) if node.op == "Greater" else (0, 1))
+        )
+        if node.op != "LogicalNot" and not is_compared:
+            return node.name, is_opposite
+        test = node.inputs[0]
+        is_opposite ^= other is None or (node.op == "Equal") != bool(other.item())
 
 
 def small_constant(graph: Graph, port: Port) -> Array | None:

@@ -55,6 +55,8 @@ def _demand(graph: Graph, node: Node, given: str) -> Shape | None:
         return (BATCH, None)
     if node.inputs[0].node != given:
         return None
+    if node.op.startswith("BatchMatMul") and (weights := stored_shape(graph, node.inputs[1])) and len(weights) == 2:
+        return (BATCH, weights[-1 if node.get("adj_y") else 0])
     if node.op in _CONVOLUTIONS:
         weights, free = stored_shape(graph, node.inputs[1]), (None,) * _CONVOLUTIONS[node.op]
         channels = weights[-2] if weights and len(weights) > 2 else None

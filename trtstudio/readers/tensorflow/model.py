@@ -11,6 +11,7 @@ from trtstudio.core.events import Inspected, emit, tell
 from trtstudio.core.findings import Inspection
 from trtstudio.core.options import InputShape, Options
 from trtstudio.ir.lowered import Lowered, OriginalRunner
+from trtstudio.readers import wire
 from trtstudio.readers.base import Kind, SourceModel
 from trtstudio.readers.inputs import is_open, shape_question
 from trtstudio.readers.tensorflow import files, schema, sizes
@@ -37,7 +38,7 @@ def _source(path: Path, kind: Kind) -> Source:
         return Source(path, text=kind is Kind.GRAPHDEF_TEXT)
     if path.is_dir():
         path = path / ("saved_model.pb" if (path / "saved_model.pb").exists() else "saved_model.pbtxt")
-    return Source(path, saved_model=True, text=path.suffix == ".pbtxt")
+    return Source(path, saved_model=True, text=wire.sniff(path)[0] is None)
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,11 @@ class TensorFlowModel:
         questions = plan.questions
         if unsettled := [item for item in plan.inputs if is_open(item.spec)]:
             emit(Inspected(inspection))
-            proposal = self._proposal(plan, options)
+            proved = self._proved(options)
+            proposal = proved or next(sizes.candidates(plan.inputs, unsettled))
             asked = [shape_question(it.spec.name, sizes.known(it), proposal[it.node]) for it in unsettled]
+            proof = "TensorFlow takes the size proposed." if proved else "The size proposed is only a guess."
+            asked = [replace(question, text=f"{question.text} {proof}") for question in asked]
             questions = [*asked, *questions]
         return replace(inspection, questions=tuple(questions))
 
@@ -75,12 +79,11 @@ class TensorFlowModel:
         stem = self.source.checkpoint
         return (self.source.content, *(sorted(stem.parent.glob("variables.*")) if stem else ()))
 
-    def _proposal(self, plan: Plan, options: Options) -> Shapes:
-        proved = None
-        if has_tensorflow():
-            tell("The file leaves a size open. Looking for one that TensorFlow can run.")
-            proved = tensorflow_sidecar().call(_prove, self.source, options)
-        return proved or next(sizes.candidates(plan.inputs, [it for it in plan.inputs if is_open(it.spec)]))
+    def _proved(self, options: Options) -> Shapes | None:
+        if not has_tensorflow():
+            return None
+        tell("The file leaves a size open. Looking for one that TensorFlow can run.")
+        return tensorflow_sidecar().call(_prove, self.source, options)
 
 
 def _output_type(plan: Plan, name: str) -> str:

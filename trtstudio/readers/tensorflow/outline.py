@@ -7,7 +7,7 @@ import math
 from trtstudio.core.graph import Role, Shape, SourceGraph, SourceNode, shape_text
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.files import Model
-from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, in_order
+from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, Port, in_order
 from trtstudio.readers.tensorflow.interface import PLACEHOLDERS
 from trtstudio.readers.tensorflow.schema import Message
 
@@ -41,6 +41,7 @@ def source_graph(model: Model, inputs: set[str]) -> SourceGraph:
             _shapes(node),
             _attributes(node),
             _parameters(node),
+            enclosed=bool(model.flow.context_of(Port(node.name))),
         )
         for node in graph.values()
         if not node.origin

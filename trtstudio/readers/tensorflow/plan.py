@@ -11,7 +11,7 @@ from trtstudio.core.findings import Change, Problem, Question
 from trtstudio.core.graph import Shape, shape_text
 from trtstudio.core.options import Options
 from trtstudio.readers.inputs import given_shapes, settle
-from trtstudio.readers.tensorflow import eight_bit, interface, notes, schema, settings, trim
+from trtstudio.readers.tensorflow import eight_bit, interface, notes, schema, settings, soundness, trim
 from trtstudio.readers.tensorflow.files import Model
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, consumers, reach, root
 from trtstudio.readers.tensorflow.guess import BATCH, input_form
@@ -72,6 +72,8 @@ def make_plan(model: Model, options: Options) -> Plan:
     plan.graph = trim.needed_part(graph, plan.outputs.values())
     plan.dropouts = [dropout for dropout in plan.dropouts if dropout.result in plan.graph]
     plan.eight_bit = any(node.name in plan.graph for node in replaced)
+    plan.note("Kept the batch axis, which this node would drop from a batch of one.", trim.keep_batch_axes(plan.graph))
+    soundness.check_wiring(model.source.title, plan.graph)
     plan.problems = find_obstacles(plan.graph, model.source)
     _settle_inputs(plan, options, named, entries)
     plan.changes += notes.repairs(model, graph, plan.graph, settled, replaced, plan.dropouts)

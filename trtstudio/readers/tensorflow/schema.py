@@ -81,13 +81,13 @@ def _text(value: object) -> object:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def element_count(tensor: Message) -> int:
-    return math.prod(max(axis.size, 0) for axis in tensor.tensor_shape.dim)
+def element_count(shape: Message) -> int:
+    return math.prod(max(axis.size, 0) for axis in shape.dim)
 
 
 def small_array(tensor: Message, most: int = 64) -> Array | None:
     """The value of a short list of numbers, such as a shape or a rate."""
-    count = element_count(tensor)
+    count = element_count(tensor.tensor_shape)
     if tensor.dtype not in _VALUE_FIELDS or count > most:
         return None
     dtype = np.dtype(PLAIN_TYPES[tensor.dtype])

@@ -13,10 +13,9 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.flow import Flow, Side
-from trtstudio.readers.tensorflow.graph import RELAYS, Graph, Node, Port, root, small_constant
+from trtstudio.readers.tensorflow.graph import SAME_VALUE, Graph, Node, Port, flag_behind, root, small_constant
 from trtstudio.runtime.spec import Array
 
-_SAME_VALUE = RELAYS | {"Cast", "Squeeze", "Reshape"}
 _TRAINING = re.compile(r"train|learning_phase|phase", re.IGNORECASE)
 _INFERENCE = re.compile(r"test|infer|predict|eval|deterministic", re.IGNORECASE)
 _KEEP = re.compile(r"keep_?(prob|rate)|p_?keep", re.IGNORECASE)
@@ -71,7 +70,7 @@ def _is_uniform(graph: Graph, port: Port) -> bool:
 def _rate(graph: Graph, port: Port, idle: float) -> tuple[str, float]:
     """Follow a rate to its source. Each `1 - x` on the way turns a share kept into a share dropped."""
     while True:
-        node = graph[root(graph, port, _SAME_VALUE).node]
+        node = graph[root(graph, port, SAME_VALUE).node]
         if node.op != "Sub" or not np.array_equal(small_constant(graph, node.inputs[0]), 1):  # type: ignore[arg-type]
             return node.name, idle
         port, idle = node.inputs[1], 1 - idle
@@ -80,7 +79,7 @@ def _rate(graph: Graph, port: Port, idle: float) -> tuple[str, float]:
 def inference_settings(graph: Graph, flow: Flow, dropouts: list[Dropout]) -> dict[str, Setting]:
     rates = {dropout.rate: dropout.idle for dropout in dropouts}
     votes = _training_votes(graph, flow)
-    tests = {root(graph, node.inputs[1], _SAME_VALUE).node for node in graph.values() if node.op == "Switch"}
+    tests = {flag_behind(graph, node.inputs[1])[0] for node in graph.values() if node.op == "Switch"}
     settings = {}
     for node in graph.values():
         if node.op == "Const" and votes[node.name] and node.get("dtype") == schema.BOOL:
@@ -124,7 +123,8 @@ def _training_votes(graph: Graph, flow: Flow) -> Counter[str]:
         if learns or node.op in ("RandomUniform", "AssignSub", "AssignSubVariableOp") or "AssignMovingAvg" in node.name:
             for side in flow.contexts.get(node.name, ()):
                 if isinstance(side, Side) and side.test.node in graph:
-                    votes[root(graph, side.test, _SAME_VALUE).node] += 1 if side.taken else -1
+                    flag, is_opposite = flag_behind(graph, side.test)
+                    votes[flag] += 1 if side.taken != is_opposite else -1
     return votes
 
 

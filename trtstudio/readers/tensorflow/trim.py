@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from trtstudio.readers.tensorflow.flow import Context, Flow
-from trtstudio.readers.tensorflow.graph import RELAYS, Graph, Node, Port, reach, root, small_constant
+from trtstudio.readers.tensorflow.graph import Graph, Node, Port, consumers, flag_behind, reach, root, small_constant
 from trtstudio.readers.tensorflow.schema import attribute
 
 # With no one to feed them or read what they report, these hand on their first input.
@@ -59,11 +59,23 @@ def settle_branches(graph: Graph) -> list[Node]:
 
 
 def truth(graph: Graph, test: Port) -> bool | None:
-    is_negated = False
-    while (node := graph[root(graph, test, RELAYS | {"Cast", "Squeeze", "Reshape"}).node]).op == "LogicalNot":
-        test, is_negated = node.inputs[0], not is_negated
-    value = small_constant(graph, Port(node.name))
+    name, is_negated = flag_behind(graph, test)
+    value = small_constant(graph, Port(name))
     return bool(value) != is_negated if value is not None and value.size == 1 and value.item() in (0, 1) else None
+
+
+def keep_batch_axes(graph: Graph) -> list[Node]:
+    """A Squeeze that names no axes takes a batch of one along with a pooled height and width, and then no MatMul fits."""
+    users, mended = consumers(graph), []
+    for node in graph.values():
+        if node.op == "Squeeze" and not node.get("squeeze_dims"):
+            pool = graph[root(graph, node.inputs[0]).node]
+            after = reach([node.name], lambda name: [it.name for it in users[name] if it.op == "Identity"])
+            if pool.op in ("AvgPool", "MaxPool") and any("MatMul" in it.op for name in after for it in users[name]):
+                axes = attribute(list={"i": [pool.get("data_format").index(letter) for letter in "HW"]})
+                mended.append(replace(node, attributes={**node.attributes, "squeeze_dims": axes}))
+    graph.update((node.name, node) for node in mended)
+    return mended
 
 
 def needed_part(graph: Graph, outputs: Iterable[Port]) -> Graph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,7 +26,9 @@ from trtstudio.readers.tensorflow.graph import RELAYS, Node
 _MOVERS = {"StridedSlice", "Slice", "Pack", "Unpack", "ConcatV2", "GatherV2", "Gather", "Cast", "Squeeze", "Reshape"}
 _JOINERS = {"Pack", "ConcatV2"}
 # A few numbers can make these huge, and then the engine computes the result rather than store it.
-_GROWERS = {"Fill", "Tile", "BroadcastTo", "Range", "OneHot", "LinSpace", "Pad", "PadV2"}
+_GROWERS = re.compile(
+    "Fill|Tile|Broadcast|Range|OneHot|LinSpace|Pad|Resize|Scale|Crop|Scatter|Sparse|Stateless|Conv|Unsorted"
+)
 _MOST_GROWN = 1_000_000
 
 
@@ -124,9 +127,10 @@ class Emitter:
         signature = schema.operators().get(node.op)
         if signature is None or signature.is_stateful or any(value.constant is None for value in inputs):
             return None
-        if node.op in _GROWERS:
-            shape = kernels.described(self.kernels.operation(node, inputs).outputs[0]).shape
-            if math.prod(size or 1 for size in shape or ()) > _MOST_GROWN:
+        held = [value.known.size for value in inputs]
+        if _GROWERS.match(node.op) or math.prod(held) > _MOST_GROWN:
+            made = kernels.described(self.kernels.operation(node, inputs).outputs[0])
+            if made.least_elements > _MOST_GROWN + sum(held):
                 return None
         try:
             results = self.kernels.fold(node, inputs)

@@ -72,7 +72,7 @@ class Fitter:
             usual = [other for other in usual if least <= other <= most and other != size]
             if not usual and not is_told:
                 return None
-            size = usual[0] if usual else math.isqrt(least * most)
+            size = usual[0] if usual else max(math.isqrt(least * most) // 2 * 2, least)
             shapes = sizes.with_size(self.plan.inputs, items, forms, size)
             if (misfit := self.misfit(shapes)) is None and self._runs(shapes):
                 return shapes

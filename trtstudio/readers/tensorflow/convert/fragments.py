@@ -18,7 +18,7 @@ from tf2onnx import handler, tf_utils, tfonnx, utils
 from trtstudio.ir.builder import OPSET, GraphBuilder, empty_model
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert import kernels
-from trtstudio.readers.tensorflow.convert.values import UNKNOWN, Inexpressible, Value
+from trtstudio.readers.tensorflow.convert.values import UNFAITHFUL, UNKNOWN, Inexpressible, Value
 from trtstudio.rewrite.evaluate import plain_session
 from trtstudio.runtime.spec import Array
 
@@ -45,8 +45,7 @@ def translate(operation: Any, inputs: Sequence[Value]) -> onnx.GraphProto:
     except Exception as error:  # tf2onnx and ONNX Runtime raise every kind
         # ONNX Runtime lacks many operators for the rarer types, which a later pass replaces.
         if "NOT_IMPLEMENTED" not in str(error) or {value.dtype for value in inputs} <= _USUAL_TYPES:
-            reason = f"ONNX has no faithful form of {operation.type} with these settings and types."
-            raise Inexpressible(reason, kernels.first_line(error)) from error
+            raise Inexpressible(UNFAITHFUL.format(operation.type), kernels.first_line(error)) from error
     return model.graph
 
 
@@ -79,7 +78,8 @@ def _compare(session: Any, operation: Any, inputs: Sequence[Value]) -> None:
     """Run both on the same numbers."""
     if operation.op_def.is_stateful or any(value.shape is None for value in inputs):
         return
-    if any(math.prod(size or _FREE_SIZE for size in value.sizes) > _MOST_TESTED_NUMBERS for value in inputs):
+    tensors = (*inputs, *map(kernels.described, operation.outputs))
+    if any(math.prod(size or _FREE_SIZE for size in value.shape or ()) > _MOST_TESTED_NUMBERS for value in tensors):
         return
     random = np.random.default_rng(0)
     arrays = [_sample(value, random) for value in inputs]

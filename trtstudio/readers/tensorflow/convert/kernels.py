@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -36,7 +37,10 @@ def _settings(node: Node) -> tuple[tuple[str, bytes], ...]:
 
 
 def first_line(error: Exception) -> str:
-    return str(getattr(error, "message", error)).strip().split("\n")[0].split(" for '{{node")[0][:300]
+    """The cause, without the stack and the node's definition that TensorFlow wraps it in."""
+    text = re.split(r"\nNode: '.*'\n", str(getattr(error, "message", error)))[-1]
+    text = re.sub(r"\{\{function_node \S*\}\} ", "", text)
+    return text.strip().split("\n")[0].split(" for '{{node")[0][:300]
 
 
 class Kernels:

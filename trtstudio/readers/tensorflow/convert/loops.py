@@ -84,7 +84,7 @@ def _played_through(walk: Walk, anatomy: Anatomy, starts: dict[str, Value]) -> V
             (test,) = walk.values([anatomy.test])
             if test.constant is None:
                 break
-            if not test.constant:
+            if not test.constant.all():
                 return Value.of(count, np.int64)
             state = state | {name: walk.values([carried[name].following])[0] for name in sorted(steering)}
     return None
@@ -134,7 +134,7 @@ class _LoopBuilder:
         if not (write and isinstance(start, Listed) and start.is_empty):
             return None
         counter = self.anatomy.origin(write.index)
-        in_order = self.anatomy.steps.get(counter) == 1 and self.starts[counter].constant == 0
+        in_order = self.anatomy.steps.get(counter) == 1 and np.array_equal(self.starts[counter].constant, 0)  # type: ignore[arg-type]
         return write if in_order or (start.count == 1 and not start.grows) else None
 
     def _tensor(self, value: Value) -> Value:

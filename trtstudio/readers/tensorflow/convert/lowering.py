@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trtstudio.core import limits
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change, Problem
 from trtstudio.core.graph import Shape, shape_text
@@ -39,10 +38,6 @@ def lower(plan: Plan) -> Lowered:
     _write_interface(plan, walk, outputs)
     model = walk.emitter.model
     regions.complete(model, walk, fitter.runnable)
-    if sum(len(weight.raw_data) for weight in model.graph.initializer) > limits.WEIGHT_BYTES:
-        raise UserError(
-            f"The model's weights are over {limits.WEIGHT_BYTES:,} bytes, the most that one engine can hold."
-        )
     changes = [Change(text, tuple(nodes)) for text, nodes in walk.emitter.notes.items()]
     if fitter.dilated:
         text = "Wrote a dilated convolution as one layer, where TensorFlow folds the picture into the batch."

@@ -13,7 +13,7 @@ from trtstudio.readers.tensorflow import layouts, schema
 from trtstudio.readers.tensorflow.convert import repairs
 from trtstudio.readers.tensorflow.convert.kernels import first_line
 from trtstudio.readers.tensorflow.flow import Flow
-from trtstudio.readers.tensorflow.graph import Graph, Port, graph_def
+from trtstudio.readers.tensorflow.graph import Graph, Node, Port, graph_def
 from trtstudio.readers.tensorflow.plan import Plan
 from trtstudio.runtime.spec import Arrays
 
@@ -29,6 +29,9 @@ class Runner:
             graph[item.node] = replace(
                 graph[item.node], op="Placeholder", attributes={"dtype": graph[item.node].attributes["dtype"]}
             )
+        for node in [node for node in graph.values() if node.op == "TopK"]:  # its kernel no longer loads
+            count = Node(f"{node.name}/flow.k", "Const").holding(np.array(node.get("k"), np.int32))
+            graph |= {count.name: count, node.name: replace(node, op="TopKV2", inputs=(*node.inputs, Port(count.name)))}
         if not tf.config.get_visible_devices("GPU"):
             graph = layouts.channels_last(graph)
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from trtstudio.readers.tensorflow import schema
 from trtstudio.runtime.spec import Array, TensorSpec
 
 OPEN_RANK = "The number of axes of its input is only known when the model runs."
+UNFAITHFUL = "ONNX has no faithful form of {} with these settings and types."
 UNKNOWN = -(2**31) + 7  # stands for a free size in `Value.partial`
 
 
@@ -42,6 +44,10 @@ class Value:
     @property
     def is_static(self) -> bool:
         return self.shape is not None and None not in self.shape
+
+    @property
+    def least_elements(self) -> int:
+        return math.prod(1 if size is None else size for size in self.shape or ())
 
     @property
     def sizes(self) -> Shape:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -21,11 +23,17 @@ _CARRIERS = frozenset({"Identity", "Switch", "Merge", "Enter", "Exit", "NextIter
 
 def freeze(model: Model, graph: Graph) -> Graph:
     variables = [node for node in graph.values() if node.op in VARIABLES]
-    if not variables:
-        return graph
     frozen, users = dict(graph), consumers(graph)
-    for variable, value in zip(variables, _values(model, variables), strict=True):
-        frozen[variable.name] = variable.holding(value)
+    if variables:
+        frozen |= {it.name: it.holding(value) for it, value in zip(variables, _values(model, variables), strict=True)}
+    # Some versions of TensorFlow froze a variable, and left the nodes that read it as they were.
+    handles = {
+        port.node
+        for it in graph.values()
+        for port, kind in zip(it.inputs, it.input_types, strict=True)
+        if kind == schema.RESOURCE
+    }
+    for variable in (frozen[name] for name in handles if frozen[name].op == "Const"):
         kind = attribute(type=variable.get("dtype"))
         carriers = reach([variable.name], lambda name: [it.name for it in users[name] if _carries(it)])
         for name in carriers - {variable.name}:
@@ -57,19 +65,21 @@ def _reading_a_constant(node: Node) -> list[Node]:
 def _values(model: Model, variables: list[Node]) -> list[Array]:
     keys, stem = files.checkpoint_keys(model), model.source.checkpoint
     assert stem
-    if sum(file.stat().st_size for file in stem.parent.glob("variables.data-*")) > limits.FILE_BYTES:
-        raise UserError(f"The model's variables are over {limits.FILE_BYTES:,} bytes, more than TRT Studio takes.")
     values = []
     try:
-        reader = tf.compat.v1.train.NewCheckpointReader(str(stem.absolute()))
-        for node in variables:
-            key, part = keys.get(node.name, (node.get("shared_name") or node.name, ""))
-            if not reader.has_tensor(key):
-                raise UserError(
-                    f"The SavedModel's variables hold no value for '{node.name}'. "
-                    "Check that the 'variables' folder is the one that was saved with it."
-                )
-            values.append(_fitted(node, _part(np.asarray(reader.get_tensor(key)), part)))
+        with contextlib.chdir(stem.parent):  # TensorFlow would take brackets in the path for a pattern
+            reader = tf.compat.v1.train.NewCheckpointReader(f"./{stem.name}")
+            shapes = reader.get_variable_to_shape_map()
+            for node in variables:
+                key, part = keys.get(node.name, (node.get("shared_name") or node.name, ""))
+                if key not in shapes:
+                    raise UserError(
+                        f"The SavedModel's variables hold no value for '{node.name}'. "
+                        "Check that the 'variables' folder is the one that was saved with it."
+                    )
+                if math.prod(shapes[key]) > limits.TENSOR_ELEMENTS:
+                    raise ValueError(f"'{key}' has more numbers than one tensor can")
+                values.append(_fitted(node, _part(np.asarray(reader.get_tensor(key)), part)))
     except (tf.errors.OpError, ValueError, IndexError) as error:
         raise UserError(
             f"The SavedModel's variables are damaged or cut off ({first_line(error)}). Download or export it again."

@@ -14,9 +14,10 @@ from trtstudio.ir.lowered import FOREIGN_OP
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert import branches, kernels, lists, loops
 from trtstudio.readers.tensorflow.convert.emitter import Emitter
-from trtstudio.readers.tensorflow.convert.values import Inexpressible, Misfit, Value, common_shape
+from trtstudio.readers.tensorflow.convert.values import UNFAITHFUL, Inexpressible, Misfit, Value, common_shape
 from trtstudio.readers.tensorflow.flow import Flow
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port
+from trtstudio.readers.tensorflow.soundness import damaged
 
 Results = dict[str, list[Value]]  # by node
 _MOST_STEPS = 10 * limits.NODES  # a loop's nodes are walked several times
@@ -39,21 +40,22 @@ class Walk:
         self.taken: dict[str, set[int]] = {}  # the sides of each Merge that can run
         self.left_to_tensorflow: dict[str, Port] = {}  # by ONNX tensor
         self._steps = 0
+        self._open: set[str] = set()  # the loops and conditions around the node in hand
 
     def values(self, ports: Sequence[Port]) -> list[Value]:
         """Raises Misfit."""
         known, pending = self.scope.values, [port.node for port in reversed(ports)]
-        waiting: set[str] = set()
+        begun: set[str] = set()  # on the way from `ports` to the node in hand
         while pending:
             node = self.graph[pending[-1]]
             if node.name in known:
-                waiting.discard(pending.pop())
-            elif missing := [port.node for port in self._needs(node) if port.node not in known]:
-                if not waiting.isdisjoint(missing):
-                    raise UserError(
-                        f"The graph is damaged: '{node.source}' waits for its own result. Download or export it again."
-                    )
-                waiting.add(node.name)
+                begun.discard(pending.pop())
+                continue
+            missing = [port.node for port in self._needs(node) if port.node not in known]
+            if node.name in self._open or not begun.isdisjoint(missing):
+                raise damaged("The graph", f"the node '{node.source}' waits for its own result")
+            if missing:
+                begun.add(node.name)
                 pending += reversed(missing)
             else:
                 self._evaluate(node)
@@ -83,6 +85,7 @@ class Walk:
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise UserError("The model's loops nest too deeply to be converted. Export a smaller part of it.")
+        self._open.add(node.name)
         try:
             with self.emitter.at(node.source):
                 if node.op == "Exit":
@@ -94,11 +97,18 @@ class Walk:
         except Misfit as misfit:
             misfit.node = misfit.node or node.source
             raise
+        finally:
+            self._open.discard(node.name)
         if failures:
             self.scope.failures |= failures
             results = self._leave_to_tensorflow(results, list(failures))
         self.scope.values.update(results)
         for name, values in results.items():
+            if any(value.least_elements > limits.TENSOR_ELEMENTS for value in values):
+                raise UserError(
+                    f"'{node.source}' gives more than the {limits.TENSOR_ELEMENTS:,} numbers that TensorRT allows in "
+                    "one tensor. Give a smaller input size."
+                )
             shapes = tuple(value.shape for value in values)
             self.shapes[name] = tuple(map(common_shape, shapes, self.shapes.get(name, shapes)))
 
@@ -111,7 +121,9 @@ class Walk:
             if lists.is_list_operator(node):
                 return {node.name: lists.apply(self, node, inputs)}, {node.name: None} if is_sealed else {}
             return {node.name: self.emitter.apply(node, inputs)}, {}
-        except Inexpressible as reason:
+        except (Inexpressible, TypeError, ValueError, LookupError) as error:  # TensorFlow may still take the node
+            unforeseen = Inexpressible(UNFAITHFUL.format(node.op), kernels.first_line(error))
+            reason = error if isinstance(error, Inexpressible) else unforeseen
             results = [
                 kernels.described(it, "unwritten") for it in self.emitter.kernels.operation(node, inputs).outputs
             ]
