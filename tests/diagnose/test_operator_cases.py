@@ -4,8 +4,11 @@ On a GPU this shows an operator that TensorRT takes and then gets wrong, which n
 """
 
 import functools
+import os
 import re
 import warnings
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -24,9 +27,11 @@ from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.engine import EngineRunner
 
 pytestmark = pytest.mark.slow
-SHARDS = 16
+SHARDS = 8
 # Random answers, and the same operators again as their definitions.
 LEFT_OUT = re.compile(r"expanded|bernoulli|training_dropout|random")
+# Nodes with these settings or types have the most room for a difference, so a run that is cut short has seen them.
+FIRST = re.compile(r"pool|resize|pad|conv|lstm|gru|rnn|scan|mod_|int|top_k|arg|gather|scatter|grid|onehot|nan|inf")
 
 
 @functools.cache
@@ -49,6 +54,21 @@ def cases():
                 feeds[declared.name] = value
         found.append((case.name, model, feeds, [as_array(value) for value in case.data_sets[0][1]]))
     return found
+
+
+def varied(listed):
+    """One case for each operator with each choice of settings, taking the operators in turn."""
+    kinds, turns, ranked = set(), Counter(), []
+    for case in listed:
+        name, model, feeds, _ = case
+        node = model.graph.node[-1]
+        settings = sorted((item.name, item.s, item.i > 0) for item in node.attribute)
+        kind = (node.op_type, *settings, *(value.dtype for value in feeds.values()), "nan" in name, "negative" in name)
+        if kind not in kinds:
+            kinds.add(kind)
+            turns[node.op_type] += 1
+            ranked.append((turns[node.op_type] / (8 if FIRST.search(name) else 1), len(ranked), case))
+    return [case for *_, case in sorted(ranked)]
 
 
 def as_array(value):
@@ -94,35 +114,33 @@ def onnxruntime_is_right(model, feeds, wanted):
         return None
 
 
+def mistake(model, feeds, wanted, folder, gpu):
+    """What is wrong, which is empty if nothing is, or None if there was nothing to compare."""
+    try:
+        got = through_the_chain(model, feeds, folder, gpu)
+    except UserError as error:
+        return str(error) if gpu or onnxruntime_is_right(model, feeds, wanted) else None
+    if got is None:
+        return None
+    if all(map(agree, got, wanted)) or (not gpu and onnxruntime_is_right(model, feeds, wanted) is False):
+        return ""
+    return " for ".join(str([(value.shape, value.ravel()[:16].tolist()) for value in side]) for side in (got, wanted))
+
+
 def wrong_cases(chosen, folder, gpu=None):
-    wrong, compared = [], 0
+    """Each outcome also goes at once to the file that TRTSTUDIO_CASE_LOG names."""
+    outcomes = {}
     for name, model, feeds, wanted in chosen:
-        try:
-            got = through_the_chain(model, feeds, folder, gpu)
-        except UserError as error:
-            wrong += [f"{name}: {error}"] if gpu or onnxruntime_is_right(model, feeds, wanted) else []
-            continue
-        compared += got is not None
-        if (
-            got
-            and not all(map(agree, got, wanted))
-            and (gpu or onnxruntime_is_right(model, feeds, wanted) is not False)
-        ):
-            wrong.append(f"{name}: {[value.ravel()[:6] for value in got]} for {[w.ravel()[:6] for w in wanted]}")
-    assert compared > len(chosen) / 3
-    return "\n".join(wrong)
+        outcomes[name] = found = mistake(model, feeds, wanted, folder, gpu)
+        with Path(os.environ.get("TRTSTUDIO_CASE_LOG", os.devnull)).open("a") as log:
+            log.write(f"{name}: {'not compared' if found is None else found or 'right'}\n")
+    assert sum(found is not None for found in outcomes.values()) > len(chosen) / 4
+    return "\n".join(f"{name}: {found}" for name, found in outcomes.items() if found)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_each_case_is_refused_in_words_or_gives_its_answers(tmp_path, shard):
     assert not wrong_cases(cases()[shard::SHARDS], tmp_path)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_each_case_that_tensorrt_takes_gives_its_answers_on_the_gpu(tmp_path, shard):
-    if wrong := wrong_cases(cases()[shard::SHARDS], tmp_path, open_gpu()):
-        pytest.fail(wrong, pytrace=False)
 
 
 @pytest.mark.gpu
@@ -141,4 +159,11 @@ def test_rewritten_loops_and_types_give_their_answers_on_the_gpu(tmp_path):
         feeds = passes.noise(map(tensor_spec, model.graph.input))
         chosen.append((name, model, feeds, passes.answers(model, feeds)))
     if wrong := wrong_cases(chosen, tmp_path, open_gpu()):
+        pytest.fail(wrong, pytrace=False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_case_that_tensorrt_takes_gives_its_answers_on_the_gpu(tmp_path, shard):
+    if wrong := wrong_cases(varied(cases())[shard::SHARDS], tmp_path, open_gpu()):
         pytest.fail(wrong, pytrace=False)

@@ -79,7 +79,7 @@ def _cuttable(planner: Planner, nodes: Mapping[str, SourceNode]) -> set[str]:
     looped = [item for node in survey.nodes if any(subgraphs(node)) for item in with_inner(node)]
     outer = [node for node in survey.nodes if survey.sized(node.output)]
     names = set(sources_of(*outer)) - set(sources_of(*looped))
-    return {name for name in names & nodes.keys() if len(nodes[name].shapes) <= 1}
+    return {name for name in names & nodes.keys() if len(nodes[name].shapes) <= 1 and not nodes[name].enclosed}
 
 
 def _whole_shape(node: SourceNode, batch: Size | None) -> tuple[Size, ...] | None:

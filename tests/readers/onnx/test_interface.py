@@ -123,6 +123,7 @@ def test_the_picture_has_the_files_own_nodes_with_a_loops_body_as_a_group(tmp_pa
     assert conv.attributes == {"pads": "1, 1, 1, 1", "kernel": "64x3x3x3"}
     assert (nodes["features"].role, nodes["picture"].role) == ("activation", "input")
     assert nodes["suppress"].scope == ("kept body",) and "best" in nodes["kept"].inputs
+    assert nodes["suppress"].enclosed and not nodes["kept"].enclosed
     assert all(name in nodes for node in nodes.values() for name in node.inputs)
 
 

@@ -42,7 +42,9 @@ def source_nodes(graph: onnx.GraphProto) -> list[SourceNode]:
             inputs = dict.fromkeys(filter(None, map(makers.get, (*reads(node), *results))))
             details = _settings(node) | {name: shape_text(shape) for name, shape in held.items()}
             parameters = sum(map(math.prod, held.values()))
-            yield SourceNode(node.name, node.op_type, tuple(inputs), _role(node), scope, (), details, parameters)
+            yield SourceNode(
+                node.name, node.op_type, tuple(inputs), _role(node), scope, (), details, parameters, bool(around)
+            )
             makers.update(dict.fromkeys(filter(None, node.output), node.name))
 
     return [*(SourceNode(value.name, "Input", role="input") for value in graph.input), *walk(list(graph.node), ())]
