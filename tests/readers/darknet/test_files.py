@@ -203,8 +203,9 @@ def test_another_size_a_cut_and_the_fit(tmp_path):
         scan(write(tmp_path, CLEAN.replace("[net]", "[net]\nletter_box=1"), detector_weights(2))).picture.fit
         == "letterbox"
     )
-    unsized = scan(write(tmp_path, CLEAN.replace("width=24", ""), detector_weights(2)))
+    unsized = scan(write(tmp_path, CLEAN.replace("width=24", "Width=24"), detector_weights(2)))
     assert unsized.questions[0].proposal == "1x3x16x416"
+    assert "Line 4: Darknet ignores the key 'Width'" in unsized.questions[0].text
 
 
 def test_an_unknown_section_can_be_cut_off(tmp_path):

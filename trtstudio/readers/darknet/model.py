@@ -17,6 +17,7 @@ from trtstudio.readers.darknet.companions import Trees
 from trtstudio.readers.darknet.labels import Labels, find_labels
 from trtstudio.readers.darknet.lower import to_onnx
 from trtstudio.readers.darknet.network import INPUT, INPUT_NAME, Layer, Network, declared_shape
+from trtstudio.readers.darknet.plan import Map
 from trtstudio.readers.darknet.selection import Selection, select, sized_network
 from trtstudio.readers.darknet.weights import WeightsFile
 from trtstudio.readers.inputs import shape_question
@@ -108,6 +109,8 @@ class DarknetModel:
             declared = declared_shape(sections[0])
             proposal = [size or usual for size, usual in zip(declared, (3, 416, 416), strict=True)]
             why = f"{self._cfg.name} does not give all of width, height and channels in its [net] section."
+            size_lines = {item.line for key, item in sections[0].options.items() if key.lower() in Map._fields}
+            why += "".join(f" Line {line}: {text}" for line, text in sections[0].notes if line in size_lines)
             return written, [shape_question(INPUT_NAME, (None, *declared), (options.batch, *proposal), why)]
         network = written
         if options.classes is not None:
