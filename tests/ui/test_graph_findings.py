@@ -83,6 +83,14 @@ def test_a_cut_is_offered_in_the_menu_and_the_details_but_not_at_an_input(viewer
     assert title not in viewer.buttons()
 
 
+def test_no_cut_is_offered_inside_a_loop(viewer):
+    viewer.show(Inspection((), graphs.graph(graphs.node("step", "Add", enclosed=True))))
+    menu = viewer.menu("step")
+    assert "End here" not in [*viewer.buttons(), *(action.text() for action in menu.actions())]
+    assert "inside a loop" in viewer.reads()
+    menu.close()
+
+
 def test_treat_as_is_offered_in_the_menu_and_the_details(viewer):
     viewer.pick(viewer.menu("spline"), "Treat as", "Dense")
     viewer.push("Treat as")

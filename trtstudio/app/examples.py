@@ -17,11 +17,18 @@ class Example:
     files: tuple[Path, ...]
     samples: tuple[Path, ...]
     options: Options
+    labels: tuple[str, ...] = ()  # of the classes, where the model's own files cannot name them
 
 
 def examples() -> tuple[Example, ...]:
     return (
-        _example("classifier", "Shape classifier", "A Keras H5 file. It names the shape in a picture.", "shapes.h5"),
+        _example(
+            "classifier",
+            "Shape classifier",
+            "A Keras H5 file. It names the shape in a picture.",
+            "shapes.h5",
+            labels=("circle", "square", "triangle", "star"),
+        ),
         _example("segmenter", "Cell finder", "A TensorFlow frozen graph. It marks the cells in a picture.", "cells.pb"),
         _example(
             "detector",
@@ -40,7 +47,9 @@ def examples() -> tuple[Example, ...]:
     )
 
 
-def _example(key: str, title: str, description: str, *names: str, preset: str | None = "0-1") -> Example:
+def _example(
+    key: str, title: str, description: str, *names: str, preset: str | None = "0-1", labels: tuple[str, ...] = ()
+) -> Example:
     folder = RESOURCES / "examples" / key
-    samples = tuple(sorted((folder / "samples").glob("*")))
-    return Example(key, title, description, tuple(folder / name for name in names), samples, Options(preset=preset))
+    files, samples = tuple(folder / name for name in names), tuple(sorted((folder / "samples").glob("*")))
+    return Example(key, title, description, files, samples, Options(preset=preset), labels)

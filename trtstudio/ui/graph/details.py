@@ -43,6 +43,7 @@ LONGEST_TEXT = 2000
 START_HERE = ("Start here", "Leave out everything up to this node, and take its output as the model's input")
 END_HERE = ("End here", "Leave out everything after this node, and take its output as the model's answer")
 SAVE_PROBLEM = ("Save this part for an expert…", "Save it as a small file, with its error, for someone who can help")
+_ENCLOSED = "The model cannot start or end inside a loop or a branch."
 _REFUSED, _BLOCKED = "TensorRT cannot take this.", "This cannot be converted."
 _SUPPORT: dict[Support | None, tuple[str, Ink, str]] = {
     "supported": ("good", "good", "TensorRT takes this."),
@@ -105,7 +106,7 @@ class Details(QFrame):
         )
         start = button(START_HERE[0], partial(self.start_here.emit, node.name), hint=START_HERE[1])
         end = button(END_HERE[0], partial(self.end_here.emit, node.name), hint=END_HERE[1])
-        self._footer.fill([row(start, end)] if can_cut_at(node) else [])
+        self._footer.fill([row(start, end)] if can_cut_at(node) else [Text(_ENCLOSED, "small")] * node.enclosed)
 
     def _findings(self, facts: Facts, name: str) -> Iterator[Part]:
         if problems := facts.problems.get(name):
@@ -156,7 +157,7 @@ class Details(QFrame):
 
 
 def can_cut_at(node: SourceNode) -> bool:
-    return node.role not in ("input", "constant")
+    return node.role not in ("input", "constant") and not node.enclosed
 
 
 def _figures(facts: Facts, node: SourceNode) -> list[tuple[str, str]]:

@@ -26,6 +26,7 @@ HOST = "127.0.0.1"
 POLICY = "default-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; form-action 'none'; frame-src 'none'"
 # With no version Netron sends no usage reports, and with no date it does not stop working after half a year.
 _VERSION_AND_DATE = re.compile(r'<meta name="(version|date)"[^>]*>')
+_ADAPTED = ("index.html", "grapher.css", "view.js")
 _DARK_QUERY = "(prefers-color-scheme: dark)"
 
 
@@ -104,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
         if file is None or not file.is_file():
             return self.send_error(HTTPStatus.NOT_FOUND)
         kind = "application/octet-stream" if is_model else mimetypes.guess_type(file)[0] or "text/plain"
-        if kind in ("text/html", "text/css"):
+        if not is_model and file.name in _ADAPTED:
             content = _adapted(file.read_text("utf-8"), site).encode()
             self._begin(kind, len(content))
             self.wfile.write(content)
@@ -131,4 +132,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _adapted(text: str, site: Site) -> str:
     text = _VERSION_AND_DATE.sub("", text).replace(_DARK_QUERY, "all" if site.dark else "not all")
+    text = text.replace(r"\u3008", " ⟨").replace(r"\u3009", "⟩")  # its own brackets need an East Asian font
     return text.replace("</head>", f'<meta name="file" content="data/{site.name}"></head>')
