@@ -80,6 +80,6 @@ def _time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -
 def _time_baseline(baseline: Path, sample: Arrays, batch: int) -> Timing:
     importlib.import_module("onnxruntime")  # the library's own memory is not the model's
     before = _resident_bytes()
-    runner = OnnxRunner(baseline)
+    runner = OnnxRunner(baseline, eager=True)
     pace = time_call(lambda: runner.run(sample))
     return pace.of(runner.title, cpu_name(), "FP32", batch, max(_resident_bytes() - before, 0))

@@ -32,15 +32,16 @@ class CpuRunner:
 
 
 class OnnxRunner(CpuRunner):
-    """`literal` runs every node as it is written, with no fusing."""
+    """`literal` runs every node as it is written, with no fusing. `eager` keeps idle threads spinning, for speed."""
 
-    def __init__(self, graph: Path | bytes, literal: bool = False) -> None:
+    def __init__(self, graph: Path | bytes, literal: bool = False, eager: bool = False) -> None:
         ort = _library("onnxruntime")
         self.title = f"ONNX Runtime {ort.__version__}"
         options = ort.SessionOptions()
         options.log_severity_level = 4
         # Its own INT8 kernels round and saturate differently from the graph as it is written.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(eager)))
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:

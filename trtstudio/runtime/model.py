@@ -194,7 +194,7 @@ class Model:
         if segment.runs_on == "tensorflow":
             return TensorFlowRunner(segment_file(self.folder, segment.graph), segment)
         if self.gpu is None or segment.engine is None:
-            return OnnxRunner(segment_file(self.folder, segment.graph))
+            return OnnxRunner(segment_file(self.folder, segment.graph), eager=self.gpu is not None)
         try:
             return EngineRunner(
                 segment_file(self.folder, segment.engine), self.gpu, self.interface.flavour, memory_limit
