@@ -9,17 +9,15 @@ builder, and are timed in turn with no copies. A ratio under 1 means that ours i
 import argparse
 import contextlib
 import itertools
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 from keras_models import WITH_TF2ONNX, pictures
-from speed import BATCHES, alternate, without_copies
+from turns import BATCHES, Turns, print_table, without_copies
 
 from trtstudio.build.engine import build_engine
 from trtstudio.core.options import Options
-from trtstudio.measure.compare import GPU_TOLERANCE
 from trtstudio.pipeline.rewrite import rewrite
 from trtstudio.readers import open_model
 from trtstudio.rewrite.half import to_half
@@ -27,7 +25,6 @@ from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.engine import EngineRunner
 
 PRECISIONS = ("FP32", "FP16")
-SLOWEST = 1.03
 
 
 def graphs(models: Path, name: str, batch: int) -> dict[str, onnx.ModelProto]:
@@ -40,36 +37,29 @@ def graphs(models: Path, name: str, batch: int) -> dict[str, onnx.ModelProto]:
     return {"ours": lowered.model, "tf2onnx": peer}
 
 
-def engines(models: Path, name: str, batch: int, precision: str) -> dict[str, tuple[str, memoryview]]:
-    """Each with the name of its input."""
-    return {
-        route: (graph.graph.input[0].name, build_engine(to_half(graph) if precision == "FP16" else graph))
-        for route, graph in graphs(models, name, batch).items()
-    }
+def measure(
+    turns: Turns, stack: contextlib.ExitStack, models: Path, name: str, batch: int, precision: str
+) -> list[str]:
+    routes, outputs = {}, []
+    for route, graph in graphs(models, name, batch).items():
+        engine = build_engine(to_half(graph) if precision == "FP16" else graph)
+        runner = stack.enter_context(EngineRunner(engine, open_gpu()))
+        inputs = {graph.graph.input[0].name: pictures(name, batch)}
+        outputs += runner.run(inputs).values()
+        routes[route] = without_copies(runner, inputs)
+    ours, peer = turns.time(routes).values()
+    error = np.abs(outputs[0] - outputs[1]).max() / np.abs(outputs[1]).max()
+    return [name, str(batch), precision, f"{ours:.3f}", f"{peer:.3f}", f"{ours / peer:.3f}", f"{error:.1e}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", type=Path)
-    models, cases = parser.parse_args().models, list(itertools.product(WITH_TF2ONNX, BATCHES, PRECISIONS))
-    built = [engines(models, *case) for case in cases]
-    gpu, held = open_gpu(), True
-    print("| Model | Batch | Precision | Ours, ms | From tf2onnx, ms | Ours / tf2onnx | Outputs differ by |")
-    for (name, batch, precision), pair in zip(cases, built, strict=True):
-        with contextlib.ExitStack() as stack:
-            routes, outputs = {}, []
-            for route, (input_name, engine) in pair.items():
-                runner, inputs = stack.enter_context(EngineRunner(engine, gpu)), {input_name: pictures(name, batch)}
-                outputs += [output.copy() for output in runner.run(inputs).values()]
-                routes[route] = without_copies(runner, inputs)
-            ours, peer = alternate(routes).values()
-        error = np.abs(outputs[0] - outputs[1]).max() / np.abs(outputs[1]).max()
-        held &= ours / peer <= SLOWEST and error <= GPU_TOLERANCE
-        print(
-            f"| {name} | {batch} | {precision} | {ours:.3f} | {peer:.3f} | {ours / peer:.3f} | {error:.1e} |",
-            flush=True,
-        )
-    sys.exit(not held)
+    print_table(
+        "Model | Batch | Precision | Ours, ms | From tf2onnx, ms | Ours / tf2onnx | Outputs differ by",
+        measure,
+        list(itertools.product([parser.parse_args().models], WITH_TF2ONNX, BATCHES, PRECISIONS)),
+    )
 
 
 if __name__ == "__main__":

@@ -9,21 +9,17 @@ import argparse
 import contextlib
 import importlib
 import itertools
-import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
-import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
+from turns import BATCHES, STREAM_LENGTH, Route, Turns, print_table, without_copies
 
 from trtstudio.build.engine import build_engine
 from trtstudio.export.folder import BASELINE, read_export, read_reference
@@ -43,9 +39,7 @@ MODELS = {
     "unet": ["unet.h5", "--preset", "0-1"],
     "lstm": ["lstm.h5"],
 }
-BATCHES = (1, 32)
-ROUNDS, ROUND_SECONDS, STREAM_LENGTH, CANDIDATES = 5, 0.06, 40, 100
-Route = Callable[[], object]
+CANDIDATES = 100
 
 
 def convert(models: Path, name: str, batch: int) -> Path:
@@ -77,12 +71,6 @@ def cast_to_fp16(graph: onnx.ModelProto) -> onnx.ModelProto:
     cast = ordering(converter.convert_float_to_float16(graph, keep_io_types=True))
     cast.topological_sort()
     return cast.model
-
-
-def without_copies(runner: Any, inputs: Arrays) -> Route:
-    runner.run(inputs)
-    launch, wait = runner.lane.record_without_copies(), runner.lane.stream.wait
-    return lambda: (launch(), wait())
 
 
 def our_routes(model: Model, sample: Arrays) -> dict[str, Route]:
@@ -119,34 +107,13 @@ def routes(folder: Path, stack: contextlib.ExitStack) -> tuple[dict[str, Route],
     return found, f"{precision}, {comparison.outcome} at {comparison.error:.1e}"
 
 
-def alternate(found: dict[str, Route]) -> dict[str, float]:
-    """Median milliseconds a batch. Each round takes every route in turn, so that a drift touches all alike."""
-    times: dict[str, list[float]] = {name: [] for name in found}
-    for _, (name, route) in itertools.product(range(ROUNDS), found.items()):
-        route()
-        end = time.perf_counter() + ROUND_SECONDS
-        while (started := time.perf_counter()) < end:
-            route()
-            times[name].append((time.perf_counter() - started) / (STREAM_LENGTH if name == "streaming" else 1))
-    return {name: 1000 * statistics.median(values) for name, values in times.items()}
-
-
-def measure(folder: Path, all_ready: Any, turn: Any) -> None:
-    """The cases build side by side, and are then timed one at a time on a quiet machine."""
-    with contextlib.ExitStack() as stack, contextlib.ExitStack() as last:
-        last.callback(all_ready.wait)  # freeing a case's memory would disturb the one that is being timed
-        try:
-            found, comparison = routes(folder, stack)
-            for route in (*found.values(), *found.values()):
-                route()
-        finally:
-            all_ready.wait()
-        with turn:
-            ms = alternate(found)
-            ratios = [ms[peer] / ms["ours"] for peer in ("Polygraphy FP32", "Polygraphy FP16")]
-            ratios += [ms[route] / ms["bare"] for route in ("ours", "streaming")]
-            cells = [f"{value:.3f}" for value in ms.values()] + [f"{ratio:.2f}" for ratio in ratios]
-            print(f"| {' | '.join([folder.name, *cells, comparison])} |", flush=True)
+def measure(turns: Turns, stack: contextlib.ExitStack, folder: Path) -> list[str]:
+    found, comparison = routes(folder, stack)
+    ms = turns.time(found)
+    ms["streaming"] /= STREAM_LENGTH
+    ratios = [ms[peer] / ms["ours"] for peer in ("Polygraphy FP32", "Polygraphy FP16")]
+    ratios += [ms[route] / ms["bare"] for route in ("ours", "streaming")]
+    return [folder.name, *(f"{value:.3f}" for value in ms.values()), *(f"{ratio:.2f}" for ratio in ratios), comparison]
 
 
 def main() -> None:
@@ -159,21 +126,13 @@ def main() -> None:
         folders = list(
             pool.map(lambda case: convert(arguments.models, *case), itertools.product(arguments.names, BATCHES))
         )
-    if arguments.convert_only:
-        return
-    print(
-        "| Model and batch | Ours, ms | Streaming | Polygraphy FP32 | Polygraphy FP16 | Bare | FP32 / ours "
-        "| FP16 / ours | Ours / bare | Streaming / bare | Comparison |",
-        flush=True,
-    )
-    spawn = multiprocessing.get_context("spawn")
-    all_ready, turn = spawn.Barrier(len(folders), timeout=240), spawn.Lock()
-    workers = [spawn.Process(target=measure, args=(folder, all_ready, turn)) for folder in folders]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    sys.exit(any(worker.exitcode for worker in workers))
+    if not arguments.convert_only:
+        print_table(
+            "Model and batch | Ours, ms | Streaming | Polygraphy FP32 | Polygraphy FP16 | Bare | FP32 / ours "
+            "| FP16 / ours | Ours / bare | Streaming / bare | Comparison",
+            measure,
+            [(folder,) for folder in folders],
+        )
 
 
 if __name__ == "__main__":
