@@ -39,6 +39,9 @@ def run(model, moment, action):
                 QTest.mouseClick(button, Qt.MouseButton.LeftButton)
             elif button.text() == "Show the export":
                 window.close()
+            elif failure := window.session.current.failure:
+                print(failure, file=sys.stderr, flush=True)
+                os._exit(1)
 
     def start(window, files):
         finish_starting(window, files)

@@ -49,6 +49,7 @@ def test_history_survives_a_restart_and_runs_are_repeated_compared_and_deleted(n
     before.choose("Precision", "FP32")
     before.convert()
     before.menu("Dark")
+    before.press("Ctrl+L")
     height = before.window.height()
     assert before.window.close()
 
@@ -61,6 +62,9 @@ def test_history_survives_a_restart_and_runs_are_repeated_compared_and_deleted(n
     user.click("Open")
     user.settle()
     assert (user.model.phase, user.model.options.precision) == ("done", "fp32")
+    assert not user.workspace.monitor_shown
+    user.press("Ctrl+L")
+    assert user.workspace.monitor.visibleRegion().boundingRect().height() > 100
     assert "Building the engine" in user.workspace.monitor.log.text.toPlainText()
     assert "RAM, peak" in user.reads()
 

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication
 
 from tests import models
 from trtstudio.app.examples import examples
+from trtstudio.core.events import STAGE_TITLES
 from trtstudio.runtime.spec import SizeRange, TensorSpec
 from trtstudio.ui.main import report_fault
 
@@ -87,7 +88,11 @@ def test_weights_for_fewer_classes_are_offered_and_detector_choices_apply(user, 
     user.click("More options")
     user.choose("Fit pictures by", "Letterbox")
     user.type("Least score", "40")
-    assert "letterboxed to 32 × 32" in user.reads()
+    size = user.find(f"Size of {user.model.inspection.picture.input}")
+    assert size.text() == "1x3x32x32"
+    user.type(size, "1x3x64x32")
+    user.settle()
+    assert "letterboxed to 32 × 64" in user.reads()
     user.convert()
     interface = user.model.export.manifest.interface
     assert (interface.picture.fit, interface.detector.classes, interface.detector.score_threshold) == (
@@ -103,7 +108,8 @@ def test_bad_input_is_a_sentence_and_makes_way_for_the_next_try(user, detector, 
     assert "This cannot be opened" in user.reads()
     assert "web page" in user.reads()
 
-    detector.with_suffix(".weights").unlink()
+    (tmp_path / "elsewhere").mkdir()
+    weights = detector.with_suffix(".weights").rename(tmp_path / "elsewhere" / "final.weights")
     user.open(detector)
     assert user.model.phase == "failed"
     assert "weights" in user.model.failure.message
@@ -111,6 +117,10 @@ def test_bad_input_is_a_sentence_and_makes_way_for_the_next_try(user, detector, 
     assert len(user.session.models) == 1
     assert not user.exports.exists()
     assert user.session.history.runs() == []
+
+    user.open(weights)
+    assert [model.files for model in user.session.models] == [(detector, weights)]
+    assert "Ready to convert" in user.reads()
 
 
 def test_cancel_and_a_crash_leave_the_window_ready_to_try_again(user, classifier):
@@ -126,7 +136,7 @@ def test_cancel_and_a_crash_leave_the_window_ready_to_try_again(user, classifier
     user.worker().send_signal(signal.SIGSEGV)
     user.settle()
     assert "The work stopped suddenly" in user.reads()
-    assert "It stopped at this step" in user.reads()
+    assert STAGE_TITLES[user.model.failure.stage] in user.reads(user.workspace.side)
     user.click("Show the full log")
     assert user.workspace.monitor.log.view.currentText() == "Full log"
 

@@ -1,5 +1,6 @@
 """Killing the app, and running two copies of it."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -25,14 +26,20 @@ DEATHS = {
 }
 
 
+@contextlib.contextmanager
 def second_app(folder, *arguments):
-    return subprocess.Popen(
+    with subprocess.Popen(
         [sys.executable, "-m", "tests.ui.second_app", *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         env=models.environment(TRTSTUDIO_HOME=str(folder / "home"), TMPDIR=tempfile.gettempdir()),
-    )
+    ) as app:
+        try:
+            yield app
+            app.wait(120)
+        finally:
+            app.kill()
 
 
 def contents(folder):

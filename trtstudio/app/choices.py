@@ -10,6 +10,8 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Cut, Inspection, Question
 from trtstudio.core.graph import SourceGraph, shape_text
 from trtstudio.core.options import InputShape, Options
+from trtstudio.core.presets import picture_layout
+from trtstudio.runtime.spec import Size
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,21 @@ def current_answer(options: Options, question: Question) -> str:
     return options.values.get(question.subject, question.proposal) if question.kind == "values" else question.proposal
 
 
+def source_shapes(inspection: Inspection) -> dict[str, tuple[Size | None, ...] | None]:
+    """The inputs as the source lays them out. An engine that takes plain pictures has their channels last."""
+    shapes = {spec.name: spec.shape for spec in inspection.inputs}
+    picture = inspection.picture
+    if (
+        picture
+        and picture.in_engine
+        and picture.channels_first
+        and inspection.diagnosed
+        and (shape := shapes.get(picture.input))
+    ):
+        shapes[picture.input] = tuple(shape[axis] for axis in (0, 3, 1, 2))
+    return shapes
+
+
 def with_input(options: Options, given: InputShape) -> Options:
     names = [_node(item.name) for item in options.inputs]
     place = names.index(_node(given.name)) if _node(given.name) in names else len(names)
@@ -84,11 +101,9 @@ def start_question(options: Options, graph: SourceGraph, node: str) -> Question:
 
 def could_take_pictures(options: Options, inspection: Inspection | None) -> bool:
     """Whether a preset applies: its one input has a picture's shape, and its files do not settle the scaling."""
-    if inspection is None or len(inspection.inputs) != 1 or options.raw:
+    if inspection is None or options.raw:
         return False
-    shape = inspection.inputs[0].usual_shape
-    channels = {shape[-1], shape[-3]} if len(shape) in (3, 4) else set()
-    return bool(options.preset) or (inspection.picture is None and not channels.isdisjoint((1, 3)))
+    return bool(options.preset) or (inspection.picture is None and picture_layout(inspection.inputs) is not None)
 
 
 def preset_question(options: Options, inspection: Inspection | None) -> Question | None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 MODEL_SUFFIXES = (".pb", ".pbtxt", ".h5", ".hdf5", ".keras", ".json", ".cfg", ".weights", ".names", ".onnx")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 SAMPLE_SUFFIXES = (*PICTURE_SUFFIXES, ".npy", ".npz")
 MANIFEST = "manifest.json"
+PARTNERS = {".cfg": {".weights"}, ".weights": {".cfg"}, ".names": {".cfg", ".weights"}, ".json": {".h5", ".hdf5"}}
 LOOKED_AT = 500  # entries of a folder
 
 
@@ -26,6 +28,15 @@ def looks_like_model(path: Path) -> bool:
 
 def looks_like_samples(path: Path) -> bool:
     return not _suffixes(path).isdisjoint(SAMPLE_SUFFIXES) and not looks_like_model(path)
+
+
+def completes(path: Path, files: Sequence[Path], readable: bool) -> bool:
+    """Whether a file that is dropped alone is what an open model lacks, and has no model of its own beside it."""
+    suffix, held = path.suffix.lower(), {file.suffix.lower() for file in files}
+    partners = PARTNERS.get(suffix, set())
+    if suffix == ".names":
+        return suffix not in held and not held.isdisjoint(partners)
+    return not readable and len(files) == 1 and held <= partners and partners.isdisjoint(_suffixes(path.parent))
 
 
 def holds_pictures(path: Path) -> bool:

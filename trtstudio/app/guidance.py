@@ -22,6 +22,7 @@ VERDICT_TONES: dict[Verdict, Tone] = {
     "inconclusive": "warning",
     "mismatch": "bad",
 }
+CUT_ADVICE = "To convert a part of it, click a layer and choose Start here or End here."
 FAILURE_TITLES = {
     "bug": "TRT Studio ran into a fault of its own",
     "not_started": "The work could not start",
@@ -62,15 +63,17 @@ def status(model: OpenModel) -> Status:
             return _failed(model)
         case "asking":
             title = "One question" if len(model.questions) == 1 else summary.count(len(model.questions), "question")
+            if model.without_engine:
+                return Status("warning", "question", title, f"As it stands, no part is worth an engine. {support}")
             return Status("accent", "question", title, "The files do not say everything that an engine needs.")
+        case "blocked" if model.without_engine:
+            return Status("bad", "bad", "No part is worth an engine", f"{support} {CUT_ADVICE}")
         case "blocked":
             return Status("bad", "bad", "Something is in the way", f"{support} The ways round it are below.")
         case "done" if model.export:
             return verdict_status(model.export.manifest.results)
     if not model.problems:
         return Status("good", "good", "Ready to convert", support)
-    if inspection and not any(segment.runs_on == "tensorrt" for segment in inspection.segments):
-        return Status("bad", "bad", "No part is worth an engine", support)
     return Status("warning", "warning", "Ready, in parts", f"{support} Convert runs the rest on the CPU.")
 
 
@@ -103,7 +106,7 @@ def failed_stage(model: OpenModel) -> str:
         or (failure.kind, failure.stage) == ("refused", "read")
     ):
         return ""
-    return f"It stopped at this step: {STAGE_TITLES[failure.stage]}."
+    return STAGE_TITLES[failure.stage]
 
 
 def step(model: OpenModel) -> int:

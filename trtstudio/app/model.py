@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from trtstudio.app import dropped
 from trtstudio.app.activity import Activity
 from trtstudio.app.queue import Task
 from trtstudio.core import jobs
@@ -62,7 +63,7 @@ class OpenModel:
             return "asking"
         if self.export:
             return "done"
-        return "blocked" if any(problem.blocking for problem in self.problems) else "ready"
+        return "blocked" if self.without_engine or any(problem.blocking for problem in self.problems) else "ready"
 
     @property
     def locked(self) -> bool:
@@ -90,8 +91,17 @@ class OpenModel:
         return self.inspection.problems if self.inspection else ()
 
     @property
+    def without_engine(self) -> bool:
+        """The check left every part of it on the CPU."""
+        found = self.inspection
+        return bool(found and found.diagnosed and all(segment.runs_on != "tensorrt" for segment in found.segments))
+
+    @property
     def mismatch(self) -> bool:
         return self.export is not None and self.export.manifest.results.verdict == "mismatch"
+
+    def lacks(self, path: Path) -> bool:
+        return not self.locked and dropped.completes(path, self.files, readable=self.inspection is not None)
 
     def problems_by_cause(self) -> list[list[Problem]]:
         """Those that stop the conversion first, then the commonest."""

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from trtstudio.app import choices, dropped, records
 from trtstudio.app.activity import Activity
+from trtstudio.app.exports import Exports
 from trtstudio.app.model import OpenModel
+from trtstudio.app.observer import Notice, Observer, report
 from trtstudio.app.queue import JobQueue, Start, Task
 from trtstudio.core import jobs
 from trtstudio.core.events import Event, Inspected
@@ -26,29 +26,13 @@ from trtstudio.store.settings import SettingsFile
 BUILD_OPTIONS = ("precision", "samples", "timing", "accept_mismatch", "score_threshold", "overlap_threshold", "fit")
 
 
-@dataclass(frozen=True)
-class Notice:
-    text: str
-    failed: bool = False
-    shows: Path | None = None  # a folder or a log for the user to look at
-
-
-class Observer(Protocol):
-    def state_changed(self) -> None: ...
-
-    def progressed(self, model: OpenModel) -> None: ...
-
-    def finished(self, model: OpenModel) -> None: ...
-
-    def noticed(self, notice: Notice) -> None: ...
-
-
 class Session:
     def __init__(self, home: Path, start: Start, observer: Observer) -> None:
         self.settings = SettingsFile(home / "settings.json")
         self.history = History(home / "history")
         self.queue = JobQueue(start, observer.state_changed)
         self.observer = observer
+        self.exports = Exports(self.queue, self.settings, observer)
         self.models: list[OpenModel] = []
         self.current: OpenModel | None = None
         self.openings = 0  # each one brings its model to the front
@@ -59,6 +43,10 @@ class Session:
 
     def open_paths(self, paths: Sequence[Path]) -> None:
         """Open whatever was dropped: export folders, the files of any number of models, and samples for them."""
+        model = self.current
+        if model and len(paths) == 1 and model.lacks(paths[0]):
+            self.open_model((*model.files, paths[0].absolute()))
+            return
         with_model = any(map(dropped.looks_like_model, paths))
         samples = tuple(path.absolute() for path in paths if with_model and dropped.looks_like_samples(path))
         exports = {path: dropped.export_folder(path) for path in paths if path.absolute() not in samples}
@@ -70,7 +58,6 @@ class Session:
 
     def open_model(self, files: tuple[Path, ...], options: Options | None = None, name: str = "") -> OpenModel:
         """A model that is open already is read again, since its files may have changed."""
-        settings = self.settings.current
         model = next((model for model in self.models if model.files[:1] == files[:1]), None)
         if model is None:
             model = self._add(name or records.model_name(files), files, Options())
@@ -78,7 +65,7 @@ class Session:
         self.openings += 1
         if not model.locked:
             model.files = files
-            model.options = replace(options or model.options, machine=settings.machine, target=settings.target)
+            model.options = self._for_this_computer(options or model.options)
             self.check(model)
         self.observer.state_changed()
         return model
@@ -88,7 +75,7 @@ class Session:
         self.openings += 1
         self.current = next((model for model in self.models if records.run_folder(model) == run.folder), None)
         if self.current is None:
-            model = self._add(run.name, run.files, run.options)
+            model = self._add(run.name, run.files, self._for_this_computer(run.options))
             model.activity.take(run.replay())
             model.last_job = jobs.Convert(run.files, run.export, run.options)
             if run.status == "done":
@@ -134,7 +121,7 @@ class Session:
             self.ask(model, choices.preset_question(model.options, model.inspection))
 
     def undo(self, model: OpenModel) -> None:
-        self._adopt(model, replace(model.earlier.pop(), machine=model.options.machine, target=model.options.target))
+        self._adopt(model, self._for_this_computer(model.earlier.pop()))
 
     def ask(self, model: OpenModel, question: Question | None) -> None:
         """Put a question of the window's own, or with None take it back."""
@@ -147,7 +134,7 @@ class Session:
         if replace(machine, memory_limit_mb=before.memory_limit_mb) != before:
             self.examine()
         for model in self.models:
-            model.options = replace(model.options, machine=machine, target=target)
+            model.options = self._for_this_computer(model.options)
             if machine.backend != before.backend and model.phase in ("ready", "blocked"):  # each takes other nodes
                 self.check(model)
         self.observer.state_changed()
@@ -194,7 +181,7 @@ class Session:
         """Do again what failed, with the settings that the failure suggests."""
         if model.failure and model.failure.retry:
             model.earlier.append(model.options)
-            model.options = replace(model.failure.retry, machine=model.options.machine, target=model.options.target)
+            model.options = self._for_this_computer(model.failure.retry)
         match model.last_job:
             case jobs.Convert():
                 self.convert(model)
@@ -230,45 +217,6 @@ class Session:
             self.queue.promote(task)
             self.observer.state_changed()
 
-    # Writing out
-
-    def destination(self, model: OpenModel, parent: Path | None = None, triton: bool = False) -> Path:
-        """A folder that does not exist yet, so that one click can never replace an earlier export."""
-        parent = parent or self.settings.current.export_folder
-        stem = f"{records.folder_name(model.name)}-{'triton' if triton else 'tensorrt'}"
-        planned = {task.job.destination for task in self.queue.tasks if isinstance(task.job, jobs.CopyExport)}
-        paths = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-        return next(path for path in paths if path not in planned and not os.path.lexists(path))
-
-    def export(self, model: OpenModel, destination: Path, *, insist: bool = False, triton: bool = False) -> None:
-        def done(result: Path | Failure) -> None:
-            model.exporting = None
-            if isinstance(result, Path) and not triton and model.export is export:
-                model.exported_to = result
-            elif isinstance(result, Path):
-                self.observer.noticed(Notice(f"Wrote {result.name}.", shows=result))
-            else:
-                self.report(result)
-
-        if (export := model.export) and not model.exporting:
-            job = jobs.CopyExport(export.folder, destination, accept_mismatch=insist, triton=triton)
-            model.exporting = self.queue.submit(Task(job, done))
-            self.observer.state_changed()
-
-    def export_all(self) -> None:
-        for model in self.models:
-            if model.awaits_export:
-                self.export(model, self.destination(model))
-
-    def save_problem(self, model: OpenModel, node: str, destination: Path) -> None:
-        def done(result: Path | Failure) -> None:
-            if isinstance(result, Failure):
-                self.report(result)
-            else:
-                self.observer.noticed(Notice(f"Saved {result.name}, with the error and versions.", shows=result.parent))
-
-        self.queue.submit(Task(jobs.SaveProblem(model.files, model.options, node, destination), done))
-
     def examine(self) -> None:
         """Ask the doctor."""
 
@@ -281,12 +229,6 @@ class Session:
         if earlier:
             self.queue.cancel(earlier)
         self.observer.state_changed()
-
-    def report(self, failure: Failure) -> None:
-        if failure.kind != "cancelled":
-            self.observer.noticed(
-                Notice(failure.message, failed=True, shows=None if failure.kind == "refused" else failure.log)
-            )
 
     @property
     def opening(self) -> bool:
@@ -307,9 +249,12 @@ class Session:
         self.openings += 1
         return self.current
 
+    def _for_this_computer(self, options: Options) -> Options:
+        return replace(options, machine=self.settings.current.machine, target=self.settings.current.target)
+
     def _grouped(self, result: tuple[tuple[Path, ...], ...] | Failure, samples: tuple[Path, ...]) -> None:
         if isinstance(result, Failure):
-            self.report(result)
+            report(self.observer, result)
         elif result:
             opened = [self.open_model(files, Options(samples=samples) if samples else None) for files in result]
             self.select(opened[0])
@@ -325,6 +270,8 @@ class Session:
                 self.queue.cancel(trying)
         if replace(options, **{name: getattr(before, name) for name in BUILD_OPTIONS}) != before:
             self.check(model)
+        elif isinstance(model.last_job, jobs.Convert) and model.inspection:
+            model.failure = None  # the user's own remedy takes the place of the one proposed
         self.observer.state_changed()
 
     def _drop_tasks(self, model: OpenModel) -> None:

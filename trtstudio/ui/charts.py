@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFont, QWheelEvent
 from PySide6.QtWidgets import QToolButton, QWidget
@@ -15,10 +14,10 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.results import HISTOGRAM_EDGES, Timing
 from trtstudio.runtime.spec import Array
 from trtstudio.ui import dialogs
+from trtstudio.ui.plotting import pg
 from trtstudio.ui.theme import Ink, theme
 from trtstudio.ui.widgets import icon_button
 
-pg.setConfigOptions(antialias=True, exitCleanup=False)
 CURVE_INKS: tuple[Ink, ...] = ("accent", "good", "warning", "bad")
 
 

@@ -11,7 +11,8 @@ from PySide6.QtWidgets import QWidget
 
 from trtstudio.app import choices, records
 from trtstudio.app.model import OpenModel
-from trtstudio.app.session import Notice, Session
+from trtstudio.app.observer import Notice
+from trtstudio.app.session import Session
 from trtstudio.core import summary
 from trtstudio.core.limits import TEXT_BYTES
 from trtstudio.ui import dialogs
@@ -80,7 +81,7 @@ class Commands(QObject):
             return
         proposal = f"{records.folder_name(f'{model.name}-{node}')}.onnx"
         if path := dialogs.pick_new_file(self._window, "Save the part that fails", proposal, "ONNX (*.onnx)"):
-            self.session.save_problem(model, node, path)
+            self.session.exports.save_problem(model, node, path)
 
     def add_samples(self, model: OpenModel, paths: Sequence[Path]) -> None:
         if paths and (not model.files or self._can_change(model)):
@@ -113,7 +114,7 @@ class Commands(QObject):
                 self._window, "Export an engine that gives different answers?", text, "Export anyway"
             ):
                 return
-        self.session.export(model, self.session.destination(model, parent, triton), insist=insist, triton=triton)
+        self.session.exports.write(model, parent, insist=insist, triton=triton)
 
     def export_to(self, model: OpenModel, triton: bool = False) -> None:
         settings = self.session.settings

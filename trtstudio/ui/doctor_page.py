@@ -10,7 +10,8 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QProgressBar, QWidget
 
-from trtstudio.app.session import Notice, Session
+from trtstudio.app.observer import Notice
+from trtstudio.app.session import Session
 from trtstudio.core.doctor_report import report_text
 from trtstudio.core.jobs import Failure
 from trtstudio.core.results import Finding

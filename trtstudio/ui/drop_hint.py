@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from PySide6.QtCore import QRect
 from PySide6.QtWidgets import QFrame, QWidget
 
 from trtstudio.ui.icons import Glyph
@@ -16,8 +17,8 @@ class DropHint(QFrame):
         zone = frame("dropping", column(STRETCH, centred(Glyph("drop", "accent", 56)), self._text, STRETCH, gap=12))
         self.setLayout(column(zone, margin=24))
 
-    def say(self, text: str, over: QWidget) -> None:
+    def say(self, text: str, area: QRect) -> None:
         self._text.setText(text)
-        self.setGeometry(over.geometry())
+        self.setGeometry(area)
         self.show()
         self.raise_()

@@ -16,7 +16,7 @@ from PySide6.QtCore import QCoreApplication, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
 from trtstudio import scratch
-from trtstudio.app.session import Notice
+from trtstudio.app.observer import Notice
 from trtstudio.store.files import APP, home
 from trtstudio.ui.window import MainWindow
 

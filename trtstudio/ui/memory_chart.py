@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 
-import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QStackedLayout, QWidget
@@ -14,6 +13,7 @@ from trtstudio.app.activity import Activity
 from trtstudio.core.events import Stage
 from trtstudio.core.summary import bytes_text
 from trtstudio.ui.charts import Chart, chart_font, save_button
+from trtstudio.ui.plotting import pg
 from trtstudio.ui.theme import Ink, theme
 from trtstudio.ui.widgets import STRETCH, Line, Watch, column, empty_state, row
 

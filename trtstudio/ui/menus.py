@@ -94,11 +94,12 @@ class Menus:
             self._for_model(menu, title, f"Ctrl+{place + 1}", partial(window.show_tab, place), condition)
         menu.addSeparator()
         for title, keys, method in (
-            ("&Find a node", "Ctrl+F", "focus_search"),
+            ("&Find a layer", "Ctrl+F", "focus_search"),
             ("Next &problem", "F8", "next_problem"),
             ("Fit the graph to the &window", "Ctrl+0", "fit"),
         ):
             self._for_model(menu, title, keys, partial(self._on_graph, method), _drawn)
+        self._for_model(menu, "Show or hide the &log and memory", "Ctrl+L", self._toggle_monitor)
         menu.addSeparator()
         self._add(menu, "&Start screen", "Alt+Home", lambda: window.show_page("start"))
         self._add(menu, "&History", "Ctrl+H", lambda: window.show_page("history"))
@@ -117,6 +118,10 @@ class Menus:
         self._add(
             menu, "&About TRT Studio", "", lambda: dialogs.inform(window, f"TRT Studio {__version__}", ABOUT, APP_ICON)
         )
+
+    def _toggle_monitor(self, model: OpenModel) -> None:
+        self._window.show_tab(0, model)
+        self._window.workspace.show_monitor(not self._window.workspace.monitor_shown)
 
     def _on_graph(self, method: str, model: OpenModel) -> None:
         self._window.show_tab(0, model)

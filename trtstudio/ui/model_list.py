@@ -22,7 +22,9 @@ class ModelList(QFrame):
             "Convert all", session.convert_all, hint="One after another. A failure does not stop the rest."
         )
         self.export_all = button(
-            "Export all", session.export_all, hint="Every model that is converted and not exported yet."
+            "Export all",
+            lambda: session.exports.write_all(session.models),
+            hint="Every model that is converted and not exported yet.",
         )
         self.setLayout(column(Text("MODELS", "section"), self.list, self.convert_all, self.export_all, gap=6, margin=8))
 

@@ -73,11 +73,14 @@ class StartPage(QWidget):
             self._recent.fill(self._recent_rows())
 
     def _example(self, example: Example) -> QWidget:
-        options = replace(example.options, samples=example.samples)
+        def open_example() -> None:
+            options = replace(example.options, samples=example.samples)
+            self._session.open_model(example.files, options).labels = example.labels
+
         pictures = Thumbnail([QImage(str(path)) for path in example.samples[:3]])
         lines = (Text(example.title, "strong"), Text(example.description, "small"))
         content = column(pictures, column(*lines, STRETCH, gap=3, margin=(4, 0, 4, 0)), margin=10)
-        tile = _tile(example.title, content, lambda: self._session.open_model(example.files, options), 168)
+        tile = _tile(example.title, content, open_example, 168)
         tile.setAccessibleDescription(example.description)
         return tile
 
@@ -107,5 +110,7 @@ def _tile(name: str, content: QLayout, action: Action, height: int) -> QPushButt
 
 
 def _even(widget: W) -> W:
-    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    policy = QSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    policy.setHorizontalStretch(1)
+    widget.setSizePolicy(policy)
     return widget

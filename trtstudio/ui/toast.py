@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QFrame, QWidget
 
-from trtstudio.app.session import Notice
+from trtstudio.app.observer import Notice
 from trtstudio.ui import dialogs
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.widgets import Slot, Text, button, column, grows, icon_button, row, styled

@@ -20,7 +20,8 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from trtstudio.app import dropped
 from trtstudio.app.model import OpenModel
-from trtstudio.app.session import Notice, Session
+from trtstudio.app.observer import Notice
+from trtstudio.app.session import Session
 from trtstudio.store.settings import ThemeName
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
@@ -166,7 +167,7 @@ class MainWindow(QMainWindow):
         if paths := _paths(event.mimeData()):
             _take_a_copy(event)
             model = self._sampled_model(paths)
-            self._drop_hint.say(f"Drop to try on {model.name}" if model else "Drop to open", self.centralWidget())
+            self._drop_hint.say(f"Drop to try on {model.name}" if model else "Drop to open", self.rect())
 
     def dragMoveEvent(self, event: QDragMoveEvent) -> None:
         _take_a_copy(event)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from trtstudio.ui.netron_tab import NetronTab
 
 GRAPH, RESULTS, TRY_IT, NETRON = range(4)
+MONITOR_HEIGHT = 216
 TABS = {
     "Graph": "Your model's own graph, with the log, speed and memory",
     "Results": "Every figure of the conversion",
@@ -65,7 +66,8 @@ class Workspace(QWidget):
         self.splitter.addWidget(frame("card", column(self._canvas, margin=3)))
         self.splitter.addWidget(self.monitor)
         self.splitter.setStretchFactor(0, 1)
-        self.splitter.setSizes([440, 216])
+        self.splitter.setCollapsible(1, True)
+        self.show_monitor(True)
         self._netron_place = column(margin=3)
         self.tabs = named(QTabBar(usesScrollButtons=False, expanding=False), "Views of the model")
         self._pages = QStackedWidget()
@@ -123,6 +125,13 @@ class Workspace(QWidget):
         if self.tabs.currentIndex() == GRAPH:
             self.monitor.follow(model)
 
+    @property
+    def monitor_shown(self) -> bool:
+        return self.splitter.sizes()[1] > 0
+
+    def show_monitor(self, shown: bool) -> None:
+        self.splitter.setSizes([440, MONITOR_HEIGHT * shown])
+
     def on_graph(self, action: Callable[[GraphPanel], object]) -> None:
         self.tabs.setCurrentIndex(GRAPH)
         action(self.graph)
@@ -176,6 +185,8 @@ class Workspace(QWidget):
 
     def _show_log(self) -> None:
         self.tabs.setCurrentIndex(GRAPH)
+        if not self.monitor_shown:
+            self.show_monitor(True)
         self.monitor.show_full_log()
 
     def _follow_theme(self) -> None:

@@ -34,7 +34,7 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
     if model.task and model.task.cancelled:
         return NextStep(Offer("Cancelling…"))
     if form:
-        own = bool(model.inspection and model.inspection.diagnosed and not model.questions[0].flag)
+        own = not model.questions[0].flag  # the window's own questions have none
         return NextStep(
             Offer(form.submit_title, form.submit),
             Offer("Never mind", lambda: session.ask(model, None)) if own else None,
@@ -53,7 +53,7 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
         case "done":
             return _after_success(commands, model)
         case "blocked":
-            return NextStep(Offer("Convert"), note="First choose a way round what is marked.")
+            return NextStep(Offer("Convert"), note="First get round what is marked in red.")
     return NextStep(Offer("Convert", lambda: session.convert(model)))
 
 
@@ -92,7 +92,7 @@ def _after_success(commands: Commands, model: OpenModel) -> NextStep:
         )
     title = "Export anyway…" if model.mismatch else "Export"
     offer = Offer(title, lambda: commands.export(model), urged=not model.mismatch)
-    destination = session.destination(model)
+    destination = session.exports.destination(model)
     return NextStep(offer, elsewhere, f"To {_short(destination)}", str(destination))
 
 

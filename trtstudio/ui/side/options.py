@@ -78,16 +78,16 @@ class OptionsForm(QWidget):
         self.preset.pick(options.preset)
         self.score.setValue(round(options.score_threshold * 100))
         self.overlap.setValue(round(options.overlap_threshold * 100))
-        inputs = inspection.inputs[:EDITED_INPUTS] if inspection else ()
+        inputs = list(choices.source_shapes(inspection).items())[:EDITED_INPUTS] if inspection else []
         picture = inspection.picture if inspection and not options.raw else None
         darknet = bool(inspection and inspection.graph.format == "darknet")
         detector = bool(inspection and inspection.detector and not options.raw)
         self.fit.pick(options.fit or (picture and picture.fit))
-        self._input_names = [spec.name for spec in inputs]
-        for field, spec in zip(self.sizes, inputs, strict=False):
-            field.setText(shape_text(spec.shape))
-            field.setAccessibleName(f"Size of {spec.name}")
-            self._labels[field].setText("Input size" if len(inputs) == 1 else spec.name)
+        self._input_names = [name for name, _ in inputs]
+        for field, (name, shape) in zip(self.sizes, inputs, strict=False):
+            field.setText(shape_text(shape))
+            field.setAccessibleName(f"Size of {name}")
+            self._labels[field].setText("Input size" if len(inputs) == 1 else name)
         shown: dict[QWidget, bool] = {field: place < len(inputs) for place, field in enumerate(self.sizes)}
         shown |= {self.preset: choices.could_take_pictures(options, inspection), self.fit: picture is not None}
         shown |= {self.score: detector, self.overlap: detector, self.raw: darknet or options.raw}

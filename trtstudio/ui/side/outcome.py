@@ -94,8 +94,9 @@ def _figure(value: str, caption: str) -> QWidget:
 
 
 def failure(commands: Commands, model: OpenModel, failed: Failure) -> Iterator[QWidget]:
-    if stage := guidance.failed_stage(model):
-        yield Text(stage, "muted")
+    stage = guidance.failed_stage(model)
+    if stage and stage not in failed.message:
+        yield Text(f"It stopped at this step: {stage}.", "muted")
     links = []
     if failed.machine:
         links.append(button("Ask the doctor about this computer", commands.doctor_wanted.emit, "link"))

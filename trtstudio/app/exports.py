@@ -1,0 +1,65 @@
+"""Writes what the user takes away: exports, Triton repositories and failed parts."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtstudio.app import records
+from trtstudio.app.model import OpenModel
+from trtstudio.app.observer import Notice, Observer, report
+from trtstudio.app.queue import JobQueue, Task
+from trtstudio.core import jobs
+from trtstudio.core.jobs import Failure
+from trtstudio.store.settings import SettingsFile
+
+
+@dataclass(frozen=True)
+class Exports:
+    queue: JobQueue
+    settings: SettingsFile
+    observer: Observer
+
+    def destination(self, model: OpenModel, parent: Path | None = None, triton: bool = False) -> Path:
+        """A folder that does not exist yet, so that one click can never replace an earlier export."""
+        parent = parent or self.settings.current.export_folder
+        stem = f"{records.folder_name(model.name)}-{'triton' if triton else 'tensorrt'}"
+        planned = {task.job.destination for task in self.queue.tasks if isinstance(task.job, jobs.CopyExport)}
+        paths = (parent / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+        return next(path for path in paths if path not in planned and not os.path.lexists(path))
+
+    def write(
+        self, model: OpenModel, parent: Path | None = None, *, insist: bool = False, triton: bool = False
+    ) -> None:
+        def done(result: Path | Failure) -> None:
+            model.exporting = None
+            if isinstance(result, Failure):
+                report(self.observer, result)
+            elif model.export is export and not triton:
+                model.exported_to = result
+            else:
+                self.observer.noticed(Notice(f"Wrote {result.name}.", shows=result))
+
+        if (export := model.export) and not model.exporting:
+            destination = self.destination(model, parent, triton)
+            job = jobs.CopyExport(export.folder, destination, accept_mismatch=insist, triton=triton)
+            model.exporting = self.queue.submit(Task(job, done))
+            self.observer.state_changed()
+
+    def write_all(self, models: Iterable[OpenModel]) -> None:
+        for model in models:
+            if model.awaits_export:
+                self.write(model)
+
+    def save_problem(self, model: OpenModel, node: str, destination: Path) -> None:
+        def done(result: Path | Failure) -> None:
+            if isinstance(result, Failure):
+                report(self.observer, result)
+            else:
+                self.observer.noticed(Notice(f"Saved {result.name}, with the error and versions.", shows=result.parent))
+
+        self.queue.submit(Task(jobs.SaveProblem(model.files, model.options, node, destination), done))
+        self.observer.noticed(Notice(f"Saving {destination.name}…"))
