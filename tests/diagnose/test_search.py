@@ -6,9 +6,16 @@ from tests.diagnose.graphs import between_layers, detector, diagnosed, parsed
 from trtstudio.build.engine import Complaint
 from trtstudio.build.targets import BuildSettings
 from trtstudio.core.errors import MachineError
+from trtstudio.core.findings import Inspection, Problem
+from trtstudio.core.graph import SourceGraph, SourceNode
 from trtstudio.diagnose import causes, search
 from trtstudio.diagnose import trials as trials_module
+from trtstudio.diagnose.diagnosis import diagnose
+from trtstudio.diagnose.split import split
 from trtstudio.diagnose.trials import Refusal, Trials
+from trtstudio.ir.builder import tensor_spec, value_info
+from trtstudio.ir.lowered import Lowered
+from trtstudio.runtime.spec import TensorSpec
 
 CONSTANTS = "int64[2] last = {2, 3}, int64[4] size = {1, 16, 32, 32}, int64[1] every = {16384}, int64 three = {3}"
 
@@ -118,6 +125,21 @@ def test_nodes_that_fail_only_together_are_found_by_bisecting(tmp_path, monkeypa
     assert marked(diagnosis) == {"n70": "build"}
 
 
+def test_a_fault_of_company_that_repeats_is_marked_everywhere_in_one_round(tmp_path, monkeypatch, trials):
+    vague, pairs = Refusal(False, (Complaint("MyelinCheckException"),)), [{f"n{n}", f"n{n + 1}"} for n in (9, 60, 110)]
+    refusing(monkeypatch, lambda names, build: build and any(pair <= names for pair in pairs) and vague)
+    _, diagnosis = diagnosed(model_of(chain([UNUSUAL, *[PLAIN] * 120])), tmp_path)
+    assert list(diagnosis.faults) == ["n10", "n61", "n111"]
+    assert "fault of its own" in diagnosis.inspection.problems[0].reason
+    assert sum(build for _, build in trials) < 20
+
+
+def test_a_size_that_only_follows_from_an_earlier_fault_is_not_a_second_one(tmp_path):
+    middle = """at = NonZero (a) count = Size (at) steps = Range (three, count, three) f = Cast <to = 1> (steps)
+        most = ReduceMax (f) b = Add (a, most)"""
+    assert marked(diagnosed(model_of(middle), tmp_path)[1]) == {"at": "rule"}
+
+
 def test_a_node_that_fails_only_at_the_edge_of_a_window_is_not_blamed(tmp_path, monkeypatch):
     inside = f"n{search.WINDOW + 5}"
     named = Refusal(True, (Complaint("Internal Error", inside),))
@@ -193,3 +215,22 @@ def test_layers_of_unknown_size_count_against_the_headline_and_are_warned_of(tmp
     inspection = diagnosed(model, tmp_path)[1].inspection
     assert inspection.tensorrt_share < 0.1
     assert [(change.nodes, change.warning) for change in inspection.changes] == [(("y",), True)]
+
+
+def test_a_part_for_tensorflow_is_a_link_of_its_own_and_is_handed_its_constants():
+    middle = """b = trtstudio.TensorFlowGraph <graph_def = "graph", feeds = ["a:0", "k:0"], fetches = ["b:0"]> (a, k)"""
+    model = between_layers(middle, domains=["trtstudio"], k=(3,))
+    model.graph.value_info.append(value_info(TensorSpec("b", "float32", (1, 16, 32, 32))))
+    told = Problem("b", "Mfcc", "The reader's reason.", "The reader's advice.")
+    lowered = Lowered(model, (tensor_spec(model.graph.input[0]),), True, problems=[told])
+    drawn = SourceGraph("tensorflow", tuple(SourceNode(node.name, node.op_type) for node in model.graph.node))
+    diagnosis = diagnose(model, lowered, Inspection((), drawn), BuildSettings())
+    assert diagnosis.inspection.problems == (told,)
+    parts = split(model, lowered.inputs, diagnosis)
+    assert [(part.runs_on, part.outputs) for part in parts] == [
+        ("onnxruntime", ("k",)),
+        ("tensorrt", ("a",)),
+        ("tensorflow", ("b",)),
+        ("tensorrt", ("y",)),
+    ]
+    assert (parts[2].graph_def, parts[2].feeds, parts[2].fetches) == (b"graph", ("a:0", "k:0"), ("b:0",))

@@ -125,6 +125,16 @@ def test_a_split_model_is_verified_and_timed_by_segment_on_the_gpu(tmp_path, nam
     assert [not timing.device.startswith("CPU") for timing in results.segment_times] == CHAINS[name][2]
 
 
+@pytest.mark.parametrize("last", ["Neg", BAD])
+def test_an_input_or_a_weight_can_be_an_output_too(tmp_path, last):
+    model = graph(f"a = Conv (x, w) y = {last} (a)", "float[] y, float[] x, float[] v")
+    export = convert(model, tmp_path)
+    assert [spec.name for spec in export.manifest.interface.outputs] == ["y", "x_out", "v"]
+    sample = noise(export.manifest.interface.inputs)
+    with Model(export.folder, cpu=True) as chain:
+        assert_same(list(chain.run(sample).values()), answers(model, sample))
+
+
 def test_a_split_with_no_engine_is_a_failure_that_promises_none(tmp_path):
     model = graph(f"a = {BAD} (x) y = Flatten (a)")
     inspection = check(model, tmp_path)

@@ -122,12 +122,20 @@ def test_nodes_that_change_nothing_and_nodes_that_nothing_reads_go():
         c = Pad (b, none)
         d = Concat <axis = 0> (c)
         e = CastLike (d, x)
-        f = Dropout (e)
+        ones = Constant <value_floats = [1.0, 1.0, 1.0]> ()
+        masked = Mul (ones, e)
+        f = Dropout (masked)
         dead = Exp (f)
         y = Relu (f)
     }""")
     assert simplified(model) == []
     assert (operators(model), len(model.graph.initializer)) == (["Relu"], 0)
+
+
+def test_a_product_with_ones_that_widens_its_operand_stays():
+    model = parsed("g (float[3] x) => (float[2, 3] y) { y = Mul (x, ones) }", ones=np.ones((2, 1), np.float32))
+    simplified(model)
+    assert operators(model) == ["Mul"]
 
 
 def test_pooling_loses_indices_that_nothing_reads():
@@ -385,6 +393,8 @@ REFUSED_AS_THEY_ARE = {
     "any": ("bool[4, 3] x", "bool[4, 1]", "y = ReduceMax (x, one)", 20),
     "all": ("bool[4, 3] x", "bool[4, 1]", "y = ReduceMin (x, one)", 20),
     "vector times matrices": ("float[3] x, float[2, 3, 5] z", "float[2, 5]", "y = MatMul (x, z)", 18),
+    "capitals": ("float[2, 3] x, float[3, 4] z", "float[4, 2]", 'y = Einsum <equation = "aJ,JZ->Za"> (x, z)', 18),
+    "whole numbers": ("int32[9] x", "int32[9]", "n = Neg (x) y = Relu (n)", 18),
     "centre crop": ("float[5, 2] x", "float[3, 4]", "y = CenterCropPad (x, size)", 18),
     "statistics": ("float[2, 3] x", "float[2, 3]", "n, m = LayerNormalization (x, k) y = Add (n, m)", 18),
     "loss": ("float[2, 3] x", "float", "y = SoftmaxCrossEntropyLoss (x, labels)", 18),
@@ -413,6 +423,37 @@ def test_a_list_whose_members_are_known_is_unpacked(body):
     model = parsed(f"g (float[3, 5] x) => (float[?, ?] y) {{ {body} }}", one=1, two=2, back=-1, sizes=[1, 4])
     simplified(model, builds=True)
     assert not any("Sequence" in kind for kind in operators(model))
+
+
+def quantised(dtype, zero):
+    return parsed(
+        """g (float[1, 3, 8, 8] x) => (float[1, 3, 8, 8] y) {
+            q = QuantizeLinear (x, scales, zeros)
+            d = DequantizeLinear (q, scales, zeros)
+            kernel = DequantizeLinear (stored, scale, zero)
+            conv = Conv (d, kernel)
+            p = QuantizeLinear (conv, scale, zero)
+            y = DequantizeLinear (p, scale, zero)
+        }""",
+        scales=np.float32([1, 2, 4]) / 128,
+        zeros=np.full(3, zero, dtype),
+        scale=np.float32(1 / 8),
+        zero=np.array(zero, dtype),
+        stored=np.arange(9, dtype=dtype).reshape(3, 3, 1, 1),
+    )
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(np.uint8, 0), (np.uint8, 130), (np.int8, -3)])
+def test_a_quantisation_for_a_cpu_is_done_in_floats(dtype, zero):
+    model = quantised(dtype, zero)
+    (change,) = simplified(model, builds=True)
+    assert set(change.nodes) == {"q", "d", "p", "y"} and "DequantizeLinear" not in operators(model)
+
+
+def test_a_quantisation_for_tensorrt_is_kept_with_that_of_its_weights():
+    model = quantised(np.int8, 0)
+    before = operators(model)
+    assert (simplified(model), operators(model)) == ([], before)
 
 
 def test_a_second_round_changes_nothing():

@@ -62,11 +62,11 @@ CLASSICAL = Cause(
 )
 QUANTISED = Cause(
     "It was quantised for a CPU, in a form that TensorRT does not take.",
-    "For far more speed, convert the model as it was before it was quantised.",
+    "TensorRT takes far more of the model as it was before it was quantised, so convert that file if you can.",
 )
 TUNED = Cause(
     "It was tuned for ONNX Runtime, with an operation that TensorRT does not have.",
-    "For far more speed, convert the model as it was before it was optimised.",
+    "TensorRT takes far more of the model as it was before it was optimised, so convert that file if you can.",
 )
 NOBODY = Cause(
     "Neither TensorRT nor the CPU has this operation: it needs code that is not in the file.",
@@ -119,6 +119,10 @@ _MEANINGS = {
     ),
     r"IIfConditionalOutputLayer": Cause(
         "Its two branches give results of different sizes, which TensorRT cannot take."
+    ),
+    r"MyelinCheckException|Internal Error \(Assertion": Cause(
+        "TensorRT runs into a fault of its own when it prepares this step together with those around it.",
+        "A later TensorRT may take it: save the failed part and send it to NVIDIA.",
     ),
     r"zero point": QUANTISED,
     r"must have type|unsupported (data |input )?type|does not support \w+ types?|invalid type|input type is"

@@ -19,7 +19,7 @@ from trtstudio.core.events import Progress, emit
 from trtstudio.diagnose import rules
 from trtstudio.diagnose.causes import Fault
 from trtstudio.diagnose.plan import Planner, is_blocked
-from trtstudio.diagnose.survey import with_inner
+from trtstudio.diagnose.survey import Survey, with_inner
 from trtstudio.diagnose.trials import Refusal, Trials, attempt
 from trtstudio.ir.provenance import subgraphs
 from trtstudio.rewrite.editing import operator
@@ -64,6 +64,7 @@ class _Search:
     def __init__(self, planner: Planner, trials: Trials, faults: dict[str, Fault]) -> None:
         self.planner, self.survey, self.trials, self.faults = planner, planner.survey, trials, faults
         self._results: dict[Hashable, Refusal | None] = {}
+        self._unsized = _unsized_nodes(self.survey)
 
     def run(self, build: bool) -> None:
         self._screen([node for node in self.survey.named.values() if not self._is_sized(node)])
@@ -95,8 +96,10 @@ class _Search:
         known = len(self.faults)
         if len(nodes) > WINDOW and not self._named_by_parser(nodes, refusal):
             suspects = self._sweep(nodes, build)
-            if known == len(self.faults) and suspects:
-                self._mark(*suspects[0], build)
+            if known == len(self.faults):
+                # A window that fails in the segment's own words shows the same fault.
+                for node, words in [item for item in suspects if item[1].words == refusal.words] or suspects[:1]:
+                    self._mark(node, words, build)
         if known == len(self.faults):
             self.blame(nodes, refusal, build)
 
@@ -198,7 +201,7 @@ class _Search:
         return [node for node in nodes if not is_blocked(node, self.faults) and self._is_sized(node)]
 
     def _is_sized(self, node: onnx.NodeProto) -> bool:
-        return self.survey.sized(self.survey.reads[node.name])
+        return node.name not in self._unsized
 
     def _stands_alone(self, node: onnx.NodeProto) -> bool:
         """Whether a build of the node alone is a fair trial. Quantisation has a meaning only beside its layer."""
@@ -208,6 +211,18 @@ class _Search:
     def _is_ordinary(self, node: onnx.NodeProto) -> bool:
         floating = self.survey.types[node.output[0]].element in (TensorProto.FLOAT, TensorProto.FLOAT16)
         return floating and operator(node) in _ORDINARY
+
+
+def _unsized_nodes(survey: Survey) -> set[str]:
+    """Those that read a tensor of unknown size, or make one only because an earlier node did."""
+    names, affected = set(), set[str]()
+    for node in survey.named.values():
+        reads, results = survey.reads[node.name], survey.sized(node.output)
+        if not survey.sized(reads) or not (results or affected.isdisjoint(reads) or any(subgraphs(node))):
+            names.add(node.name)
+        if not results or not affected.isdisjoint(reads):
+            affected.update(node.output)
+    return names
 
 
 def _windows(nodes: Nodes) -> Iterator[list[onnx.NodeProto]]:

@@ -95,3 +95,9 @@ def bypass_idle_nodes(editor: Editor, shapes: Shapes) -> None:
             idle = len(node.input) == 1
         if idle:
             become(node, "Identity", node.input[:1])
+    # A mask that hides nothing; on both sides of a convolution, it can break TensorRT's compiler.
+    for _, node in editor.nodes("Mul"):
+        for data, factor in (list(node.input), list(node.input)[::-1]):
+            ones, kind = shapes.values.get(factor), shapes[data]
+            if ones is not None and (ones == 1).all() and kind.sized and kind == shapes[node.output[0]]:
+                become(node, "Identity", [data])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import sources_of
@@ -76,6 +77,19 @@ def _vector_times_matrices(site: Site, **_: Any) -> None:
         site.finish_with(0, "Squeeze", site.constant([-2]))
 
 
+def _einsum(site: Site, equation: str = "", **_: Any) -> None:
+    """TensorRT has no capitals. Without an arrow, the letters' own order sets that of the result."""
+    letters = sorted(set(filter(str.isalpha, equation)))
+    if equation != equation.lower() and len(letters) <= len(ascii_lowercase):
+        small = dict(zip(map(ord, letters), ascii_lowercase, strict=False))
+        set_attributes(site.node, equation=equation.translate(small))
+
+
+def _relu(site: Site, **_: Any) -> None:
+    if (element := site.shapes[site.node.input[0]].element) in (TensorProto.INT32, TensorProto.INT64):
+        become(site.node, "Max", [site.node.input[0], site.constant(0, helper.tensor_dtype_to_np_dtype(element))])
+
+
 def _range(site: Site, **_: Any) -> None:
     """Its operands have to be scalars, which ONNX Runtime notices only once their shapes are known."""
     for index, name in enumerate(list(site.node.input)):
@@ -102,8 +116,10 @@ _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
     "Dropout": _dropout,
+    "Einsum": _einsum,
     "MatMul": _vector_times_matrices,
     "Range": _range,
+    "Relu": _relu,
     "Resize": _resize,
 }
 

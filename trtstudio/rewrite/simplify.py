@@ -10,6 +10,7 @@ import onnx
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.rewrite import definitions, dtypes, fold, lists, loops
+from trtstudio.rewrite.dequantize import round_in_floats
 from trtstudio.rewrite.editing import Editor
 from trtstudio.rewrite.fuse import fuse_into_convolutions
 from trtstudio.rewrite.names import normalise
@@ -31,6 +32,10 @@ def simplify(model: onnx.ModelProto) -> list[Change]:
     while definitions.spell_out(model, definitions.lacking_nodes(model)):
         prune(model)
     shapes = _fold(model)
+    if _holds(model, "QuantizeLinear"):
+        with _editing(model) as editor:
+            changes += round_in_floats(editor, shapes)
+        shapes = _fold(model)
     while _holds(model, *lists.MAKERS):
         with _editing(model) as editor:
             unpacked = lists.unpack_lists(editor, shapes)

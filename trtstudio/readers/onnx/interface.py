@@ -15,6 +15,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.core.graph import shape_text
 from trtstudio.core.options import Options
+from trtstudio.ir.builder import GraphBuilder
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.readers.inputs import given_shapes
 from trtstudio.rewrite.editing import arrange, needed_nodes, operator, reads
@@ -33,6 +34,7 @@ class Interface:
         self.changes: list[Change] = []
         self._shapes = Shapes(model)
         self._producers = {name: node for node in graph.node for name in node.output if name}
+        self._sources = {name: sources_of(node)[0] for name, node in self._producers.items()}
         # What a user may call a tensor. Later entries win, so a name that the picture shows means that node.
         self._tensors = {name: name for name in (*self._producers, *(value.name for value in graph.input))}
         for node in graph.node:
@@ -45,6 +47,7 @@ class Interface:
             if item.name:
                 self._start_at(self._resolve(item.name), len(item.shape))
         self._keep_needed()
+        self._copy_outputs_that_are_inputs()
         self.given = self._given(options)
 
     def _resolve(self, name: str) -> str:
@@ -144,6 +147,17 @@ class Interface:
                         f"'{value.name}' holds {dtype_name(element)} numbers, which cannot be handed to or from "
                         f"an engine. Choose {way} it, or export the model with float32 inputs and outputs."
                     )
+
+    def _copy_outputs_that_are_inputs(self) -> None:
+        """An engine's input and output cannot share a name: TensorRT would rename the input."""
+        inputs = {value.name for value in self.graph.input}
+        for value in self.graph.output:
+            if (name := value.name) in inputs:
+                builder = GraphBuilder(self.graph)
+                value.name = builder.fresh(f"{name}_out")
+                with builder.source(self._sources.get(name, name)):
+                    builder.node("Identity", [name], [value.name])
+                self.changes.append(Change(f"The input '{name}' is an output too, and is called '{value.name}' there."))
 
     def _given(self, options: Options) -> dict[str, tuple[Size, ...]]:
         """Where the user names every input, their order becomes the order of the inputs."""

@@ -25,6 +25,7 @@ from trtstudio.runtime.spec import Size, SizeRange, TensorSpec
 _NOT_A_BATCH = re.compile(r"seq|len|time|frame|sample|height|width|num_|token", re.IGNORECASE)
 _PICTURE_SIDES = (224, 256, 32, 28, 64, 128, 299, 227, 416, 512, 640, 96, 112, 48)
 _LENGTHS = (128, 64, 256, 100, 32, 16, 512, 1024, 16000, 8, 4, 1)
+_NODES_TO_TRY = 100_000  # each guess walks the whole graph, so a large one gets fewer
 # Operators through which indices pass unchanged on their way to a table.
 _CARRY_INDICES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Transpose", "Expand"}
 
@@ -92,7 +93,8 @@ def _guesses(spec: TensorSpec) -> Iterator[tuple[Size, ...]]:
 def _fitting(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[TensorSpec] | None:
     """`specs` with their open sizes filled so that every node fits. The inputs try their guesses in step."""
     guesses = [_guesses(spec) if is_open(spec) else itertools.repeat(spec.shape) for spec in specs]
-    for shapes in itertools.islice(zip(*guesses, strict=False), 64 if any(map(is_open, specs)) else 1):
+    tries = max(2, _NODES_TO_TRY // max(len(model.graph.node), 1)) if any(map(is_open, specs)) else 1
+    for shapes in itertools.islice(zip(*guesses, strict=False), tries):
         filled = [replace(spec, shape=shape) for spec, shape in zip(specs, shapes, strict=True)]
         if not _misfits(model, Shapes(model, {spec.name: spec.usual_shape for spec in filled})):
             return filled

@@ -73,6 +73,7 @@ class _Reading:
         validity.check_types(model, found.usual, path)
         sizes.require_fit(model, inputs, found)
         sizes.require_bearable_tensors(model, found)
+        makers |= {name: sources_of(node)[0] for node in model.graph.node for name in node.output}
         outputs = [found.spec(value.name) for value in model.graph.output]
         needed = {*sources_of(*all_nodes(model.graph)), *(makers.get(spec.name, spec.name) for spec in inputs)}
         support: dict[str, Support] = {node.name: "unneeded" for node in nodes if node.name not in needed}
