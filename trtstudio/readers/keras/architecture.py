@@ -10,7 +10,7 @@ from typing import Any
 
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
-from trtstudio.readers.keras import keras1
+from trtstudio.readers.keras import keras1, operations
 from trtstudio.readers.keras.dialect import Dialect
 from trtstudio.readers.keras.failures import MALFORMED, damaged
 from trtstudio.readers.keras.hdf5 import Weight
@@ -130,8 +130,10 @@ class _Reader:
         module = entry.get("module", "keras")
         if not OWN_MODULE.match(module or "") or (self._dialect.standalone and _LATER_LAYERS.fullmatch(saved_as)):
             return ""
-        if self._dialect.major == 3 and "trainable" not in config and saved_as != "InputLayer":
-            return "Operation" if ".ops" in module or "module" not in entry else saved_as
+        # In an H5 file, only the lack of a layer's settings tells keras.ops.add from the layer Add.
+        bare = "module" not in entry and "trainable" not in config and operations.exists("ops", saved_as)
+        if self._dialect.major == 3 and (bare or ".ops" in module):
+            return "Operation"
         return keras1.modern_kind(saved_as)
 
     def _setting(self, key: str, value: Any, depth: int) -> Any:
@@ -181,8 +183,10 @@ def _call(node: Any, layer: Layer) -> Call:
     if isinstance(node, dict) and "args" in node:
         return Call(decode(node["args"]), decode(node.get("kwargs", {})))
     first = node
-    while not is_link(first):
-        first = next(iter(first.values())) if isinstance(first, dict) else first[0]
+    while isinstance(first, dict | list) and not is_link(first):
+        first, *_ = first.values() if isinstance(first, dict) else first
+    if not is_link(first):
+        raise ValueError(f"'{layer.name}' is called on something that is not a tensor")
     argument = decode(node, True)
     if isinstance(argument, list) and len(argument) == 1 and not layer.kind.endswith("OpLambda"):
         argument = argument[0]

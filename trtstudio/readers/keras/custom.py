@@ -1,4 +1,4 @@
-"""With its author's Python file, a model goes through Keras and the TensorFlow reader. The user has consented to that."""
+"""With its author's Python file, a model goes through Keras and the TensorFlow reader."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ def announce(reading: Reading, problems: Sequence[Problem]) -> Change:
     if reading.saved.dialect.major == 1 or reading.saved.dialect.theano:
         raise UserError(
             f"An author's code runs in today's Keras, which cannot read a model from {reading.saved.dialect.title}. "
-            "Leave out --custom-code, and treat the layer as a standard one or cut the graph there."
+            "Leave out the Python file (--custom-code), and treat the layer as a standard one or cut the graph there."
         )
     if interface.constants or any(item.is_cut for item in interface.inputs) or reading.options.treat:
         raise UserError(
-            "With its author's code, Keras runs the model as it was saved. Leave out --treat, --set and any cut at an input."
+            "With its author's code, Keras runs the model as it was saved. "
+            "Undo any stand-in (--treat), fixed value (--set) and cut at an input (--input)."
         )
     text = f"{code.name} and any Lambda in the model are run as Python programs, and the model goes through TensorFlow."
     return Change(text, tuple(problem.node for problem in problems), warning=True)

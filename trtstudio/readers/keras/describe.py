@@ -13,6 +13,7 @@ from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.failures import MALFORMED
 from trtstudio.readers.keras.lambdas import function_text
 from trtstudio.readers.keras.layers import LAYERS
+from trtstudio.readers.keras.serial import substitute
 from trtstudio.readers.keras.tensors.tensor import agreed_shape, lift
 from trtstudio.readers.keras.trace import Port, Step, Trace
 
@@ -73,7 +74,7 @@ def _attributes(layer: Layer) -> dict[str, str]:
     for part in layer.walk() if not any(inner.wiring for inner in layer.parts) else ():
         for key, value in part.config.items():
             if value not in (None, {}, []) and not _FOR_TRAINING.fullmatch(key):
-                shown.setdefault(key, value.saved_as if isinstance(value, Layer) else value)
+                shown.setdefault(key, substitute(value, Layer, lambda inner: inner.saved_as))
         if part.saved_as == "Lambda":
             with contextlib.suppress(*MALFORMED):
                 shown["function"] = function_text(part.config["function"], part.config.get("function_type"))

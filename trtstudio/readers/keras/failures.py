@@ -27,7 +27,7 @@ class DoesNotFit(Exception):
 
 
 class NotStandard(Exception):
-    """The layer is its author's own. If it has a standard one's name, the message is a clause that says what differs."""
+    """The layer is its author's own. Under a standard one's name, the message is a clause: what differs."""
 
 
 FAILURES = (Unreadable, DoesNotFit, NotStandard, *MALFORMED)

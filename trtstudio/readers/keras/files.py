@@ -91,6 +91,10 @@ def _parse(path: Path, source: str | bytes) -> dict[str, Any]:
 
 def _pair(path: Path, source: str | bytes, store: Store, contents: Contents) -> Saved:
     description = _parse(path, source)
+    if "nb_layers" in contents.attributes[""]:
+        raise UserError(
+            f"{store.path.name} is from Keras 0.x, whose files are not read. Ask its author for one from a later Keras."
+        )
     if not holds_weights(contents):
         raise UserError(
             f"{store.path.name} is an H5 file, but holds no Keras model or weights; it may be a data set. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_ATTRIBUTES = re.compile(r"model_config|keras_version|backend|nb_layers|(layer|weight)_names\d*")
 _LARGEST_EXPANSION = 200  # trained weights hardly compress, and a description does so about thirtyfold
 _ALWAYS_UNPACKED = 64_000_000
 
@@ -104,10 +106,10 @@ class Store:
 
     def contents(self) -> Contents:
         with self.open() as file:
-            contents = Contents({"": dict(file.attrs)}, {})
+            contents = Contents({"": _texts(file)}, {})
             for path, item in self._items(file):
                 if isinstance(item, h5py.Group):
-                    contents.attributes[path] = dict(item.attrs)
+                    contents.attributes[path] = _texts(item)
                 elif isinstance(item, h5py.Dataset) and item.shape is not None:
                     if item.is_virtual or item.external:
                         raise self._points_outside(path)
@@ -133,6 +135,13 @@ class Store:
             f"{self.path.name} points elsewhere for '{path}'. Keras never saves that, and it could read other files "
             "on this computer, so it is refused. Ask the author to save the model again with model.save()."
         )
+
+
+def _texts(group: h5py.Group) -> dict[str, Any]:
+    """The attributes that Keras writes, which are all text. HDF5 can crash on reading a damaged one of another type."""
+    wanted = (name for name in group.attrs if _ATTRIBUTES.fullmatch(text(name)))
+    types = {name: group.attrs.get_id(name).get_type() for name in wanted}
+    return {name: group.attrs[name] if kind.get_class() == h5py.h5t.STRING else [] for name, kind in types.items()}
 
 
 def check_size(weights: set[Weight]) -> None:

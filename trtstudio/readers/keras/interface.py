@@ -55,7 +55,7 @@ class Interface:
                 feeds[port] = broadcast(constant, [batch, *sizes[1:]])
             except FAILURES:
                 raise UserError(
-                    f"The input '{spec.name}' takes numbers of {shape_text(spec.shape)}, so it cannot be set to {value}."
+                    f"The input '{spec.name}' takes {shape_text(spec.shape)} numbers, so it cannot be {value}."
                 ) from None
             claim([feeds[port].value], port.node)
         return feeds

@@ -12,6 +12,7 @@ from trtstudio.readers.keras.architecture import Call, Layer
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.failures import FAILURES, DoesNotFit, NotStandard, Unreadable
 from trtstudio.readers.keras.layers import LAYERS, Use, functions
+from trtstudio.readers.keras.layers.core import AUGMENTATIONS
 from trtstudio.readers.keras.layers.rectifiers import activation_of
 from trtstudio.readers.keras.layers.table import check_standard
 from trtstudio.readers.keras.tensors import activations
@@ -109,13 +110,16 @@ class Explainer:
         if not (choices := self._choices[name]):
             return replace(mark, reason=reason)
         example = choices[0] if choices[0].lower() in name.lower() else "NAME"
-        advice = f"If it computes the same as a standard layer, treat it as that (--treat {name}={example}). Otherwise {CUT}, or {_CODE}."
+        advice = (
+            f"If it computes the same as a standard layer, treat it as that (--treat {name}={example}). "
+            f"Otherwise {CUT}, or {_CODE}."
+        )
         return replace(mark, reason=reason, advice=advice, treat_name=name, treat_choices=choices)
 
     def _fitting(self, layer: Layer, own: Layer, call: Call | None) -> tuple[str, ...]:
         """The standard layers that take its weights and, where they are known, its inputs."""
         fitting, as_it_was = [], (own.kind, own.treated)
-        for kind in [kind for kind in LAYERS if kind not in functions.KINDS and not kind.startswith("Random")]:
+        for kind in [kind for kind in LAYERS if kind not in (*functions.KINDS, *AUGMENTATIONS.split(), "RNN")]:
             own.kind, own.treated = kind, True
             try:
                 use = _shapes_only(layer, Context(self._context.dialect, self._context.treat))

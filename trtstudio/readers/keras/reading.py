@@ -11,7 +11,7 @@ import h5py
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change, Problem, Question
-from trtstudio.core.graph import shape_text
+from trtstudio.core.graph import Shape, shape_text
 from trtstudio.core.options import Options
 from trtstudio.readers.inputs import is_open, shape_question
 from trtstudio.readers.keras import sizes
@@ -71,7 +71,7 @@ class Reading:
             found = sizes.working_sizes(forms, self.interface, self.trace)
             proposal = found[0][0] if found else sizes.filled(forms, 0)
             asked = zip(specs, proposal, strict=True)
-            self.questions = [shape_question(spec.name, spec.shape, shape) for spec, shape in asked if is_open(spec)]
+            self.questions = [shape_question(spec.name, _known(spec), shape) for spec, shape in asked if is_open(spec)]
             return [trace for _, trace in found] or [self.outline]
         trace = self.trace([spec.shape for spec in specs])
         node = sizes.misfit(trace, self.interface)
@@ -87,8 +87,11 @@ class Reading:
     def _other_sizes(self, proposal: Shapes, node: str, trace: Trace) -> Iterator[Question]:
         for item, shape in zip(self.interface.inputs, proposal, strict=True):
             if shape != item.spec.shape:
-                why = f"The input '{item.spec.name}' cannot be {shape_text(item.spec.shape)}. At '{node}', {trace.steps[node].failure}."
-                yield shape_question(item.spec.name, item.declared.shape, shape, why)
+                why = (
+                    f"The input '{item.spec.name}' cannot be {shape_text(item.spec.shape)}. "
+                    f"At '{node}', {trace.steps[node].failure}."
+                )
+                yield shape_question(item.spec.name, _known(item.declared), shape, why)
 
     def problems(self, trace: Trace) -> list[Problem]:
         explainer = Explainer(trace.context)
@@ -139,9 +142,13 @@ class Reading:
         yield from context.changes(needed)
         if self.saved.backend_guessed and any("Conv" in trace.steps[name].layer.kind for name in needed):
             other = "tensorflow" if context.dialect.theano else "theano"
-            text = f"The file does not name its back end, which decides how convolutions work. Its weights are named as {context.dialect.backend} names them."
+            text = (
+                f"The file does not say whether TensorFlow or Theano saved it, which decides how convolutions work. "
+                f"It is read as {context.dialect.title}, going by its weights' names."
+            )
             yield Change(
-                f"{text} If the answers are wrong, use --set {BACKEND}={other}.", warning=context.dialect.theano
+                f"{text} If the answers are wrong, name the other (--set {BACKEND}={other}).",
+                warning=context.dialect.theano,
             )
         written = json.dumps(self.saved.description, ensure_ascii=False) if context.treat else ""
         for own, standard in context.treat.items():
@@ -170,3 +177,7 @@ class Reading:
                     (item.port.node,),
                     True,
                 )
+
+
+def _known(spec: TensorSpec) -> Shape | None:
+    return None if spec.shape is None else tuple(size if isinstance(size, int) else None for size in spec.shape)

@@ -43,7 +43,7 @@ def decode(value: Any, links: bool = False, depth: int = 0) -> Any:
         return [decode(item, links, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
-    body = value.get("config", value.get("items"))
+    body: Any = value.get("config", value.get("items"))
     match value.get("class_name"):
         case "__keras_tensor__":
             return Link(*body["keras_history"])

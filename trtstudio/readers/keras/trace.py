@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import heapq
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -193,16 +194,25 @@ class _Flows:
 
 
 def _in_order(wiring: Wiring) -> list[tuple[str, int]]:
-    """Every call, after those that it needs."""
+    """Every call after those that it needs, and otherwise in the order of the file, which is that in which Keras runs."""
     needs = {
         (name, number): [(link.layer, link.call) for link in leaves([call.args, call.kwargs], Link)]
         for name, calls in wiring.calls.items()
         for number, call in enumerate(calls)
     }
+    places = {name: place for place, name in enumerate(wiring.layers)}
+    sorter, order = graphlib.TopologicalSorter(needs), []
+    ready: list[tuple[int, tuple[str, int]]] = []
     try:
-        return list(graphlib.TopologicalSorter(needs).static_order())
+        sorter.prepare()
     except graphlib.CycleError as error:
         raise damaged(f"'{error.args[1][0][0]}' depends on itself") from None
+    while sorter.is_active():
+        for call in sorter.get_ready():
+            heapq.heappush(ready, (places[call[0]], call))
+        order.append(heapq.heappop(ready)[1])
+        sorter.done(order[-1])
+    return order
 
 
 def _node_count(layer: Layer) -> int:

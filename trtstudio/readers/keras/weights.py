@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -186,12 +186,11 @@ class _Tree:
 
     def _placed(self, layers: list[Layer], container: str) -> Iterator[tuple[Layer, str]]:
         """Each layer with its group. Versions differ in whether a shared layer, met again, uses up a number."""
-        groups, remaining = defaultdict(list), defaultdict(int)
+        groups = defaultdict(list)
         for name in sorted(self._children[container], key=_numbered, reverse=True):
             groups[_numbered(name)[0]].append(name)
         stems = [_snake_case(layer.saved_as) for layer in layers]
-        for stem in stems:
-            remaining[stem] += 1
+        remaining = Counter(stems)
         for layer, stem in zip(layers, stems, strict=True):
             short = len(groups[stem]) < remaining[stem]
             remaining[stem] -= 1

@@ -139,8 +139,8 @@ class _Stack:
             case "SLICE":
                 return _slice(*self._pop(argument))
             case "CUT" | "OLD_SLICE":
-                stop, start = (items.pop() if name == "CUT" or argument & bit else None for bit in (2, 1))
-                return ast.Subscript(items.pop(), _slice(start, stop))
+                bounds = [items.pop() if name == "CUT" or argument & bit else None for bit in (2, 1)]
+                return ast.Subscript(items.pop(), _slice(*bounds[::-1]))
             case "CALL" | "CALL_KEYWORDS":
                 names, self._keywords = _constant(items.pop()) if name == "CALL_KEYWORDS" else self._keywords, ()
                 values = self._pop(len(names))

@@ -76,14 +76,15 @@ def _head_counts(layer: Layer) -> Counts:
     return (4 + bool(layer.config.get("use_gate"))) * (1 + bool(layer.config.get("use_bias", True))), 0
 
 
-def _projected(x: Tensor, kernel: Array, bias: Array | None, taken: int = 1) -> Tensor:
+def _projected(x: Tensor, weights: tuple[Array, Array | None], taken: int = 1) -> Tensor:
     """The last `taken` axes of `x` meet the first of the kernel."""
+    kernel, bias = weights
     lead, width = x.shape[: x.rank - taken], math.prod(kernel.shape[:taken])
     y = project(reshape(x, [*lead, -1]), kernel.reshape(width, -1), None if bias is None else bias.ravel())
     return reshape(y, [*lead, *kernel.shape[taken:]])
 
 
-@layer(_GROUP, "MultiHeadAttention GroupedQueryAttention GroupQueryAttention", _head_counts)
+@layer(_GROUP, "MultiHeadAttention GroupedQueryAttention", _head_counts)
 def _multi_head_attention(
     use: Use,
     query: Tensor,
@@ -106,6 +107,8 @@ def _multi_head_attention(
         given if given is not None else x.mask
         for given, x in ((query_mask, query), (value_mask, value), (key_mask, key))
     ]
+    if version >= (3, 8) and use.layer.kind == "MultiHeadAttention":
+        query.mask = value.mask = key.mask = None  # Keras takes them off, also for the layers that run later
     if version < (2, 10) and any(mask is not None for mask in masks):
         use.context.depart("MultiHeadAttention takes no notice of its inputs' masks")
         masks = [None] * 3
@@ -119,7 +122,7 @@ def _multi_head_attention(
 
     arrays = list(use.weights)
     pairs = list(zip(arrays[::2], arrays[1::2], strict=True)) if use_bias else [(array, None) for array in arrays]
-    queries, keys, values = (_projected(x, *pairs[place]) for x, place in ((query, 0), (key, 1), (value, -2)))
+    queries, keys, values = (_projected(x, pairs[place]) for x, place in ((query, 0), (key, 1), (value, -2)))
     if (sharing := queries.fixed(-2) // keys.fixed(-2)) > 1:
         keys, values = repeat(keys, sharing, -2), repeat(values, sharing, -2)
     axes = range(1, query.rank - 1) if attention_axes is None else query.axes(attention_axes)
@@ -138,6 +141,6 @@ def _multi_head_attention(
     weights = masked_softmax(scores, range(-len(spanned), 0), allowed, zero_masked)
     y = einsum(f"{scored},{offered}->{asked}", weights, values)
     if len(pairs) == 5:
-        y = y * unary("Sigmoid", _projected(query, *pairs[2]))
-    y = _projected(y, *pairs[-1], taken=2).masked(masks[0])
+        y = y * unary("Sigmoid", _projected(query, pairs[2]))
+    y = _projected(y, pairs[-1], 2).masked(masks[0])
     return [y, weights] if return_attention_scores else y

@@ -9,6 +9,7 @@ import numpy as np
 from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.layers.rectifiers import activate
 from trtstudio.readers.keras.layers.table import WITH_BIAS, Counts, Use, layer
+from trtstudio.readers.keras.serial import substitute
 from trtstudio.readers.keras.tensors.algebra import any_of, einsum, project, reduce
 from trtstudio.readers.keras.tensors.shaping import expand_dims, gather, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, lift, unary
@@ -94,23 +95,24 @@ def _masking(use: Use, x: Tensor, *, mask_value: Any = 0.0) -> Tensor:
     return (x * expand_dims(mask, -1).to("float32")).masked(mask)
 
 
-@layer("Layers of Keras's applications", "LayerScale", (True,))
+@layer("From Keras's applications", "LayerScale", (True,))
 def _layer_scale(use: Use, x: Tensor, *, projection_dim: int) -> Tensor:
-    return x * use.weights[0].reshape(projection_dim)
+    return x * lift(use.weights[0].reshape(projection_dim))
 
 
-@layer("Layers of Keras's applications", "CustomScaleLayer")
+@layer("From Keras's applications", "CustomScaleLayer")
 def _scaled_sum(_: Use, x: list[Tensor], *, scale: float) -> Tensor:
     shortcut, branch = x
     return shortcut + branch * scale
 
 
 @layer(_IDLE, "Identity Layer ActivityRegularization", role="activation")
-def _identity(_: Use, x: Any) -> Any:
-    return x
+def _identity(use: Use, x: Any) -> Any:
+    loses_mask = use.layer.saved_as == "Identity" and use.dialect.major == 2
+    return substitute(x, Tensor, lambda y: y.masked(None)) if loses_mask else x
 
 
-_AUGMENTATIONS = (
+AUGMENTATIONS = (
     "AugMix CutMix Equalization MixUp Mosaic RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter "
     "RandomContrast RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight "
     "RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness "
@@ -118,9 +120,7 @@ _AUGMENTATIONS = (
 )
 
 
-@layer(
-    _IDLE, f"Dropout SpatialDropout#D AlphaDropout GaussianDropout GaussianNoise {_AUGMENTATIONS}", role="activation"
-)
+@layer(_IDLE, f"Dropout SpatialDropout#D AlphaDropout GaussianDropout GaussianNoise {AUGMENTATIONS}", role="activation")
 def _random(use: Use, x: Any, training: Any = False) -> Any:
     if training is True:
         text = "The model keeps some random layers on after training. The engine leaves the randomness out."

@@ -8,7 +8,7 @@ from typing import Any
 from trtstudio.readers.keras import operations
 from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.context import Context
-from trtstudio.readers.keras.failures import NotStandard, Unreadable
+from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.lambdas import read_function
 from trtstudio.readers.keras.layers.table import Use, layer
 from trtstudio.readers.keras.operations.raw import node_function
@@ -46,8 +46,6 @@ def function_of(layer: Layer, context: Context) -> Callable[..., Any]:
                 *args, **kwargs or {}
             )
         case "Operation":
-            if not operations.exists("ops", layer.saved_as):
-                raise NotStandard
             operation = operations.find("ops", layer.saved_as, context)
             settings = {key: value for key, value in config.items() if key != "name"}
             if "subscripts" in settings:

@@ -120,11 +120,11 @@ def _prelu(use: Use, x: Tensor) -> Tensor:
 @_activation_layer("ParametricSoftplus", (True, True))
 def _parametric_softplus(use: Use, x: Tensor) -> Tensor:
     height, steepness = use.weights
-    return unary("Softplus", x * steepness) * height
+    return unary("Softplus", x * steepness) * lift(height)
 
 
 @_activation_layer("SReLU", (True,) * 4)
 def _srelu(use: Use, x: Tensor) -> Tensor:
     left, left_slope, width, right_slope = use.weights
     below, above = unary("Relu", left - x), unary("Relu", x - (left + abs(width)))
-    return x + below * (1 - left_slope) + above * (right_slope - 1)
+    return x + below * lift(1 - left_slope) + above * lift(right_slope - 1)

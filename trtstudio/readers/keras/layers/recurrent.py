@@ -12,9 +12,9 @@ from trtstudio.readers.keras.failures import DoesNotFit, NotStandard, Unreadable
 from trtstudio.readers.keras.layers.cells import Cell, Run, cell_counts, joined_gates, lstm_step, sweep
 from trtstudio.readers.keras.layers.convolution import backend_window, filters_first, window_of
 from trtstudio.readers.keras.layers.table import Counts, Use, layer, weight_counts
-from trtstudio.readers.keras.layers.wrappers import fold_time, keeps_mask_through_wrapper, unfold_time
+from trtstudio.readers.keras.layers.wrappers import fold_time, passed_on, unfold_time
 from trtstudio.readers.keras.serial import leaves
-from trtstudio.readers.keras.tensors.shaping import broadcast, concatenate, flip, move_axis
+from trtstudio.readers.keras.tensors.shaping import broadcast, concatenate, count_to, gather, move_axis
 from trtstudio.readers.keras.tensors.tensor import Tensor
 from trtstudio.readers.keras.tensors.windows import Window, convolve
 
@@ -67,17 +67,24 @@ def _convolved(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tens
 def _results(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tensor]:
     config = use.layer.config
     if config.get("stateful"):
-        text = "The model is stateful: Keras carries its memory from one batch to the next. The engine starts afresh each time."
+        text = "The model is stateful: Keras carries its memory from batch to batch, but the engine starts afresh."
         use.context.note(text, warning=True)
     x = move_axis(x, 0, 1) if config.get("time_major") else x
     return (_convolved if use.layer.kind.startswith("Conv") else _stepped)(use, x, states, run)
 
 
-def _arguments(inputs: Any, initial_state: Any, mask: Any) -> tuple[Tensor, list[Tensor], Tensor | None]:
+def _turned(y: Tensor) -> Tensor:
+    """Last step first. TensorRT cannot build a Slice that runs backwards between two loops."""
+    return gather(y, y.shape[1] - 1 - count_to(y.shape[1]), 1)
+
+
+def _arguments(use: Use, inputs: Any, initial_state: Any, mask: Any) -> tuple[Tensor, list[Tensor], Tensor | None]:
     """Keras 2 saves the initial states among the inputs."""
     x, *states = leaves(inputs, Tensor)
     given = (mask[0] if mask else None) if isinstance(mask, list) else mask
-    return x, states or list(leaves(initial_state, Tensor)), x.mask if given is None else given
+    states = states or list(leaves(initial_state, Tensor))
+    overlooked = states and use.dialect.major == 3  # it hands a layer its input's mask only if that is its one tensor
+    return x, states, x.mask if given is None and not overlooked else given
 
 
 @layer(_GROUP, "RNN", _sum_of_parts)
@@ -94,11 +101,11 @@ def _recurrent(
     zero_output_for_mask: bool = False,
     time_major: bool = False,
 ) -> Any:
-    x, states, mask = _arguments(inputs, initial_state, mask)
+    x, states, mask = _arguments(use, inputs, initial_state, mask)
     y, *last = _results(use, x, states, Run(mask, go_backwards, zero_output_for_mask, return_sequences))
     if return_sequences:
-        y = flip(y, 1) if go_backwards else y
-        y = (move_axis(y, 0, 1) if time_major else y).masked(mask)
+        y = _turned(y) if go_backwards else y
+        y = (move_axis(y, 0, 1) if time_major else y).masked(passed_on(use, x.mask if mask is None else mask))
     return [y, *last] if return_state else y
 
 
@@ -124,7 +131,7 @@ def _bidirectional(
     backward_layer: Layer | None = None,
     merge_mode: str | None = "concat",
 ) -> Any:
-    x, states, mask = _arguments(inputs, initial_state, mask)
+    x, states, mask = _arguments(use, inputs, initial_state, mask)
     config, half = layer.config, len(states) // 2
     sequence, backwards = bool(config.get("return_sequences")), bool(config.get("go_backwards"))
     zero_masked = sequence and not use.dialect.standalone and use.dialect.version >= (2, 2)
@@ -137,9 +144,9 @@ def _bidirectional(
     a, *first_states = _results(first, x, states[:half], Run(mask, backwards, zero_masked, sequence))
     b, *second_states = _results(second, x, states[half:], Run(mask, other_way, zero_masked, sequence))
     if sequence:  # Keras turns the second sequence round, whichever way each layer ran
-        a, b = flip(a, 1) if backwards else a, b if other_way else flip(b, 1)
+        a, b = _turned(a) if backwards else a, b if other_way else _turned(b)
         a, b = (move_axis(y, 0, 1) if config.get("time_major") else y for y in (a, b))
-    kept = mask if sequence and mask is not None and keeps_mask_through_wrapper(use) else None
+    kept = passed_on(use, x.mask if mask is None else mask) if sequence else None
     outputs = [y.masked(kept) for y in _merged(a, b, merge_mode)]
     outputs += [*first_states, *second_states] if config.get("return_state") else []
     return outputs if len(outputs) > 1 else outputs[0]

@@ -100,4 +100,4 @@ def _mel_filters(config: dict[str, Any], frequencies: int) -> Array:
     mels = np.log1p(np.linspace(0, highest, frequencies) / 700)[:, None]
     low, high = np.log1p(np.array([config["min_freq"], config["max_freq"] or highest]) / 700)
     edges, width = np.linspace(low, high, config["num_mel_bins"] + 2, retstep=True)
-    return np.maximum(1 - np.abs(mels - edges[1:-1]) / width, 0)
+    return np.asarray(np.maximum(1 - np.abs(mels - edges[1:-1]) / width, 0))

@@ -14,10 +14,11 @@ from trtstudio.readers.keras.tensors.tensor import Tensor
 _GROUP = "Wrappers"
 
 
-def keeps_mask_through_wrapper(use: Use) -> bool:
-    if (3,) <= use.dialect.version < (3, 16):
-        use.context.depart(f"a mask goes on past {use.layer.kind}")
-    return use.dialect.version < (3, 16)
+def passed_on(use: Use, mask: Tensor | None) -> Tensor | None:
+    """The mask after a recurrent layer or a wrapper, which Keras 3.16 drops."""
+    if mask is not None and (3,) <= use.dialect.version < (3, 16):
+        use.context.depart("a mask goes on past recurrent layers and wrappers")
+    return mask if use.dialect.version < (3, 16) else None
 
 
 def fold_time(x: Tensor) -> Tensor:
@@ -40,7 +41,7 @@ def distributed_result(use: Use, result: Any, inputs: Any) -> Any:
             mask = x.mask
         elif y.mask is not None:
             mask = unfold_time(y.mask, x)
-        return unfold_time(y, x).masked(mask if mask is not None and keeps_mask_through_wrapper(use) else None)
+        return unfold_time(y, x).masked(passed_on(use, mask))
 
     return substitute(result, Tensor, unfolded)
 
@@ -52,7 +53,7 @@ def _time_distributed(use: Use, inputs: Any, mask: Tensor | None = None, *, laye
     inner = use.inner(layer, use.weights)
     if layer.kind == "Dense":  # it works on the last axis alone, so nothing has to be folded
         y = inner.call(inputs)
-        return y.masked(y.mask if y.mask is not None and keeps_mask_through_wrapper(use) else None)
+        return y.masked(passed_on(use, y.mask))
     return distributed_result(use, inner.call(substitute(inputs, Tensor, fold_time)), inputs)
 
 

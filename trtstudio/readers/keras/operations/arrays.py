@@ -157,9 +157,11 @@ def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, sto
     if isinstance(limit, Span):
         values = shaping.count_to((limit - start + delta - 1) // delta) * delta + start
         return values if dtype is None else values.to(dtype_of(dtype))
-    if not (size(limit) if isinstance(limit, Tensor) else limit - start) / delta <= _LONGEST_RANGE:
+    if not is_plain([start, limit]):
+        raise Unreadable("It counts up to a number that the model itself computes.")
+    if not (limit - start) / delta <= _LONGEST_RANGE:
         raise DoesNotFit(f"it counts past {_LONGEST_RANGE:,}", too_large=True)
-    return np.arange(start, limit, delta, dtype and dtype_of(dtype))
+    return np.arange(start, limit, delta) if dtype is None else np.arange(start, limit, delta).astype(dtype_of(dtype))
 
 
 def _filled(shape: Sequence[Any], value: Any, dtype: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,14 @@ def _spatial(setting: Any, x: Tensor, data_format: str | None) -> tuple[int, ...
     return per_axis(setting or 1, x.rank - 2)
 
 
+def _window(x: Tensor, size: Any, strides: Any, dilations: Any, padding: str, data_format: str | None) -> Window:
+    size, strides, dilations = (_spatial(setting, x, data_format) for setting in (size, strides, dilations))
+    return Window(size, strides, dilations, padding.lower())
+
+
 def _pooling(op: str) -> Callable[..., Tensor]:
     def function(x: Tensor, size: Any, strides: Any = None, padding: str = "valid", data_format: Any = None) -> Tensor:
-        window = Window(*(_spatial(it, x, data_format) for it in (size, strides or size, 1)), padding.lower())
+        window = _window(x, size, size if strides is None else strides, 1, padding, data_format)
         return channels_first(x, x.rank - 2, data_format_of(data_format), lambda y: pool(op, y, window))
 
     return function
@@ -55,10 +61,8 @@ def _convolution(depthwise: bool) -> Callable[..., Tensor]:
         *size, channels, _ = weights.shape
         weights = weights.reshape(*size, 1, -1) if depthwise else weights
         filters = weights.transpose(-1, -2, *range(len(size)))
-        window = Window(
-            tuple(size), *(_spatial(it, x, data_format) for it in (strides, dilation_rate)), padding.lower()
-        )
-        work = lambda y: convolve(y, filters, None, window, channels if depthwise else 1)  # noqa: E731
+        window = _window(x, size, strides, dilation_rate, padding, data_format)
+        work = partial(convolve, kernel=filters, bias=None, window=window, groups=channels if depthwise else 1)
         return channels_first(x, len(size), data_format_of(data_format), work)
 
     return function

@@ -57,7 +57,7 @@ def _resize(
     ):
         return _old_resize(method)(x, size, align_corners)
     if version < (2, 4) and "2.3.0-tf" not in context.dialect.version_text:
-        text = "tf.image.resize differs between TensorFlow 1 and 2, and either may have saved this file. It is read as in 2."
+        text = "tf.image.resize differs between TensorFlow 1 and 2, and the file fits either. It is read as in 2."
         context.note(text, warning=True)
     return _resized(x, size, method, "half_pixel", antialias)
 

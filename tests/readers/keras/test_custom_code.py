@@ -1,0 +1,74 @@
+"""A model with its author's own layers, through the command line."""
+
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+pytest.importorskip("tf_keras")
+
+from tests.readers.keras import kit
+from tests.readers.keras.zoo import Maker, predict
+from trtstudio.ir.provenance import sources_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+CODE = """
+import pathlib
+import tensorflow as tf
+from {package} import layers
+
+pathlib.Path(__file__).with_suffix(".ran").touch()
+GAIN = 3.0
+
+
+class Wobble(layers.Layer):
+    def build(self, shape):
+        self.rate = self.add_weight(name="rate", shape=(shape[-1],))
+
+    def call(self, x):
+        return x + tf.sin(x * self.rate)
+
+
+def boost(x):
+    return x * GAIN if len(x.shape) > 1 else x
+"""
+
+
+def trtstudio(*words):
+    return subprocess.run([sys.executable, "-m", "trtstudio", *map(str, words)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("flavour", "kind", "package"),
+    [
+        ("tf-keras", "h5", "tensorflow.keras"),
+        pytest.param("tf-keras", "weights", "keras", marks=pytest.mark.slow),
+        pytest.param("keras-3", "keras", "keras", marks=pytest.mark.slow),
+    ],
+)
+def test_the_authors_code_runs_only_when_chosen(flavour, kind, package, tmp_path):
+    m, x, code = Maker(flavour), kit.noise(1, 6, 3), tmp_path / "own.py"
+    code.write_text(CODE.format(package=m.keras.__name__))
+    own = runpy.run_path(str(code))
+    layers = [m.layers.Conv1D(4, 3), own["Wobble"](name="wobble"), m.layers.Dense(2, own["boost"], name="last")]
+    model = m.seed_weights(m.keras.Sequential([m.keras.Input((6, 3), name="Raw signal"), *layers]))
+    files = m.save(model, tmp_path, kind)
+    code.write_text(CODE.format(package=package))
+    code.with_suffix(".ran").unlink()
+
+    assert [problem.treat_name for problem in kit.scan(files).problems] == ["Wobble", "boost"]
+    found = kit.scan(files, custom_code=code)
+    assert not found.problems
+    assert any(change.warning and change.nodes == ("wobble", "last") for change in found.changes)
+    assert not code.with_suffix(".ran").exists()
+
+    done = trtstudio("convert", *files, "--custom-code", code, "-o", tmp_path / "out", "--no-timing")
+    assert done.returncode == 0, done.stderr
+    np.save(tmp_path / "x.npy", x)
+    assert trtstudio("run", tmp_path / "out", tmp_path / "x.npy", "-o", tmp_path / "y.npz", "--cpu").returncode == 0
+    kit.assert_close(np.load(tmp_path / "y.npz")["last"], predict(model, [x]))
+    graph = onnx.load(tmp_path / "out" / "model.onnx").graph
+    assert sources_of(next(node for node in graph.node if node.op_type == "Sin")) == ("wobble",)
