@@ -52,6 +52,7 @@ MODELS = {
     "h5 with a user block": (hdf5(userblock_size=512), Kind.H5),
     "keras": (zipped("config.json", "model.weights.h5"), Kind.KERAS_ARCHIVE),
     "keras json": (b'\xef\xbb\xbf{"class_name": "Sequential"}', Kind.KERAS_JSON),
+    "keras json, quoted twice": (rb'"{\"class_name\": \"Sequential\"}"', Kind.KERAS_JSON),
 }
 IMPOSTORS = {
     "empty": (b"", "is empty"),

@@ -19,7 +19,8 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)  # the signature may follow a user block
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 _TEXT_KINDS = {
-    Kind.KERAS_JSON: re.compile(rb'\A\s*\{(?!.*"modelTopology").*?"(class_name|keras_version)"\s*:', re.DOTALL),
+    # json.dump(model.to_json(), file) quotes the whole text once more.
+    Kind.KERAS_JSON: re.compile(rb'(?s)\A\s*"?\{(?!.*"modelTopology").*?"(class_name|keras_version)\\?"\s*:'),
     Kind.DARKNET_CFG: re.compile(rb"(?im)(^|\r)[ \t]*\[[ \t]*(net|network|conv|convolutional)[ \t]*\]"),
     Kind.SAVED_MODEL: re.compile(rb"(?m)^saved_model_schema_version *:"),
     Kind.GRAPHDEF_TEXT: re.compile(rb"(?m)^[ \t]*node *:? *\{"),
