@@ -40,6 +40,8 @@ def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier
     assert "It could not be tested here" in user.reads()
     user.click("Back to the results")
     assert user.model.phase == "done"
+    user.menu("Close all models")
+    assert (user.session.models, user.window.page) == ([], "start")
 
 
 def test_history_survives_a_restart_and_runs_are_repeated_compared_and_deleted(new_user, classifier):

@@ -33,6 +33,19 @@ def test_an_example_takes_three_clicks_and_a_second_export_replaces_nothing(user
     assert sorted(user.exports.iterdir()) == [first, first.with_name(f"{first.name}-2")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("example", examples(), ids=lambda example: example.key)
+def test_every_example_exports_in_three_clicks_and_shows_both_answers(user, example):
+    user.click(example.title)
+    user.convert()
+    user.click("Export")
+    user.tab("Try it")
+    user.settle()
+    assert (user.model.exported_to / "report.html").exists()
+    assert f"Same on {len(example.samples)} of {len(example.samples)}" in user.reads()
+    assert all(label in user.reads() for label in example.labels)
+
+
 def test_an_open_size_is_one_small_form(user, tmp_path):
     def make(add, weight, x):
         return {"y": add("conv", "Conv", x, weight(4, 3, 3, 3))}

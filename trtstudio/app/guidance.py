@@ -61,6 +61,8 @@ def status(model: OpenModel) -> Status:
             return Status("accent", "bolt", "Testing on this computer", "The engine is compared, and then timed.")
         case "failed":
             return _failed(model)
+        case "asking" if model.questions[0].kind == "classes":
+            return Status("warning", "question", "The cfg and the weights differ")
         case "asking":
             title = "One question" if len(model.questions) == 1 else summary.count(len(model.questions), "question")
             if model.without_engine:

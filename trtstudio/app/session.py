@@ -88,8 +88,7 @@ class Session:
         self.convert(self.open_model(run.files, run.options, run.name))
 
     def delete_run(self, run: Run) -> None:
-        for model in [model for model in self.models if records.run_folder(model) == run.folder]:
-            self.close(model)
+        self.close(*(model for model in self.models if records.run_folder(model) == run.folder))
         self.history.delete(run)
 
     def select(self, model: OpenModel) -> None:
@@ -98,14 +97,16 @@ class Session:
             self.queue.promote(model.task)
         self.observer.state_changed()
 
-    def close(self, model: OpenModel) -> None:
-        place = self.models.index(model)
-        self.models.remove(model)
-        if self.current is model:
-            self.current = self.models[min(place, len(self.models) - 1)] if self.models else None
-        self._drop_tasks(model)
-        if self.current:
-            self.select(self.current)
+    def close(self, *models: OpenModel) -> None:
+        place = self.models.index(self.current) if self.current else 0
+        self.models = [model for model in self.models if model not in models]
+        # Those that wait go first, or each would start as the one before it stopped.
+        for model in sorted(models, key=lambda model: not (model.task and model.task.waiting)):
+            self._drop_tasks(model)
+        if self.current in models:
+            self.current = None
+            if self.models:
+                self.select(self.models[min(place, len(self.models) - 1)])
         self.observer.state_changed()
 
     # Choosing

@@ -46,6 +46,13 @@ class Commands(QObject):
         ):
             self.session.close(model)
 
+    def close_all(self) -> None:
+        text = "Closing them cancels what is running and what waits. Your files are not changed."
+        if not self.session.working or dialogs.confirm(
+            self._window, "Stop work on every model?", text, "Stop and close"
+        ):
+            self.session.close(*self.session.models)
+
     def start_here(self, model: OpenModel, node: str) -> None:
         if self._can_change(model) and model.inspection:
             question = choices.start_question(model.options, model.inspection.graph, node)

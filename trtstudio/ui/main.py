@@ -50,7 +50,7 @@ def report_fault(window: MainWindow, kind: type[BaseException], error: BaseExcep
     log = scratch.new_log_file()
     log.write_text("".join(traceback.format_exception(error)), "utf-8", "replace")
     text = "TRT Studio met a fault of its own. Your files are unchanged. Please report it, and include the log."
-    window.noticed(Notice(text, failed=True, shows=log))
+    window.faulted.emit(Notice(text, failed=True, shows=log))
 
 
 def collect_garbage_here(window: MainWindow) -> None:

@@ -55,6 +55,7 @@ class Menus:
         self._add(menu, "&Open a model…", "Ctrl+O", commands.open_files)
         self._add(menu, "Open a &folder…", "Ctrl+Shift+O", commands.open_folder)
         self._for_model(menu, "&Close this model", "Ctrl+W", commands.close)
+        self._for_model(menu, "Close &all models", "Ctrl+Shift+W", lambda _: commands.close_all())
         menu.addSeparator()
         self._for_model(menu, "&Export", "Ctrl+E", commands.export, _converted)
         self._for_model(menu, "Export &to…", "Ctrl+Shift+E", commands.export_to, _converted)

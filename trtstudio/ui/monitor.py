@@ -54,7 +54,9 @@ class Monitor(QWidget):
         if self._watch.changed(model.export, model.activity):
             rows = summary.timing_rows(model.export.manifest.results) if model.export else []
             timed = any(not row.is_original for row in rows)
-            self.speed.show_rows(rows)
+            # The strip has room for three bars. Results has them all.
+            others = [row for row in rows if not (row.is_original or row.chosen)]
+            self.speed.show_rows([row for row in rows if row not in others[1:]])
             self._method.setText(method_text([row.timing for row in rows]) if rows else "")
             self.tabs.setTabEnabled(SPEED, bool(rows))
             self.tabs.setCurrentIndex(SPEED if timed and not model.task else LOG)

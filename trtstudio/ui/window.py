@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from PySide6.QtCore import QByteArray, QMimeData, QSize, Qt, QTimer
+from PySide6.QtCore import QByteArray, QMimeData, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import (
     QCloseEvent,
     QDragEnterEvent,
@@ -52,6 +52,7 @@ FIRST_SIZE = QSize(1440, 860)
 
 
 class MainWindow(QMainWindow):
+    faulted = Signal(Notice)  # from any thread
     workspace: Workspace  # once `ready`
 
     def __init__(self, home: Path) -> None:
@@ -80,6 +81,7 @@ class MainWindow(QMainWindow):
         self._drop_hint = DropHint(self)
         self.toast = Toast(self)
         self._menus = Menus(self)
+        self.faulted.connect(self.noticed)
         self.commands.doctor_wanted.connect(lambda: self.show_page("doctor"))
         self.setWindowIcon(icon(APP_ICON))
         self.setAcceptDrops(True)

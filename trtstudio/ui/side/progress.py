@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 
 from trtstudio.app.activity import Activity
 from trtstudio.ui.icons import Glyph
-from trtstudio.ui.widgets import Line, Slot, Watch, column, grows, named, row
+from trtstudio.ui.widgets import Line, Slot, Text, Watch, column, grows, named, row
 
 PROGRESS_STEPS = 1000
 LISTED_STAGES = 12
@@ -34,7 +34,7 @@ class ProgressView(QWidget):
             self._behind.fill(
                 row(
                     Glyph("good", "good", 14),
-                    grows(Line(mark.title, "small")),
+                    grows(Text(mark.title, "small")),
                     Line(f"{following.seconds - mark.seconds:.1f} s", "small"),
                 )
                 for mark, following in itertools.pairwise(activity.marks[-LISTED_STAGES - 1 :])
