@@ -3,13 +3,14 @@ import os
 import random
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
 
 from tests.conftest import ROOT as PROJECT
 from tests.layout.graphs import graph, irregular, node, tangle
-from trtstudio.layout.geometry import HEADER, Geometry, overlapping
+from trtstudio.layout.geometry import BOX_WIDTH, HEADER, Geometry, overlapping
 from trtstudio.layout.outline import ROOT, Outline
 
 
@@ -115,6 +116,15 @@ def test_wires_stay_in_proportion_where_every_node_reaches_far():
     assert len(geometry.outline.blocks[ROOT].children) == count
     assert sum(len(wire.points) for wire in geometry.wires) < 20 * count
     assert len({wire[:2] for wire in geometry.wires}) == count - 1 + count // 2
+
+
+def test_a_dense_tangle_stays_compact_and_its_boxes_apart():
+    chance = random.Random(0)
+    feeds = ([f"n{at - chance.randint(1, reach)}" for reach in (30, 90)] for at in range(800))
+    geometry = laid_out(graph(*(node(f"n{at}", f"Op{at}", *inputs) for at, inputs in enumerate(feeds))))
+    fullest = max(Counter(rect.y for rect in geometry.rects.values()).values())
+    assert geometry.width < 3 * fullest * BOX_WIDTH
+    assert all(len(overlapping(geometry.bounds, rect)) == 1 for rect in geometry.rects.values())
 
 
 def test_another_process_draws_the_same_picture():

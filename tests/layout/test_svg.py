@@ -74,6 +74,13 @@ def test_a_huge_graph_gives_a_small_picture_that_still_shows_its_problem():
     assert len(svg) < 300_000 and "Op12345" in texts(svg)
 
 
+def test_a_group_too_wide_for_a_page_stays_closed_and_counts_its_problem():
+    wide = (graphs.node(f"wide/n{at}", f"Op{at}", "wide/hub") for at in range(20))
+    source = graphs.graph(graphs.node("input", "Input"), graphs.node("wide/hub", "Split", "input"), *wide)
+    shown = texts(graph_svg(Inspection((), source, problems=(Problem("wide/n3", "Op3", "Why.", "Do."),))))
+    assert "1 problem" in shown and "Op3" not in shown
+
+
 def test_long_text_loses_its_middle():
     shown = shortened(SvgCanvas(), "begin" + "w" * 100_000 + "end", Font(11), 160)
     assert shown.startswith("begin") and shown.endswith("end") and guessed_width(shown, Font(11)) <= 160

@@ -14,6 +14,7 @@ from trtstudio.layout.order import Link
 
 BOX_MARGIN = 16.0
 LANE_MARGIN = 9.0
+MOST_SPRAWL = 3  # times the fullest row
 MOST_TO_POLISH = 3000  # vertices; among more, a few crossings and bends fewer would not show
 
 
@@ -72,9 +73,35 @@ def _place_piece(
     leftmost = [_pack(rows, _line_up(rows[::step], near, lanes), extents) for step, near in ways]
     rightmost = [[-x for x in _pack(mirrored, _line_up(mirrored[::step], near, lanes), swapped)] for step, near in ways]
     width = min(max(xs) - min(xs) for xs in leftmost + rightmost)
+    if width > MOST_SPRAWL * max(sum(sum(extents[vertex]) for vertex in row) for row in rows):
+        return _huddle(rows, above, below, extents)
     shifts = [-min(xs) for xs in leftmost] + [width - max(xs) for xs in rightmost]
     tries = [[x + shift for x in xs] for xs, shift in zip(leftmost + rightmost, shifts, strict=True)]
     return list(np.median(tries, axis=0).tolist())
+
+
+def _huddle(
+    rows: list[list[int]], above: list[list[int]], below: list[list[int]], extents: Sequence[Extent]
+) -> list[float]:
+    """Straight lines make a dense tangle drift sideways. This lets them bend, and keeps each row near the last."""
+    xs = [0.0] * len(extents)
+    for step, neighbours in ((1, above), (-1, below), (1, above)):
+        for row in rows[::step]:
+            offsets, edge = [], 0.0
+            clumps: list[tuple[float, int]] = []  # of vertices that touch: the sum of their wishes, and how many
+            for vertex in row:
+                offsets.append(edge := edge + extents[vertex].left)
+                near = neighbours[vertex]
+                total, count = (sum(map(xs.__getitem__, near)) / len(near) if near else xs[vertex]) - edge, 1
+                while clumps and clumps[-1][0] * count > total * clumps[-1][1]:
+                    before = clumps.pop()
+                    total, count = total + before[0], count + before[1]
+                clumps.append((total, count))
+                edge += extents[vertex].right
+            starts = [total / count for total, count in clumps for _ in range(count)]
+            for vertex, start, offset in zip(row, starts, offsets, strict=True):
+                xs[vertex] = start + offset
+    return xs
 
 
 def _line_up(rows: list[list[int]], neighbours: list[list[int]], lanes: list[bool]) -> list[int]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 Lists: TypeAlias = list[list[int]]
 SWEEPS = 6
+MOST_WIRES_TO_SWAP = 16  # a swap is weighed wire against wire
 
 
 def untangled(rows: Lists, above: Lists, below: Lists, polish: bool) -> Lists:
@@ -52,6 +53,8 @@ def _sweep(rows: Lists, neighbours: Lists, place: list[float]) -> None:
 def _swap_neighbours(row: list[int], above: Lists, below: Lists, place: list[float]) -> None:
     for index in range(len(row) - 1):
         left, right = row[index : index + 2]
+        if len(above[left]) + len(below[left]) > MOST_WIRES_TO_SWAP:
+            continue
         saved = sum(
             (place[mine] > place[other]) - (place[mine] < place[other])
             for side in (above, below)

@@ -26,7 +26,7 @@ PRECISION_TONES: dict[str, Tone] = {"FP16": "green", "INT8": "violet", "FP32": "
 ERROR_STEPS = (1e-5, 1e-4, 1e-3, 1e-2)
 TIME_STEPS = (0.1, 0.25, 0.5, 0.75)  # of the slowest layer
 # A closed group takes the last of these that it holds.
-_URGENCY: tuple[Tone, ...] = ("input", "faint", "plain", "green", "violet", "teal", "blue", "amber", *HEAT, "red")
+_URGENCY: tuple[Tone, ...] = ("input", "faint", "plain", "green", "violet", "blue", "teal", "amber", *HEAT, "red")
 _SUPPORT_URGENCY: tuple[Support | None, ...] = (None, "unneeded", "supported", "repaired", "unsupported")
 
 

@@ -46,8 +46,7 @@ def _without_loops(count: int, links: Iterable[Link]) -> list[list[int]]:
         path = [(start, iter(following[start]))]
         while path:
             vertex, targets = path[-1]
-            target = next(targets, None)
-            if target is None:
+            if (target := next(targets, -1)) < 0:
                 on_path[vertex] = False
                 path.pop()
             elif not on_path[target]:

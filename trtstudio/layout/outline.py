@@ -139,7 +139,7 @@ class Outline:
         stacked = {node.name for node in on_top.values()}
         # Whatever is left after the true bases is the rest of a tall stack, or a ring of activations.
         for node in sorted(self.nodes.values(), key=lambda node: node.name in stacked):
-            stack = []
+            stack: list[SourceNode] = []
             top: SourceNode | None = node
             while top and top.name not in self.home and top.name not in hosts and len(stack) < TALLEST_STACK:
                 self.home[top.name] = len(self.blocks)
@@ -199,7 +199,7 @@ class Outline:
 
     def _group_runs(self, longest: int | None) -> None:
         kinds: dict[object, int] = {}
-        kind_of = {}
+        kind_of: dict[int, int] = {}
         for index in reversed(list(self.below(ROOT))):
             block = self.blocks[index]
             contents = (*(node.op for node in block.stack), *(kind_of[child] for child in block.children))
@@ -233,7 +233,7 @@ class Outline:
         if len(children) <= longest:
             return
         size = math.ceil(len(children) / PARTS)
-        parts = []
+        parts: list[int] = []
         for start in range(0, len(children), size):
             part = children[start : start + size]
             first = next(self.blocks[inner].stack[0].name for inner in self.below(part[0]) if self.blocks[inner].stack)

@@ -10,9 +10,10 @@ import numpy as np
 
 from trtstudio.layout.boxes import BoxPainter
 from trtstudio.layout.canvas import Canvas, Pen, bends
-from trtstudio.layout.geometry import Geometry, Rect, overlapping
+from trtstudio.layout.geometry import BOX_WIDTH, Geometry, Rect, overlapping
 from trtstudio.layout.layered import WIDEST_GAP, Point, Wire
 from trtstudio.layout.marks import Marks, Region
+from trtstudio.layout.outline import ROOT
 from trtstudio.layout.palette import Palette, blend
 from trtstudio.layout.symbols import draw_keys, moved, place_keys
 
@@ -37,17 +38,25 @@ class Scene:
             if region := self._region(index):
                 self._titled.setdefault(region, index)
 
-    def draw(self, canvas: Canvas, palette: Palette, area: Rect, detail: Detail = "all") -> None:
+    def draw(
+        self, canvas: Canvas, palette: Palette, area: Rect, detail: Detail = "all", most_wires: int | None = None
+    ) -> None:
         legible = detail == "all"
         geometry, painter = self.geometry, BoxPainter(canvas, self.marks, palette)
         shown = geometry.shown[overlapping(geometry.bounds, area.grown(OVERHANG))].tolist()
-        wires = [geometry.wires[index] for index in overlapping(geometry.wire_bounds, area.grown(OVERHANG))]
+        near = overlapping(geometry.wire_bounds, area.grown(OVERHANG))
+        if most_wires and len(near) > most_wires:  # so many merge into a band anyway, and the narrow ones say most
+            near = near[np.argsort(geometry.wire_bounds[near, 2] - geometry.wire_bounds[near, 0])[:most_wires]]
+        wires = [geometry.wires[index] for index in near]
         frames = {index: geometry.rects[index] for index in shown if index in geometry.opened}
         boxes = {index: geometry.rects[index] for index in shown if index not in frames}
-        for index, box in frames.items():
-            painter.frame(index, box)
+        regions = self.marks.regions
+        for index in [index for index in frames if not regions[index]]:
+            painter.frame(index, frames[index])
         if self._titled:
-            self._draw_regions(canvas, palette, boxes, wires)
+            self._draw_regions(canvas, palette, frames | boxes, wires, area)
+        for index in [index for index in frames if regions[index]]:
+            painter.frame(index, frames[index])
         for index, box in frames.items() if legible else ():
             painter.frame_title(index, box, area)
         for wire in wires:
@@ -58,8 +67,10 @@ class Scene:
                 continue
             (painter.layer if self.outline.blocks[index].stack else painter.closed_group)(index, box)
             painter.tags(index, box)
+        for index in shown if legible else ():
             if (region := self._region(index)) and self._titled[region] == index:
-                painter.tag(box.centre[0] - 16, box.y - HALO - 1, region.title, region.tone)
+                box = geometry.rects[index]
+                painter.tag(box.x + BOX_WIDTH / 2 - 16, box.y - HALO - 1, region.title, region.tone)
 
     def page(self, canvas: Canvas) -> Rect:
         """The whole picture, with room above it for the legend."""
@@ -76,9 +87,14 @@ class Scene:
         self.draw(canvas, palette, page)
 
     def _region(self, index: int) -> Region | None:
-        return None if index < 0 or index in self.geometry.opened else self.marks.regions[index]
+        """A group that lies in one region is outlined as a whole, and nothing within it."""
+        if index < 0 or ((parent := self.outline.blocks[index].parent) != ROOT and self.marks.regions[parent]):
+            return None
+        return self.marks.regions[index]
 
-    def _draw_regions(self, canvas: Canvas, palette: Palette, boxes: dict[int, Rect], wires: Iterable[Wire]) -> None:
+    def _draw_regions(
+        self, canvas: Canvas, palette: Palette, boxes: dict[int, Rect], wires: Iterable[Wire], area: Rect
+    ) -> None:
         """Paint boxes and wires fat in the line colour, then less fat in the wash, which leaves the union's outline."""
         halos = [(region, box) for index, box in boxes.items() if (region := self._region(index))]
         lanes = []
@@ -86,14 +102,15 @@ class Scene:
             if (region := self._region(wire.source)) and region == self._region(wire.target):
                 upper, lower = self.geometry.rects[wire.source], self.geometry.rects[wire.target]
                 gap = lower.y - upper.y - upper.height
-                if abs(upper.x - lower.x) < 1 and 0 < gap < WIDEST_GAP / 2:
-                    halos.append((region, upper._replace(height=lower.y + lower.height - upper.y)))
+                left, right = max(upper.x, lower.x), min(upper.x + upper.width, lower.x + lower.width)
+                if right - left > BOX_WIDTH / 3 and 0 < gap < WIDEST_GAP / 2:
+                    halos.append((region, Rect(left, lower.y - gap - 2 * HALO, right - left, gap + 4 * HALO)))
                 elif wire.kind not in ("loop", "stub"):
                     lanes.append((region, wire))
         for inset, share in ((0.0, 0.75), (1.3, 0.13)):
             for region, wire in lanes:
                 pen = Pen(blend(palette.fill(region.tone), palette.page, share), 2 * (WIRE_HALO - inset))
-                canvas.curve(wire.points[0], list(bends(wire.points)), pen)
+                _draw_line(canvas, wire, pen, area)
             for region, box in halos:
                 canvas.box(box.grown(HALO - inset), 14 - inset, blend(palette.fill(region.tone), palette.page, share))
 
@@ -104,15 +121,20 @@ def draw_wire(canvas: Canvas, wire: Wire, pen: Pen, area: Rect, arrow: bool = Tr
         canvas.curve(start, [((start[0] + 20, start[1] - 8), (end[0] + 20, end[1] + 8), end)], pen)
         canvas.shape(moved([(0, 0), (7, -1.5), (5, 5)], end), pen.colour)
         return
-    tipped = arrow and wire.kind in ("arrow", "stub")
-    points = wire.points
-    if tipped:  # the last stretch is straight, so that the head sits square on it
-        points = (*points[:-1], (end[0], max(end[1] - 7, points[-2][1])))
+    if arrow and wire.kind in ("arrow", "stub"):
         canvas.shape(moved([(0, 0), (-3.6, -7.5), (3.6, -7.5)], end), pen.colour)
     elif arrow and wire.kind == "back_arrow":
         canvas.shape(moved([(0, 0), (-3.6, 7.5), (3.6, 7.5)], start), pen.colour)
+    _draw_line(canvas, wire, pen._replace(dashed=wire.kind not in ("arrow", "trunk")), area)
+
+
+def _draw_line(canvas: Canvas, wire: Wire, pen: Pen, area: Rect) -> None:
+    points = wire.points
+    if wire.kind in ("arrow", "stub"):  # the last stretch is straight, so that the head sits square on it
+        (x, y), above = points[-1], points[-2][1]
+        points = (*points[:-1], (x, max(y - 7, above)), (x, y - 2))
     points = _within(points, area.grown(OVERHANG))
-    canvas.curve(points[0], list(bends(points)), pen._replace(dashed=wire.kind not in ("arrow", "trunk")))
+    canvas.curve(points[0], list(bends(points)), pen)
 
 
 def _within(points: tuple[Point, ...], area: Rect) -> tuple[Point, ...]:

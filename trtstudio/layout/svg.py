@@ -12,28 +12,27 @@ from trtstudio.layout.facts import Facts
 from trtstudio.layout.geometry import Geometry, Rect
 from trtstudio.layout.layered import Point
 from trtstudio.layout.marks import Marks
-from trtstudio.layout.outline import ROOT, Outline
+from trtstudio.layout.outline import Outline
 from trtstudio.layout.palette import palette_for
 from trtstudio.layout.scene import Scene
 
 LONGEST_GROUP = 120
 MOST_BOXES = 240
+MOST_OPENED = 40
+WIDEST = 1200  # a page shrinks the picture to its own width
 
 
-def graph_svg(inspection: Inspection, results: Results | None = None, dark: bool = False) -> str:
-    """The graph for a report, by support. It opens the way to as many problems as fit in MOST_BOXES boxes."""
+def graph_svg(inspection: Inspection, results: Results | None = None) -> str:
+    """The graph for a report. It opens the groups that hold problems, or else the usual ones, if it stays legible."""
     outline = Outline(inspection.graph, LONGEST_GROUP)
     marks = Marks(outline, Facts(inspection, results))
-    ways = [outline.above(outline.home[name])[::-1] for name in marks.problem_order]
-    ways += [[*outline.above(index)[::-1], index] for index in sorted(outline.opened_at_first())]
-    opened: set[int] = set()
-    room = MOST_BOXES - len(outline.blocks[ROOT].children)
-    for way in ways:
-        cost = sum(len(outline.blocks[group].children) for group in way if group not in opened)
-        if cost <= room:
-            opened.update(way)
-            room -= cost
-    return scene_svg(Scene(Geometry(outline, frozenset(opened)), marks), dark)
+    wanted = [group for name in marks.problem_order for group in outline.above(outline.home[name])[::-1]]
+    geometry = Geometry(outline, frozenset())
+    for group in list(dict.fromkeys(wanted or sorted(outline.opened_at_first(), reverse=True)))[:MOST_OPENED]:
+        if group in geometry.rects and len(geometry.rects) + len(outline.blocks[group].children) <= MOST_BOXES:
+            opened = Geometry(outline, geometry.opened | {group})
+            geometry = opened if opened.width <= max(geometry.width, WIDEST) else geometry
+    return scene_svg(Scene(geometry, marks))
 
 
 def scene_svg(scene: Scene, dark: bool = False) -> str:

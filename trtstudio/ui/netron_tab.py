@@ -121,7 +121,7 @@ class NetronTab(QWidget):
             self._pages.addWidget(self.browser)
         if self.state != "shown" or self._shown != (self.choice.value, theme.dark):
             self._shown = self.choice.value, theme.dark
-            self.browser.page().setBackgroundColor(theme.ink("page"))
+            self.browser.page().setBackgroundColor(theme.ink("surface"))
             self.browser.load(self._address())
             self._enter("shown")
 

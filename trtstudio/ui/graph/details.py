@@ -63,7 +63,8 @@ class Details(QFrame):
     save_problem = Signal(str)
 
     def __init__(self) -> None:
-        super().__init__(accessibleName="Details of the selection")
+        super().__init__()
+        self.setAccessibleName("Details of the selection")
         styled(self, "side").setFixedWidth(WIDTH)
         self._heading, self._body, self._footer = Slot(2), Slot(6), Slot(6)
         close = icon_button("close", "Close the details", self.closed.emit)

@@ -43,7 +43,8 @@ class Minimap(QWidget):
         bottom = min(INSET + (area.y + area.height) * down, self.height() - 2)
         with QPainter(self) as painter:
             painter.drawPixmap(0, 0, self._map)
-            frame = Rect(left, top, max(right - left, 3), max(bottom - top, 3))
+            frame = Rect(left, top, right - left, bottom - top)
+            frame = frame.grown(max(4 - min(frame.width, frame.height) / 2, 0))
             QtCanvas(painter).box(frame, 3, f"#18{view.colours.accent[1:]}", Pen(view.colours.accent, 1.4))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:

@@ -16,7 +16,7 @@ from trtstudio.ui.graph.selection import Selection, rect_of
 
 # For each level of detail, the least scale and the most boxes and wires.
 LEVELS: dict[Detail, tuple[float, int]] = {"all": (0.5, 300), "types": (0.24, 500), "shapes": (0.04, 700)}
-MOST_LIT_WIRES = 100
+MOST_WIRES, MOST_LIT_WIRES = 700, 100
 
 
 def paint(painter: QPainter, scene: Scene, camera: Camera, selection: Selection | None, colours: Palette) -> None:
@@ -28,7 +28,7 @@ def paint(painter: QPainter, scene: Scene, camera: Camera, selection: Selection 
     painter.scale(scale, scale)
     painter.translate(-area.x, -area.y)
     if detail:
-        scene.draw(canvas, colours, area, detail)
+        scene.draw(canvas, colours, area, detail, MOST_WIRES)
     if selection:
         lit = geometry.wires_of(selection.block)
         for index in lit[overlapping(geometry.wire_bounds[lit], area)][: MOST_LIT_WIRES if detail else 0]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from PySide6.QtCore import QModelIndex, QStringListModel, Qt, Signal
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QCompleter, QLineEdit
+from PySide6.QtWidgets import QCompleter, QLineEdit, QListView, QStyledItemDelegate
 
 from trtstudio.core.graph import SourceNode
 from trtstudio.layout.canvas import printable
@@ -16,12 +16,16 @@ MOST_MATCHES = 200
 
 
 def matching(nodes: Iterable[SourceNode], query: str) -> list[SourceNode]:
-    """An exact name first, and constants last; otherwise in the source's order."""
+    """An exact name first, then matching types, and constants last; otherwise in the source's order."""
     found = list(nodes)
     query = query.strip().lower()
     for word in query.split():
         found = [node for node in found if word in node.name.lower() or word in node.op.lower()]
-    return heapq.nsmallest(MOST_MATCHES, found, lambda node: (node.name.lower() != query, node.role == "constant"))
+    return heapq.nsmallest(
+        MOST_MATCHES,
+        found,
+        lambda node: (node.name.lower() != query, node.role == "constant", query not in node.op.lower()),
+    )
 
 
 class SearchBox(QLineEdit):
@@ -31,7 +35,8 @@ class SearchBox(QLineEdit):
     left = Signal()
 
     def __init__(self) -> None:
-        super().__init__(placeholderText="Find a layer", clearButtonEnabled=True, accessibleName="Find a layer")
+        super().__init__(placeholderText="Find a layer", clearButtonEnabled=True)
+        self.setAccessibleName("Find a layer")
         self.setToolTip("Find a layer by its name or type (/)")
         self.nodes: tuple[SourceNode, ...] = ()
         self._matches: list[SourceNode] = []
@@ -41,8 +46,14 @@ class SearchBox(QLineEdit):
         self._list.setCompletionMode(QCompleter.CompletionMode.UnfilteredPopupCompletion)
         self._list.setWidget(self)
         self._list.activated[QModelIndex].connect(self._choose_row)  # type: ignore[index]
-        self.popup = self._list.popup() or self
+        self.popup = QListView()
         self.popup.setAccessibleName("Matching layers")
+        self.popup.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.popup.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.popup.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
+        self.popup.setStyleSheet("QListView { border: 1px solid palette(mid); } QListView::item { padding: 4px 6px; }")
+        self._list.setPopup(self.popup)
+        self.popup.setItemDelegate(QStyledItemDelegate(self.popup))
         self.textEdited.connect(self._search)
 
     def offer(self, nodes: tuple[SourceNode, ...]) -> None:
@@ -51,7 +62,7 @@ class SearchBox(QLineEdit):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            current = self._list.popup().currentIndex()
+            current = self.popup.currentIndex()
             self._choose(current.row() if self.popup.isVisible() and current.isValid() else self._place + 1)
         elif event.key() == Qt.Key.Key_Escape:
             self.popup.hide()
@@ -61,10 +72,10 @@ class SearchBox(QLineEdit):
 
     def _search(self, query: str) -> None:
         self._matches, self._place = matching(self.nodes, query) if query.strip() else [], -1
-        rows = [printable(f"{node.name[-120:]}  ·  {node.op[:60]}") for node in self._matches]
+        rows = [printable(f"{node.op[:60]}  ·  {node.name[-120:]}") for node in self._matches]
         self._rows.setStringList(rows or ["No layer has that name or type"])
         if query.strip():
-            self._list.complete(self.rect().adjusted(0, 0, max(340 - self.width(), 0), 0))
+            self._list.complete(self.rect().adjusted(0, 0, max(420 - self.width(), 0), 0))
         else:
             self.popup.hide()
 

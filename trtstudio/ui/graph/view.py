@@ -214,7 +214,8 @@ class GraphView(QWidget):
         return True
 
     def _at(self, position: QPointF) -> Selection | None:
-        return self.scene and selection_at(self.scene.geometry, *self.camera.to_picture(position.x(), position.y()))
+        point = self.camera.to_picture(position.x(), position.y())
+        return selection_at(self.scene.geometry, *point) if self.scene else None
 
     def _pick(self, selection: Selection | None) -> None:
         if selection != self.selection:

@@ -46,7 +46,7 @@ class Page(QWebEnginePage):
         """A link that leads outside does nothing, where blocking it would put an error page in the model's place."""
         return self._gate.admits(QUrl(url))
 
-    def javaScriptConsoleMessage(self, *message: object) -> None:  # type: ignore[override]
+    def javaScriptConsoleMessage(self, *message: object) -> None:
         """The page's remarks are not for the user's terminal."""
 
 
