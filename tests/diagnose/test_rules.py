@@ -18,6 +18,7 @@ RULES = {
     "list": ("float[4] x", "bad = SplitToSequence (x)", causes.LIST),
     "classical": ("float[1, 4] x", "bad = ai.onnx.ml.Binarizer (x)", causes.CLASSICAL),
     "tuned": ("float[4] x", "bad = com.microsoft.FastGelu (x)", causes.TUNED),
+    "tuned and quantised": ("float[4] x, float s", "bad = com.microsoft.QuantizeLinear (x, s)", causes.QUANTISED),
     "integer product": ("uint8[2, 2] x", "bad = MatMulInteger (x, x)", causes.QUANTISED),
     "unsigned quantisation": ("float[4] x, float scale", "bad = QuantizeLinear (x, scale)", causes.QUANTISED),
     "missing type": ("uint16[4] x", "bad = BitwiseNot (x)", causes.missing_type("uint16")),

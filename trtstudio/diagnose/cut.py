@@ -133,8 +133,9 @@ def _describe(starts: Sequence[str], ends: Sequence[str], share: float) -> str:
     def listed(names: Sequence[str]) -> str:
         return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} other nodes"
 
-    where = " and ".join(filter(None, [starts and f"start after {listed(starts)}", ends and f"end at {listed(ends)}"]))
-    left = " and ".join(filter(None, [starts and "before", ends and "after"]))
+    sides = [side for side in (("start after", starts, "before"), ("end at", ends, "after")) if side[1]]
+    where = " and ".join(f"{verb} {listed(names)}" for verb, names, _ in sides)
+    left = " and ".join(word for *_, word in sides)
     amount = "over 99%" if share > 0.99 else f"about {share:.0%}"
     return (
         f"{where[0].upper()}{where[1:]}. One engine then holds {amount} of the arithmetic, "

@@ -49,7 +49,8 @@ def diagnose(
     problems = _problems([*scanned.problems, *lowered.problems], survey, faults, stages, graph, settings)
     warnings = [*_randomness(survey), *_unsized_layers(survey, stages)]
     changes = tuple(dict.fromkeys([*scanned.changes, *lowered.changes, *warnings]))
-    support: dict[str, Support] = {node.name: "supported" for node in graph.nodes} | scanned.support
+    support: dict[str, Support] = {node.name: "supported" for node in graph.nodes}
+    support |= scanned.support
     support |= {name: "repaired" for change in changes if not change.warning for name in change.nodes}
     support |= dict.fromkeys(lowered.unneeded, "unneeded")
     support |= {problem.node: "unsupported" for problem in problems}
@@ -171,10 +172,10 @@ def _outlines(inspection: Inspection, planner: Planner, stages: Sequence[Stage])
     needed = [node for node in inspection.graph.nodes if inspection.support[node.name] != "unneeded"]
     claims = []
     for index, stage in enumerate(stages):
-        for node in map(named.__getitem__, stage.nodes):
-            for source in sources_of(*with_inner(node)):
+        for member in stage.nodes:
+            for source in sources_of(*with_inner(named[member])):
                 belongs = stage.runs_on != "tensorrt" and inspection.support.get(source) == "unsupported"
-                claims.append((belongs, planner.work[node.name], index, source))
+                claims.append((belongs, planner.work[member], index, source))
     homes = {source: index for *_, index, source in sorted(claims)}
     earlier = {node.name: node.inputs for node in needed}
     later: dict[str, list[str]] = {}

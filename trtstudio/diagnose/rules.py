@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import onnx
 from onnx import TensorProto
 
@@ -25,6 +27,7 @@ _OPERATORS = {
     **dict.fromkeys(("DFT", "MelWeightMatrix"), causes.SIGNAL),
     **dict.fromkeys(("Unique", "Compress"), causes.SELECTION),
 }
+_DOMAINS = {"ai.onnx.ml": causes.CLASSICAL, CONTRIBUTED: causes.TUNED}
 # Classic TensorRT has these, but an engine's outputs must still have known sizes.
 _DATA_SIZED = {"NonMaxSuppression": causes.SUPPRESSION, "NonZero": causes.NON_ZERO}
 # The inputs whose values set the size of the result.
@@ -49,10 +52,10 @@ def _cause(node: onnx.NodeProto, survey: Survey, flavour: Flavour) -> Cause | No
     elements = {item.element for item in types}
     if node.domain == FOREIGN_DOMAIN:
         return causes.MISSING
-    if node.domain == CONTRIBUTED:
-        return causes.QUANTISED if node.op_type.startswith("Q") or "Quant" in node.op_type else causes.TUNED
-    if node.domain == "ai.onnx.ml":
-        return causes.CLASSICAL
+    if node.domain == CONTRIBUTED and re.search("QLinear|QGemm|QAttention|Quantize|Integer|NBits", node.op_type):
+        return causes.QUANTISED
+    if node.domain in _DOMAINS:
+        return _DOMAINS[node.domain]
     if kind in _OPERATORS:
         return _OPERATORS[kind]
     if kind in _DATA_SIZED and flavour == "rtx":

@@ -37,7 +37,7 @@ def save_problem(model: onnx.ModelProto, diagnosis: Diagnosis, node: str, destin
     notes = {
         "node": f"{problem.node} ({problem.op})",
         "reason": problem.reason,
-        "error": words or problem.detail,
+        "error": words or problem.detail or problem.reason,
         "inputs": ", ".join(f"{spec.name}={shape_text(spec.shape)}" for spec in excerpt.inputs),
         "tensorrt": library(diagnosis.settings).title,
         "target": diagnosis.settings.target,

@@ -94,5 +94,5 @@ class Survey:
         kind, shape = self.types[name], self.sizes.spec(name).shape
         if kind.container:
             return helper.make_value_info(name, kind.proto())
-        sizes = shape and [None if isinstance(size, SizeRange) else size for size in shape]
+        sizes = None if shape is None else [None if isinstance(size, SizeRange) else size for size in shape]
         return helper.make_tensor_value_info(name, kind.element or TensorProto.FLOAT, sizes)

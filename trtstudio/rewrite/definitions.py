@@ -9,7 +9,7 @@ import onnx.inliner
 from onnx import helper
 
 from trtstudio.ir.provenance import all_nodes, sources_of, tag
-from trtstudio.rewrite.editing import Editor, all_graphs, arrange, operator
+from trtstudio.rewrite.editing import Editor, all_graphs, arrange, declared, operator
 from trtstudio.rewrite.names import normalise
 from trtstudio.rewrite.shapes import Shapes
 
@@ -83,7 +83,7 @@ def _give_fresh_names(body: onnx.GraphProto, node: onnx.NodeProto, editor: Edito
         return names[name]
 
     for graph in all_graphs(body):
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in declared(graph):
             value.name = own(value.name)
         for inner in graph.node:
             inner.name = editor.fresh(f"{node.name}/{inner.op_type}")

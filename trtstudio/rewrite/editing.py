@@ -19,6 +19,15 @@ def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
     return [graph, *(body for node in all_nodes(graph) for body in subgraphs(node))]
 
 
+def declared(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto | onnx.TensorProto]:
+    """All that names a tensor, but for the nodes."""
+    return [*graph.input, *graph.output, *graph.value_info, *graph.initializer]
+
+
+def names_in(*fields: Iterable[onnx.ValueInfoProto | onnx.TensorProto]) -> list[str]:
+    return [value.name for field in fields for value in field]
+
+
 def operator(node: onnx.NodeProto) -> str:
     """The node's type, with its domain in front where it is not a standard one."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
@@ -44,7 +53,7 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """The node's inputs, and what its bodies take from the graphs around them."""
     names = [name for name in node.input if name]
     for body in subgraphs(node):
-        own = {value.name for value in (*body.input, *body.initializer)}
+        own = set(names_in(body.input, body.initializer))
         own.update(name for inner in body.node for name in inner.output)
         used = [*(name for inner in body.node for name in reads(inner)), *(value.name for value in body.output)]
         names += [name for name in used if name not in own]

@@ -42,7 +42,9 @@ MOVES: dict[str, Callable[..., Any]] = {
     "Transpose": lambda data, perm=None: np.transpose(data, perm),
     "Unsqueeze": lambda data, axes: np.expand_dims(data, tuple(axes.flat)),
 }
-_NUMPY = MOVES | {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Equal": np.equal, "Where": np.where}
+_NUMPY: dict[str, Callable[..., Any]] = dict(
+    MOVES, Add=np.add, Sub=np.subtract, Mul=np.multiply, Equal=np.equal, Where=np.where
+)
 _PLAIN_TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL}
 
 

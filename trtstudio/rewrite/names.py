@@ -10,20 +10,30 @@ from onnx import numpy_helper
 
 from trtstudio.ir.builder import GraphBuilder
 from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs
-from trtstudio.rewrite.editing import all_graphs, arrange, attributes, operator, redirect, sort_nodes
+from trtstudio.rewrite.editing import (
+    all_graphs,
+    arrange,
+    attributes,
+    declared,
+    names_in,
+    operator,
+    redirect,
+    sort_nodes,
+)
 
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 def normalise(model: onnx.ModelProto) -> None:
     graphs = all_graphs(model.graph)
-    for item in (*model.opset_import, *all_nodes(model.graph)):
+    items: list[onnx.OperatorSetIdProto | onnx.NodeProto] = [*model.opset_import, *all_nodes(model.graph)]
+    for item in items:
         if item.domain == "ai.onnx":
             item.domain = ""
     for graph in graphs:
         sort_nodes(graph)
     builder = GraphBuilder(model.graph)
-    builder.reserve(*(value.name for graph in graphs for value in (*graph.input, *graph.initializer)))
+    builder.reserve(*(name for graph in graphs for name in names_in(graph.input, graph.initializer)))
     _rename(model.graph, ChainMap(), set(), builder)
     _name_nodes(model.graph, builder)
     for graph in graphs:
@@ -36,7 +46,7 @@ def normalise(model: onnx.ModelProto) -> None:
 def _rename(graph: onnx.GraphProto, scope: ChainMap[str, str], seen: set[str], builder: GraphBuilder) -> None:
     """Sibling bodies may use the same names, and a body's names may hide those around it."""
     made = [name for node in graph.node for name in node.output if name]
-    for name in dict.fromkeys([*(value.name for value in (*graph.input, *graph.initializer)), *made]):
+    for name in dict.fromkeys([*names_in(graph.input, graph.initializer), *made]):
         if name in seen:
             scope[name] = builder.fresh(name)
         seen.add(name)
@@ -44,7 +54,7 @@ def _rename(graph: onnx.GraphProto, scope: ChainMap[str, str], seen: set[str], b
         redirect(graph.node, renamed)
         for node in graph.node:
             node.output[:] = [renamed.get(name, name) for name in node.output]
-        for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        for value in declared(graph):
             value.name = renamed.get(value.name, value.name)
     for node in graph.node:
         for body in subgraphs(node):

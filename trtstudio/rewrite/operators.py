@@ -40,6 +40,7 @@ class Site:
 
 
 def _dropout(site: Site, **_: Any) -> str | None:
+    """Is switched off, even in training mode."""
     node = site.node
     flag = site.shapes.values.get(operand(node, 2))
     if len(node.output) > 1 and node.output[1]:
@@ -57,6 +58,7 @@ def _resize(
     nearest_mode: str = "round_prefer_floor",
     **_: Any,
 ) -> str | None:
+    """TensorFlow's nearest-neighbour mode becomes one that picks the same pixels."""
     if (coordinate_transformation_mode, mode, nearest_mode) != ("tf_half_pixel_for_nn", "nearest", "floor"):
         return None
     # floor((x + 0.5) / scale) is (x + 0.5) / scale - 0.5, rounded half up.
@@ -65,12 +67,14 @@ def _resize(
 
 
 def _any_or_all(site: Site, **_: Any) -> None:
+    """Booleans are reduced as whole numbers."""
     if site.shapes[site.node.input[0]].element == TensorProto.BOOL:
         site.node.input[0] = site.add("Cast", site.node.input[0], to=TensorProto.INT32)
         site.finish_with(0, "Greater", site.constant(0, np.int32))
 
 
 def _vector_times_matrices(site: Site, **_: Any) -> None:
+    """A vector that multiplies a stack of matrices becomes a row."""
     first, second = (site.shapes[name].shape or () for name in site.node.input)
     if len(first) == 1 and len(second) > 2:
         site.node.input[0] = site.add("Unsqueeze", site.node.input[0], site.constant([0]))
@@ -78,27 +82,28 @@ def _vector_times_matrices(site: Site, **_: Any) -> None:
 
 
 def _einsum(site: Site, equation: str = "", **_: Any) -> None:
-    """TensorRT has no capitals. Without an arrow, the letters' own order sets that of the result."""
-    letters = sorted(set(filter(str.isalpha, equation)))
+    """Capitals in the equation become small letters."""
+    letters = sorted(set(filter(str.isalpha, equation)))  # without an arrow, their order is that of the result
     if equation != equation.lower() and len(letters) <= len(ascii_lowercase):
         small = dict(zip(map(ord, letters), ascii_lowercase, strict=False))
         set_attributes(site.node, equation=equation.translate(small))
 
 
 def _relu(site: Site, **_: Any) -> None:
+    """On whole numbers it becomes a maximum."""
     if (element := site.shapes[site.node.input[0]].element) in (TensorProto.INT32, TensorProto.INT64):
         become(site.node, "Max", [site.node.input[0], site.constant(0, helper.tensor_dtype_to_np_dtype(element))])
 
 
 def _range(site: Site, **_: Any) -> None:
-    """Its operands have to be scalars, which ONNX Runtime notices only once their shapes are known."""
+    """Operands that are lists of one number become scalars."""
     for index, name in enumerate(list(site.node.input)):
         if site.shapes[name].shape == (1,):
             site.node.input[index] = site.add("Squeeze", name)
 
 
 def _recurrent(site: Site, layout: int = 0, **_: Any) -> None:
-    """With the batch first, ONNX Runtime refuses the layer and TensorRT can hang on it."""
+    """A layer with the batch first is transposed: ONNX Runtime refuses it, and TensorRT can hang on it."""
     if not layout:
         return
     node = site.node
@@ -111,7 +116,7 @@ def _recurrent(site: Site, layout: int = 0, **_: Any) -> None:
             site.finish_with(index, "Transpose", perm=[1, 0, 2] if index else [2, 0, 1, 3])
 
 
-# Each takes the node's attributes, and returns what to tell the user, if anything.
+# Each takes the node's attributes, and returns what to tell the user, if anything. docs/onnx.md quotes the docstrings.
 _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),

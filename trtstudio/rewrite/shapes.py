@@ -260,7 +260,7 @@ class Sizes:
     def __init__(self, model: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> None:
         def at(end: str) -> Shapes:
             shapes = {spec.name: spec.shape for spec in inputs if spec.shape is not None}
-            return Shapes(model, {name: tuple(getattr(s, end, s) for s in shape) for name, shape in shapes.items()})  # type: ignore[arg-type]
+            return Shapes(model, {name: tuple(getattr(s, end, s) for s in shape) for name, shape in shapes.items()})
 
         self.usual = at("usual")
         ranged = any(isinstance(size, SizeRange) for spec in inputs for size in spec.shape or ())

@@ -17,7 +17,7 @@ from trtstudio.core import limits
 from trtstudio.core.errors import UserError
 from trtstudio.ir.provenance import all_nodes, subgraphs
 from trtstudio.readers.onnx.validity import check_wiring, damaged
-from trtstudio.rewrite.editing import all_graphs, arrange
+from trtstudio.rewrite.editing import all_graphs, arrange, declared, names_in
 
 _PROTOBUF_BYTES = 2**31 - 1
 DEEPEST = 30  # protobuf reads 100 levels, and each body takes three
@@ -145,7 +145,7 @@ def _require_few_nodes(model: onnx.ModelProto, path: Path) -> None:
 def _require_text(model: onnx.ModelProto, path: Path) -> None:
     """Protobuf hands over bytes in place of a name that is not UTF-8."""
     for graph in all_graphs(model.graph):
-        names = [value.name for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info)]
+        names = names_in(declared(graph))
         for node in graph.node:
             names += (node.name, node.op_type, node.domain, *node.input, *node.output)
             names += (attribute.name for attribute in node.attribute)

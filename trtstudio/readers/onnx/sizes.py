@@ -113,7 +113,7 @@ def questions(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[Quest
 
 
 def known_sizes(spec: TensorSpec) -> Shape | None:
-    return spec.shape and tuple(size if isinstance(size, int) else None for size in spec.shape)
+    return None if spec.shape is None else tuple(size if isinstance(size, int) else None for size in spec.shape)
 
 
 def require_fit(model: onnx.ModelProto, specs: Sequence[TensorSpec], sizes: Sizes) -> None:

@@ -10,8 +10,14 @@ from onnx import TensorProto
 
 from trtstudio.core.errors import UserError
 from trtstudio.ir.provenance import all_nodes, subgraphs
-from trtstudio.rewrite.editing import reads, sort_nodes
+from trtstudio.rewrite.editing import names_in, reads, sort_nodes
 from trtstudio.rewrite.shapes import Shapes, dtype_name
+
+# What a Constant calls its value, by the value's kind.
+_VALUE_NAMES = {onnx.AttributeProto.TENSOR: "value"} | {
+    onnx.AttributeProto.AttributeType.Value(kind): f"value_{kind.lower()}"
+    for kind in ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")
+}
 
 
 def damaged(path: Path, fault: str) -> UserError:
@@ -21,7 +27,7 @@ def damaged(path: Path, fault: str) -> UserError:
 def check_wiring(graph: onnx.GraphProto, around: list[set[str]], path: Path) -> None:
     if stuck := sort_nodes(graph):
         raise damaged(path, f"'{stuck[0].name or stuck[0].op_type}' depends on its own result")
-    own = {value.name for value in (*graph.input, *graph.initializer)}
+    own = set(names_in(graph.input, graph.initializer))
     scopes = [*around, own]
     for node in graph.node:
         if not any(node.output) or (node.op_type == "Constant" and not _holds_a_value(node)):
@@ -37,8 +43,7 @@ def check_wiring(graph: onnx.GraphProto, around: list[set[str]], path: Path) -> 
 
 
 def _holds_a_value(constant: onnx.NodeProto) -> bool:
-    kinds = onnx.defs.get_schema("Constant").attributes
-    return [(item.name in kinds and item.type == kinds[item.name].type.value) for item in constant.attribute] == [True]
+    return [_VALUE_NAMES.get(setting.type) == setting.name for setting in constant.attribute] == [True]
 
 
 def _require_made(names: Iterable[str], scopes: list[set[str]], path: Path) -> None:
