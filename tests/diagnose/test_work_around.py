@@ -1,5 +1,6 @@
 """Cuts, splits and saved parts, through the real jobs."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -79,6 +80,18 @@ CHAINS = {
         lambda: graph(
             f"""a = {SAME} (x, w) r = Relu (x) at = NonZero (r) rows = Transpose (at) kept = GatherND (a, rows)
             less = Neg (kept) b = ScatterND (a, rows, less) y = Conv (b, v)"""
+        ),
+        {},
+        [True, False, True],
+    ),
+    "a second stage on rows that are filled up to a fixed number": (
+        lambda: graph(
+            f"""a = {SAME} (x, w) rows = Reshape (a, flat) top = ReduceMax <keepdims = 0> (x, others)
+            up = Less (top, far) kept = Compress <axis = 0> (rows, up) count = Shape <end = 1> (kept)
+            lacking = Sub (most, count) pads = Concat <axis = 0> (none, none, lacking, none)
+            filled = Pad (kept, pads) y = MatMul (filled, dense)""",
+            flat=[16, 1024], others=[0, 2, 3], far=np.float32(3.2), most=[20], none=[0],
+            dense=(1024, 256),
         ),
         {},
         [True, False, True],

@@ -21,6 +21,25 @@ def test_a_computed_shape_is_followed_as_far_as_it_is_known():
     assert Shapes(parsed(FLATTEN), {"x": (5, 3, 4)})["y"].shape == (5, 12)
 
 
+FILLED_UP = {
+    "padded": ("pads = Concat <axis = 0> (zero, zero, lacking, zero) y = Pad (x, pads)", (300, 4)),
+    "joined with zeros": (
+        "rest = Concat <axis = 0> (lacking, four) zeros = ConstantOfShape (rest) y = Concat <axis = 0> (x, zeros)",
+        (300, 4),
+    ),
+    "padded twice over": ("pads = Concat <axis = 0> (lacking, zero, lacking, zero) y = Pad (x, pads)", (None, 4)),
+    "by another tensor's count": ("pads = Concat <axis = 0> (zero, zero, lacking, zero) y = Pad (z, pads)", (None, 4)),
+}
+
+
+@pytest.mark.parametrize(("body", "shape"), FILLED_UP.values(), ids=FILLED_UP)
+def test_rows_that_are_filled_up_to_a_fixed_number_have_that_size(body, shape):
+    text = f"""g (float[?, 4] x, float[?, 4] z) => (float[] y) {{
+        rows = Shape <end = 1> (x) lacking = Sub (most, rows) {body}
+    }}"""
+    assert Shapes(parsed(text, most=[300], zero=[0], four=[4]))["y"].shape == shape
+
+
 def test_a_range_goes_through_the_graph():
     sizes = Sizes(parsed(FLATTEN), [TensorSpec("x", "float32", (SizeRange(1, 2, 8), 3, 4))])
     assert sizes.spec("y") == TensorSpec("y", "float32", (SizeRange(1, 2, 8), 12))

@@ -17,6 +17,7 @@ from trtstudio.core.graph import Shape
 from trtstudio.rewrite.editing import attributes, operand, operator
 from trtstudio.rewrite.evaluate import MOVES, evaluate, is_computable
 from trtstudio.rewrite.inference import CONTRIBUTED, UNKNOWN, TensorType, ask_onnx, ask_onnxruntime, read_type
+from trtstudio.rewrite.open_sizes import Term, difference, terms_of, total
 from trtstudio.runtime.spec import Array, Size, SizeRange, TensorSpec
 
 SMALL = 256  # elements; a larger tensor is not a shape
@@ -44,7 +45,8 @@ class Shapes:
         self.types: dict[str, TensorType] = {}
         self.values: dict[str, Array] = {}  # of small tensors that no input's values affect
         self.misfits: dict[str, str] = {}  # by node name: why its inputs do not fit it
-        self._partial: dict[str, Array] = {}  # shapes that hold None for an unknown size
+        self._partial: dict[str, Array] = {}  # shapes that hold terms, not only numbers
+        self._filled: dict[str, tuple[Term, ...]] = {}  # the shapes of tensors that were made to such a shape
         self._opsets = tuple((opset.domain, opset.version) for opset in model.opset_import)
         self._computes = dict(self._opsets).get("", 0) >= 13  # older operators take their settings otherwise
         self._named: dict[str, int] = {}
@@ -80,6 +82,7 @@ class Shapes:
                 self.types[name] = kind
                 self.values.pop(name, None)
                 self._partial.pop(name, None)
+                self._filled.pop(name, None)
             if self._computes:
                 self._compute(node)
         self.types.pop("", None)
@@ -125,7 +128,7 @@ class Shapes:
             target = operand(node, _SHAPE_OPERANDS[node.op_type])
             if target in self._partial:
                 sizes = [
-                    size if size is not None and size > (node.op_type == "Expand") else None
+                    size if isinstance(size, int) and size > (node.op_type == "Expand") else None
                     for size in self._partial[target].flat
                 ]
                 found[0] = _completed(found[0], TensorType(shape=tuple(sizes)))
@@ -135,11 +138,30 @@ class Shapes:
             self.misfits[node.name] = f"{first.elements} numbers cannot be reshaped to {found[0].shape}"
         elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape and not found[0].elements:
             self.misfits[node.name] = f"{first.shape} is smaller than the window"
+        if node.op_type in ("Pad", "Concat") and not found[0].sized:
+            sizes = [size if isinstance(size, int) and size >= 0 else None for size in self._summed(node)]
+            found[0] = _completed(found[0], TensorType(shape=tuple(sizes) or None))
         if node.op_type in _KEEPS_TYPE:
             found[0] = _completed(found[0], first)
         if node.op_type in _KEEPS_RANK and found[0].shape is None and first.shape is not None:
             found[0] = found[0]._replace(shape=(None,) * len(first.shape))
         return found
+
+    def _terms(self, name: str) -> tuple[Term, ...]:
+        return self._filled.get(name) or terms_of(name, self[name].shape or ())
+
+    def _summed(self, node: onnx.NodeProto) -> list[Term]:
+        """The shape that a Pad or a Concat gives, or nothing where too little is known."""
+        first = self._terms(node.input[0])
+        if node.op_type == "Pad":
+            if self[operand(node, 1)].shape != (2 * len(first),) or operand(node, 3):
+                return []
+            pads = self._as_partial(node.input[1])
+            return list(map(total, first, pads, pads[len(first) :]))
+        parts, axis = list(map(self._terms, node.input)), attributes(node).get("axis", 0)
+        if not first or any(len(part) != len(first) for part in parts):
+            return []
+        return [total(*sizes) if at == axis % len(first) else None for at, sizes in enumerate(zip(*parts, strict=True))]
 
     def _compute(self, node: onnx.NodeProto) -> None:
         kind, result = operator(node), node.output[0] if node.output else ""
@@ -148,9 +170,11 @@ class Shapes:
             self._take_constant(result, node.attribute[0].t)
         elif kind == "Shape" and source.shape is not None:
             limits = attributes(node)
-            self._record(result, np.array(source.shape[limits.get("start") : limits.get("end")], object))
+            self._record(result, np.array(self._terms(node.input[0])[limits.get("start") : limits.get("end")], object))
         elif kind == "Size" and source.sized:
             self.values[result] = np.array(source.elements, np.int64)
+        elif (target := self._fill_target(node)) in self._partial:
+            self._filled[result] = tuple(self._partial[target].flat)
         elif any(name in self._partial for name in node.input):
             self._compute_partly(node)
         elif all(name in self.values for name in node.input if name) and is_computable(node):
@@ -162,12 +186,21 @@ class Shapes:
                     if name:
                         self.values[name] = value
 
+    def _fill_target(self, node: onnx.NodeProto) -> str:
+        """The shape that the node fills with one number, if that is what it does."""
+        if operator(node) == "Expand" and self[node.input[0]].shape == ():
+            return operand(node, 1)
+        return operand(node, 0) if operator(node) == "ConstantOfShape" else ""
+
     def _compute_partly(self, node: onnx.NodeProto) -> None:
         kind, result = operator(node), node.output[0]
         if self[result].element not in (TensorProto.INT32, TensorProto.INT64):
             return
         if kind == "Cast":
             self._record(result, self._partial[node.input[0]])
+        elif kind in ("Add", "Sub") and self[result].sized and (self[result].elements or 0) <= SMALL:
+            combine = np.frompyfunc(total if kind == "Add" else difference, 2, 1)
+            self._record(result, np.asarray(combine(*map(self._as_partial, node.input)), object))
         elif kind in MOVES:
             moved = len(node.input) if kind == "Concat" else 1
             if all(name in self.values for name in node.input[moved:] if name) and self[result].sized:
@@ -184,7 +217,7 @@ class Shapes:
     def _record(self, name: str, sizes: Array) -> None:
         if sizes.size > SMALL:
             return
-        if any(size is None for size in sizes.flat):
+        if not all(isinstance(size, int) for size in sizes.flat):
             self._partial[name] = sizes
         else:
             self.values[name] = sizes.astype(helper.tensor_dtype_to_np_dtype(self[name].element or TensorProto.INT64))
