@@ -60,7 +60,9 @@ class Scene:
         for index, box in frames.items() if legible else ():
             painter.frame_title(index, box, area)
         for wire in wires:
-            draw_wire(canvas, wire, Pen(palette.wire, 1.2 if legible else 3.0), area, legible)
+            draw_wire(
+                canvas, wire, Pen(palette.wire, 1.0 if legible else 2.0 if detail == "types" else 4.0), area, legible
+            )
         for index, box in boxes.items():
             if not legible:
                 painter.silhouette(index, box, titled=detail == "types")

@@ -16,7 +16,7 @@ from trtstudio.ui.graph.selection import Selection, rect_of
 
 # For each level of detail, the least scale and the most boxes and wires.
 LEVELS: dict[Detail, tuple[float, int]] = {"all": (0.5, 300), "types": (0.24, 500), "shapes": (0.04, 700)}
-MOST_WIRES, MOST_LIT_WIRES = 700, 100
+MOST_WIRES, MOST_LIT_WIRES = 500, 24
 
 
 def paint(painter: QPainter, scene: Scene, camera: Camera, selection: Selection | None, colours: Palette) -> None:
