@@ -29,7 +29,7 @@ def main() -> None:
     if obstacle := environment.window_obstacle():
         print(obstacle)
     else:
-        os.execv(program, [program])
+        os.execv(program, [str(program)])
 
 
 if __name__ == "__main__":

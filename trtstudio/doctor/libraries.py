@@ -29,8 +29,8 @@ def installed_packages() -> dict[str, str]:
     """Versions by name. Where the import path has a package twice, the first counts."""
     packages: dict[str, str] = {}
     for package in metadata.distributions():
-        if name := package.metadata.get("Name"):
-            packages.setdefault(name.lower().replace("_", "-"), package.version)
+        if "Name" in package.metadata:  # an interrupted install can leave an empty record
+            packages.setdefault(package.name.lower().replace("_", "-"), package.version)
     return packages
 
 

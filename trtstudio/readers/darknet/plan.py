@@ -28,7 +28,9 @@ class Map(NamedTuple):
 class Stored(Protocol):
     """One layer's numbers in the weights file."""
 
-    transposed: bool  # the file keeps dense matrices as inputs x outputs
+    @property
+    def transposed(self) -> bool:
+        """Whether the file keeps dense matrices as inputs x outputs."""
 
     def __getitem__(self, block: str) -> Array: ...
 
