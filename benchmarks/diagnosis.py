@@ -46,8 +46,9 @@ def too_many(b: GraphBuilder, x: str, number: int) -> str:
     return joined(b, x, fault(b, "TopK", b.op("Flatten", x), b.integers([4000 + number]), outputs=2)[0])
 
 
-def small_integers(b: GraphBuilder, x: str, number: int) -> str:
-    return joined(b, x, fault(b, "Add", b.op("Cast", x, to=TensorProto.INT8), b.constant(number, np.int8))[0])
+def computed_axis(b: GraphBuilder, x: str, number: int) -> str:
+    axis = b.op("Cast", b.op("ReduceMax", x, keepdims=0), to=TensorProto.INT64)
+    return fault(b, "CumSum", x, axis, reverse=number % 2)[0]
 
 
 def summed(b: GraphBuilder, x: str, number: int) -> str:
@@ -63,7 +64,7 @@ FAULTS: list[Step] = [
     lambda b, x, _: joined(b, x, fault(b, "Unique", x)[0]),
     lambda b, x, number: fault(b, "LpPool", x, kernel_shape=[1, 1], p=3 + number)[0],
     lambda b, x, _: joined(b, x, fault(b, "MaxPool", x, outputs=2, kernel_shape=[2, 2])[1]),
-    small_integers,
+    computed_axis,
 ]
 
 

@@ -15,7 +15,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.diagnose.graphs import diagnosed, parsed
+from tests.diagnose.graphs import answers, diagnosed, noise, parsed
 from tests.rewrite import test_passes as passes
 from trtstudio.build.engine import build_engine
 from trtstudio.core.errors import UserError
@@ -27,7 +27,7 @@ from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.engine import EngineRunner
 
 pytestmark = pytest.mark.slow
-SHARDS = 8
+SHARDS = 6
 # Random answers, and the same operators again as their definitions.
 LEFT_OUT = re.compile(r"expanded|bernoulli|training_dropout|random")
 # Nodes with these settings or types have the most room for a difference, so a run that is cut short has seen them.
@@ -128,11 +128,15 @@ def mistake(model, feeds, wanted, folder, gpu):
 
 
 def wrong_cases(chosen, folder, gpu=None):
-    """Each outcome also goes at once to the file that TRTSTUDIO_CASE_LOG names."""
-    outcomes = {}
+    """Each outcome also goes at once to the file that TRTSTUDIO_CASE_LOG names. A later run goes on from there."""
+    file = Path(os.environ.get("TRTSTUDIO_CASE_LOG", folder / "cases.log"))
+    outcomes, logged = {}, file.read_text().splitlines() if file.exists() else []
     for name, model, feeds, wanted in chosen:
+        if f"{name}: right" in logged:
+            outcomes[name] = ""
+            continue
         outcomes[name] = found = mistake(model, feeds, wanted, folder, gpu)
-        with Path(os.environ.get("TRTSTUDIO_CASE_LOG", os.devnull)).open("a") as log:
+        with file.open("a") as log:
             log.write(f"{name}: {'not compared' if found is None else found or 'right'}\n")
     assert sum(found is not None for found in outcomes.values()) > len(chosen) / 4
     return "\n".join(f"{name}: {found}" for name, found in outcomes.items() if found)
@@ -143,22 +147,70 @@ def test_each_case_is_refused_in_words_or_gives_its_answers(tmp_path, shard):
     assert not wrong_cases(cases()[shard::SHARDS], tmp_path)
 
 
+POOL = "kernel_shape = [3, 3], strides = [2, 2]"
+# Settings that real models have, and the package's cases lack.
+CORNERS = [
+    *(f"y = AveragePool <{POOL}, ceil_mode = 1, count_include_pad = {n}> (x)" for n in (0, 1)),
+    *(f"y = AveragePool <{POOL}, ceil_mode = 1, count_include_pad = {n}, pads = [1, 1, 1, 1]> (x)" for n in (0, 1)),
+    *(f"y = AveragePool <{POOL}, count_include_pad = {n}, pads = [0, 1, 1, 0]> (x)" for n in (0, 1)),
+    f'y = AveragePool <{POOL}, auto_pad = "SAME_LOWER"> (x)',
+    f"y = MaxPool <{POOL}, ceil_mode = 1, pads = [1, 0, 0, 1]> (x)",
+    f"y = LpPool <{POOL}, ceil_mode = 1> (x)",
+    "y = ConvTranspose <strides = [2, 2], pads = [1, 0, 0, 1], output_padding = [1, 0]> (x, kernel)",
+    'y = ConvTranspose <strides = [2, 2], auto_pad = "SAME_LOWER"> (x, kernel)',
+    'y = Conv <strides = [2, 2], auto_pad = "SAME_LOWER"> (x, kernel)',
+    "y = LRN <size = 3, alpha = 0.9> (x)",
+    *(
+        f'y = Resize <mode = "{mode}", coordinate_transformation_mode = "{grid}"> (x, "", scales)'
+        for mode in ("nearest", "linear", "cubic")
+        for grid in ("half_pixel", "align_corners", "asymmetric")
+    ),
+    "r = Round (x) y = ArgMax <axis = 3> (r)",
+    "r = Round (x) v, y = TopK (r, two)",
+    "r = Round (x) y = Hardmax (r)",
+    "m = Mul (x, hundred) y = Cast <to = 6> (m)",
+    "m = Mul (x, hundred) y = Softplus (m)",
+    "m = Mul (x, hundred) y = ReduceLogSumExp (m, two)",
+    "r = Round (x) i = Cast <to = 7> (r) y = Gather <axis = 3> (x, i)",
+    "y = Pow (x, cube)",
+    's = Squeeze (x) y = LSTM <hidden_size = 2, direction = "bidirectional"> (s, lstm_w, lstm_r, "", lengths)',
+    's = Squeeze (x) all, y = GRU <hidden_size = 2, direction = "reverse"> (s, gru_w, gru_r, "", lengths)',
+]
+
+
+def corner_cases():
+    weights = {"kernel": (3, 3, 3, 3), "lstm_w": (2, 8, 8), "lstm_r": (2, 8, 2), "gru_w": (1, 6, 8), "gru_r": (1, 6, 2)}
+    weights |= {"scales": np.float32([1, 1, 1.7, 0.6]), "hundred": np.float32(100), "cube": np.float32(3), "two": [2]}
+    weights["lengths"] = np.int32([3, 1, 2, 3, 2, 1])
+    return with_answers({body: parsed(f"g (float[1, 3, 6, 8] x) => (y) {{ {body} }}", **weights) for body in CORNERS})
+
+
+def with_answers(models):
+    feeds = {name: noise(map(tensor_spec, model.graph.input)) for name, model in models.items()}
+    return [(name, model, feeds[name], answers(model, feeds[name])) for name, model in models.items()]
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("shard", range(2))
+def test_corners_give_their_answers(tmp_path, shard, on_gpu):
+    if wrong := wrong_cases(corner_cases()[shard::2], tmp_path, open_gpu() if on_gpu else None):
+        pytest.fail(wrong, pytrace=False)
+
+
 @pytest.mark.gpu
 def test_rewritten_loops_and_types_give_their_answers_on_the_gpu(tmp_path):
     models = {name: passes.loop(header, condition) for name, (header, condition, _) in passes.COUNTED.items()}
     models |= {dtype: passes.wrapping(dtype, op) for dtype, op in passes.WHOLE_NUMBERS.items()}
     models["converging"] = passes.converging()
+    models |= {op: passes.rounding_up(op) for op in ("MaxPool", "AveragePool")}
+    models["quantised for a CPU"] = passes.quantised(np.uint8, 130)
     for most in (2, 50):
         models[f"converging within {most}"] = model = passes.converging()
         model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.array(most), "forever"))
     for name, op in {"floor division": "Div", "remainder": "Mod", "large sum": "Add"}.items():
         body = f"big = Mul (x, k) r = {op} (big, d) y = Mod (r, m)"
         models[name] = parsed(f"g (int64[64] x) => (int64[64] y) {{ {body} }}", k=-(2**33) - 5, d=7, m=1000)
-    chosen = []
-    for name, model in models.items():
-        feeds = passes.noise(map(tensor_spec, model.graph.input))
-        chosen.append((name, model, feeds, passes.answers(model, feeds)))
-    if wrong := wrong_cases(chosen, tmp_path, open_gpu()):
+    if wrong := wrong_cases(with_answers(models), tmp_path, open_gpu()):
         pytest.fail(wrong, pytrace=False)
 
 

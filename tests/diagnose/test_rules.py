@@ -22,6 +22,8 @@ RULES = {
     "integer product": ("uint8[2, 2] x", "bad = MatMulInteger (x, x)", causes.QUANTISED),
     "unsigned quantisation": ("float[4] x, float scale", "bad = QuantizeLinear (x, scale)", causes.QUANTISED),
     "missing type": ("uint16[4] x", "bad = BitwiseNot (x)", causes.missing_type("uint16")),
+    "int8 arithmetic": ("int8[4] x", "moved = Transpose (x) bad = Clip (moved)", causes.missing_type("plain int8")),
+    "in place": ("float[1, 1, 4, 2] x", "bad = TensorScatter (x, x)", causes.IN_PLACE),
     "open loop": (
         "int64 most, bool go",
         "bad = Loop (most, go) <body = b (int64 i, bool c) => (bool d, int64 o) { d = Not (c) o = Neg (i) }>",
@@ -80,7 +82,7 @@ REFUSED = {
         "build",
         "more of the largest values",
     ),
-    "type": ("s = Cast <to = 3> (a) bad = Add (s, small) b = Cast <to = 1> (bad)", "build", "this type of number"),
+    "type": ("s = Cast <to = 6> (a) bad = MatMul (s, s) b = Cast <to = 1> (bad)", "parser", "this type of number"),
     "growing": (
         """grown = Loop (three, "", a) <body = b (int64 i, bool c, float[] s) => (bool d, float[] t) {
             d = Identity (c) t = Concat <axis = 0> (s, a) }>
@@ -90,7 +92,7 @@ REFUSED = {
     ),
 }
 CONSTANTS = """int64[2] last = {2, 3}, int64[4] size = {1, 16, 32, 32}, int64[1, 4] place = {0, 0, 0, 0},
-    float[1] one = {1}, int64[1] every = {16384}, int8 small = {1}, int64 three = {3}, int64[1] first = {0}"""
+    float[1] one = {1}, int64[1] every = {16384}, int64 three = {3}, int64[1] first = {0}"""
 
 
 @pytest.mark.parametrize(("middle", "finder", "words"), REFUSED.values(), ids=REFUSED)

@@ -61,9 +61,10 @@ CHAINS = {
     ),
     "flags, indices and a scalar cross the split": (
         lambda: graph(
-            f"""a = {SAME} (x, w) up = Greater (a, x) at = ArgMax <axis = 1> (a) top = ReduceMax <keepdims = 0> (a)
-            b = {BAD} (a) c = {SAME} (b, v) d = Where (up, c, top) e = Softmax <axis = 1> (d)
-            y = GatherElements <axis = 1> (e, at)"""
+            # The choices are made on exact numbers, which a GPU's rounding cannot tip.
+            f"""a = {SAME} (x, w) top = ReduceMax <keepdims = 0> (a) one = Sign (top) exact = Mul (x, one)
+            up = Greater (exact, one) at = ArgMax <axis = 1> (exact) b = {BAD} (a) c = {SAME} (b, v)
+            d = Where (up, c, top) y = GatherElements <axis = 1> (d, at)"""
         ),
         {},
         [True, False, True],
@@ -90,7 +91,11 @@ CHAINS = {
             up = Less (top, far) kept = Compress <axis = 0> (rows, up) count = Shape <end = 1> (kept)
             lacking = Sub (most, count) pads = Concat <axis = 0> (none, none, lacking, none)
             filled = Pad (kept, pads) y = MatMul (filled, dense)""",
-            flat=[16, 1024], others=[0, 2, 3], far=np.float32(3.2), most=[20], none=[0],
+            flat=[16, 1024],
+            others=[0, 2, 3],
+            far=np.float32(3.2),
+            most=[20],
+            none=[0],
             dense=(1024, 256),
         ),
         {},

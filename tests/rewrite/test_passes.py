@@ -3,10 +3,13 @@ import onnx
 import pytest
 
 from tests.diagnose.graphs import answers, assert_same, noise, operators, parsed
-from trtstudio.build.engine import build_engine
+from trtstudio.build.engine import Network, build_engine
+from trtstudio.build.targets import BuildSettings
 from trtstudio.ir.builder import tensor_spec
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.rewrite import fold
+from trtstudio.rewrite.editing import attributes
+from trtstudio.rewrite.shapes import Shapes
 from trtstudio.rewrite.simplify import simplify
 
 
@@ -387,6 +390,27 @@ def test_tensorflows_nearest_resize_picks_the_same_pixels(size):
     (got,) = answers(model, {"x": np.arange(5).reshape(1, 1, 1, 5)})
     assert got.ravel().tolist() == [int((place + 0.5) * 5 / size) for place in range(size)]
     assert change.nodes == ("y",) and build_engine(model)
+
+
+def test_a_triangles_default_side_is_written_out():
+    model = parsed("g (float[3, 3] x) => (float[3, 3] y) { y = Trilu (x) }")
+    simplified(model)
+    assert attributes(model.graph.node[0]) == {"upper": 1}
+
+
+def rounding_up(op):
+    """Its last window lies in the picture on one axis, and would start in the padding on the other."""
+    settings = "ceil_mode = 1, kernel_shape = [2, 2], strides = [2, 2], pads = [0, 1, 0, 1]"
+    settings += ", count_include_pad = 1" if op == "AveragePool" else ""
+    return parsed(f"g (float[1, 1, 5, 5] x) => (float[?, ?, ?, ?] y) {{ pool = {op} <{settings}> (x) y = Neg (pool) }}")
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_pooling_that_rounds_up_has_the_same_size_everywhere(op):
+    model = rounding_up(op)
+    assert Shapes(model)["y"].shape == answers(model, {"x": np.ones((1, 1, 5, 5))})[0].shape == (1, 1, 3, 3)
+    simplified(model)
+    assert tuple(Network(model, BuildSettings())._network.get_output(0).shape) == (1, 1, 3, 3)
 
 
 REFUSED_AS_THEY_ARE = {

@@ -57,6 +57,7 @@ OPEN_LOOP = Cause("This loop collects a result on each turn, but how many turns 
 TEXT = Cause("It works on text or on a file's bytes, and TensorRT computes only with numbers.")
 LIST = Cause("It works on a list or a table of arrays, which TensorRT cannot hold.")
 SIGNAL = Cause("It belongs to a Fourier transform, which TensorRT does not have.")
+IN_PLACE = Cause("It updates its input in place, which an engine that is handed a fresh input each time cannot do.")
 CLASSICAL = Cause(
     "It is a step of classical machine learning, such as a decision tree, and TensorRT runs only neural networks."
 )

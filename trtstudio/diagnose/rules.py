@@ -26,8 +26,14 @@ _OPERATORS = {
     **dict.fromkeys(_QUANTISED, causes.QUANTISED),
     **dict.fromkeys(("DFT", "MelWeightMatrix"), causes.SIGNAL),
     **dict.fromkeys(("Unique", "Compress"), causes.SELECTION),
+    "TensorScatter": causes.IN_PLACE,
 }
 _DOMAINS = {"ai.onnx.ml": causes.CLASSICAL, CONTRIBUTED: causes.TUNED}
+# TensorRT has int8 for quantised numbers. Other operators may take it, and then give zeros.
+_HOLD_INT8 = {
+    *("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "MaxPool"),
+    *("Concat", "Flatten", "Gather", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+}
 # Classic TensorRT has these, but an engine's outputs must still have known sizes.
 _DATA_SIZED = {"NonMaxSuppression": causes.SUPPRESSION, "NonZero": causes.NON_ZERO}
 # The inputs whose values set the size of the result.
@@ -68,6 +74,8 @@ def _cause(node: onnx.NodeProto, survey: Survey, flavour: Flavour) -> Cause | No
         return causes.LIST
     if missing := elements & _MISSING_TYPES:
         return causes.missing_type(dtype_name(min(missing)))
+    if TensorProto.INT8 in elements and kind not in _HOLD_INT8:
+        return causes.missing_type("plain int8")
     # TensorRT pads what such a loop collects to the greatest number of turns, with only a warning.
     if kind == "Loop" and operand(node, 1) and len(node.output) > len(node.input) - 2:
         return causes.OPEN_LOOP

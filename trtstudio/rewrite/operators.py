@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import sources_of
 from trtstudio.rewrite.editing import Editor, attributes, become, operand, set_attributes
-from trtstudio.rewrite.shapes import Shapes
+from trtstudio.rewrite.shapes import POOLS, Shapes, shortened_axes
 
 
 @dataclass
@@ -95,6 +95,17 @@ def _relu(site: Site, **_: Any) -> None:
         become(site.node, "Max", [site.node.input[0], site.constant(0, helper.tensor_dtype_to_np_dtype(element))])
 
 
+def _triangle(site: Site, upper: int = 1, **_: Any) -> None:
+    """Its default side is written out, as TensorRT's default is the other one."""
+    set_attributes(site.node, upper=upper)
+
+
+def _pool(site: Site, **_: Any) -> None:
+    """A last window that would start in the padding is cut off, as TensorRT keeps it."""
+    if counts := shortened_axes(site.node, site.shapes[site.node.input[0]].shape):
+        site.finish_with(0, "Slice", *map(site.constant, ([0] * len(counts), [*counts.values()], [*counts])))
+
+
 def _range(site: Site, **_: Any) -> None:
     """Operands that are lists of one number become scalars."""
     for index, name in enumerate(list(site.node.input)):
@@ -120,12 +131,14 @@ def _recurrent(site: Site, layout: int = 0, **_: Any) -> None:
 _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
+    **dict.fromkeys(POOLS, _pool),
     "Dropout": _dropout,
     "Einsum": _einsum,
     "MatMul": _vector_times_matrices,
     "Range": _range,
     "Relu": _relu,
     "Resize": _resize,
+    "Trilu": _triangle,
 }
 
 

@@ -138,6 +138,9 @@ class Shapes:
             self.misfits[node.name] = f"{first.elements} numbers cannot be reshaped to {found[0].shape}"
         elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape and not found[0].elements:
             self.misfits[node.name] = f"{first.shape} is smaller than the window"
+        if node.op_type in POOLS and (counts := shortened_axes(node, first.shape)):
+            shape = tuple(counts.get(axis, size) for axis, size in enumerate(found[0].shape or ()))
+            found = [kind._replace(shape=shape) for kind in found]
         if node.op_type in ("Pad", "Concat") and not found[0].sized:
             sizes = [size if isinstance(size, int) and size >= 0 else None for size in self._summed(node)]
             found[0] = _completed(found[0], TensorType(shape=tuple(sizes) or None))
@@ -263,11 +266,37 @@ class Shapes:
 
 
 _SHAPE_OPERANDS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
-_WINDOWED = {"Conv", "MaxPool", "AveragePool"}
+POOLS = ("AveragePool", "LpPool", "MaxPool")
+_WINDOWED = {"Conv", *POOLS}
 _KEEPS_TYPE = {"GroupNormalization", "MeanVarianceNormalization"}
 _KEEPS_RANK = {"Slice", "Pad", "Tile", "Resize", "Split", "TopK"}
 # No value of an input changes these operators' shapes, so leaving values out lets more answers be reused.
 _NEVER_STEERED = {"Add", "Sub", "Mul", "Div", "Conv", "ConvTranspose", "BatchNormalization", "MatMul", "Gemm"}
+
+
+def shortened_axes(pool: onnx.NodeProto, shape: Shape | None) -> dict[int, int]:
+    """The number of windows along each axis on which rounding up would start one in the padding.
+
+    PyTorch and ONNX Runtime drop that window; ONNX's inference does so only from operator set 22.
+    """
+    settings = attributes(pool)
+    if not settings.get("ceil_mode") or settings.get("auto_pad", "NOTSET").startswith("SAME") or not shape:
+        return {}
+    rank, counts = len(shape) - 2, {}
+    pads, ones = settings.get("pads", [0] * 2 * rank), [1] * rank
+    columns = (
+        settings["kernel_shape"],
+        settings.get("strides", ones),
+        settings.get("dilations", ones),
+        pads,
+        pads[rank:],
+    )
+    for axis, (size, kernel, stride, gap, before, after) in enumerate(zip(shape[2:], *columns, strict=False), 2):
+        if size is not None and stride > 0:
+            last = -((gap * (kernel - 1) + 1 - size - before - after) // stride)
+            if last * stride >= size + before:
+                counts[axis] = last
+    return counts
 
 
 def _steers(node: onnx.NodeProto, value: Array) -> bool:
