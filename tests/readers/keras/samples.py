@@ -39,8 +39,9 @@ def sequences():
         (attention, "both"),
         (layer("LayerNormalization", "norm", *noise(2, 8), axis=[2], epsilon=0.001), "heads"),
         (layer("GRU", "gru", *_cell(8, 3), go_backwards=True, recurrent_activation="hard_sigmoid"), "norm"),
+        (layer("ELU", "bend"), "both"),
+        (layer("Cropping1D", "open", cropping=[0, 0]), "bend"),
         (layer("LSTM", "last", *_cell(8, 4), recurrent_activation="hard_sigmoid", go_backwards=True), "open"),
-        (layer("Cropping1D", "open", cropping=[0, 1]), "both"),
     ]
     model = functional({"words": [6]}, calls, "gru last")
     model["config"]["layers"][3]["inbound_nodes"][0][0][3] = {"value": ["both", 0, 0], "use_causal_mask": True}

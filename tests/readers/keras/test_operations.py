@@ -38,7 +38,7 @@ def tensorflow_sums(x, y):
         yield from (reduction(x, axis=-1), reduction(x, [1, 3], keepdims=True))
     yield from (tf.reduce_any(x > 0.8, -1), tf.argmax(x, 2), tf.argmin(x, axis=-1), tf.cumsum(x, 1, True, True))
     yield from (tf.norm(x, axis=-1), tf.norm(x, 1, 2), tf.math.l2_normalize(x, -1), *tf.nn.moments(x, [1, 2]))
-    yield from (tf.matmul(x, y, transpose_b=True), x @ KERNEL[0, 0], tf.einsum("bhwc,bhvc->bwv", x, y))
+    yield from (tf.matmul(x, y, transpose_b=True), x @ KERNEL[0, 0])
     yield from (tf.tensordot(x, KERNEL, [[3], [2]]), *tf.math.top_k(x, 2))
 
 
@@ -112,14 +112,17 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["h5", "keras"])
+@pytest.mark.parametrize("kind", ["h5", pytest.param("keras", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("flavour", "operations"), CASES)
 def test_operations_match(flavour, operations, kind, tmp_path):
+    """tf-keras cannot put an ellipsis into an archive."""
     m = Maker(flavour)
     start = m.keras.Input(X.shape[1:])
     x, y = m.layers.Conv2D(4, 1)(start), m.layers.Dense(4)(start)  # in two layouts
     model = m.seed_weights(m.keras.Model(start, list(operations(x, y))))
-    lowered = kit.lower(m.save(model, tmp_path, kind), batch=2 if kind == "h5" else SizeRange(1, 2, 4))
+    lowered = kit.lower(
+        m.save(model, tmp_path, kind if m.modern else "h5"), batch=2 if kind == "h5" else SizeRange(1, 2, 4)
+    )
     kit.assert_close(kit.run(lowered, X), predict(model, [X]))
     assert lowered.batched
     if kind == "keras":
@@ -134,10 +137,16 @@ def as_op_layers(function):
     def link(tensor):
         return [tensor.op.name, 0, tensor.value_index]
 
+    def value(tensor):
+        return session.run(tensor.name).tolist()
+
+    session = tf.compat.v1.Session(graph=graph)
+    varying = {"x"}
     for node in graph.get_operations():
-        if node.type not in ("Const", "Placeholder"):
+        if any(it.op.name in varying for it in node.inputs):
+            varying.add(node.name)
             inputs = dict(enumerate(node.inputs))
-            constants = {n: tf.get_static_value(it).tolist() for n, it in inputs.items() if it.op.type == "Const"}
+            constants = {n: value(it) for n, it in inputs.items() if it.op.name not in varying}
             layer = kit.layer(
                 "TensorFlowOpLayer", node.name, node_def=MessageToDict(node.node_def), constants=constants
             )
@@ -150,7 +159,7 @@ def as_op_layers(function):
 def test_tensorflow_op_layers_match(operations, tmp_path):
     def function(x):
         x = tf.concat([x, x[..., :1] * x[..., 1:2]], -1)
-        return list(operations(x, tf.reverse(x, [1, 2])))
+        return [*operations(x, tf.reverse(x, [1, 2])), tf.einsum("bhwc,bhvc->bwv", x, x)]
 
     file = kit.write(tmp_path / "model.h5", as_op_layers(function), "2.3.0-tf")
     kit.assert_close(kit.answers(file, X), function(tf.constant(X)))

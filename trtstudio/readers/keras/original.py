@@ -21,7 +21,7 @@ class KerasOriginal:
     major: int
     file: Path
     name: str  # the one under which Keras takes such a file; it goes by extensions
-    description: str | None  # where the file holds only weights
+    description: str  # empty where Keras is to use the file's own
     inputs: tuple[str | None, ...]  # the model's own, in its order; None for one that is left out
     outputs: dict[str, int | Port]  # the place among the model's own, or a layer's output
     code: Path | None = None
@@ -34,7 +34,11 @@ class KerasOriginal:
 
 def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
     saved, outline, interface = reading.saved, reading.outline, reading.interface
-    whole = len(saved.files) == 1
+    description = json.dumps(saved.description)
+    if code and saved.dialect.major == 2:  # tf-keras writes an author's activation in a form that it cannot read
+        description = json.dumps(json.loads(description, object_hook=_function_by_name))
+    elif len(saved.files) == 1:
+        description = ""
     name = (
         "model.keras" if saved.store.archived else "model.h5" if saved_by_name(saved.contents) else "model.weights.h5"
     )
@@ -43,7 +47,7 @@ def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
         saved.dialect.major,
         saved.store.path.resolve(),
         name,
-        None if whole else json.dumps(saved.description),
+        description,
         tuple(names.get(port) for port in outline.inputs),
         {
             name: outline.outputs.index(port) if port in outline.outputs else port
@@ -51,6 +55,10 @@ def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
         },
         code,
     )
+
+
+def _function_by_name(item: dict[str, Any]) -> Any:
+    return item["config"] if item.get("class_name") == "function" else item
 
 
 def original_of(reading: Reading, trace: Trace) -> tuple[KerasOriginal | None, str]:

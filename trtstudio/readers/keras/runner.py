@@ -67,7 +67,7 @@ def _load(original: KerasOriginal, keras: Any) -> Any:
         file.symlink_to(original.file) if os.name == "posix" else file.write_bytes(original.file.read_bytes())
         if original.code and original.major == 3:
             keras.config.enable_unsafe_deserialization()
-        if original.description is None:
+        if not original.description:
             return keras.models.load_model(str(file), objects, compile=False, safe_mode=not original.code)
         model = keras.models.model_from_json(original.description, objects)
         model.load_weights(str(file))

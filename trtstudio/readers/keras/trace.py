@@ -194,7 +194,7 @@ class _Flows:
 
 
 def _in_order(wiring: Wiring) -> list[tuple[str, int]]:
-    """Every call after those that it needs, and otherwise in the order of the file, which is that in which Keras runs."""
+    """Every call after those that it needs, and otherwise in the file's order, in which Keras runs them."""
     needs = {
         (name, number): [(link.layer, link.call) for link in leaves([call.args, call.kwargs], Link)]
         for name, calls in wiring.calls.items()

@@ -93,7 +93,7 @@ def _leaky_relu(_: Use, x: Tensor, *, alpha: float = 0.3, negative_slope: float 
 
 @_activation_layer("ELU")
 def _elu(_: Use, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return unary("Elu", x, alpha=float(alpha))
+    return activations.elu(x, alpha)
 
 
 @_activation_layer("ThresholdedReLU")

@@ -14,7 +14,7 @@ from trtstudio.readers.keras.layers.convolution import backend_window, filters_f
 from trtstudio.readers.keras.layers.table import Counts, Use, layer, weight_counts
 from trtstudio.readers.keras.layers.wrappers import fold_time, passed_on, unfold_time
 from trtstudio.readers.keras.serial import leaves
-from trtstudio.readers.keras.tensors.shaping import broadcast, concatenate, count_to, gather, move_axis
+from trtstudio.readers.keras.tensors.shaping import broadcast, concatenate, flip, move_axis
 from trtstudio.readers.keras.tensors.tensor import Tensor
 from trtstudio.readers.keras.tensors.windows import Window, convolve
 
@@ -73,11 +73,6 @@ def _results(use: Use, x: Tensor, states: list[Tensor], run: Run) -> list[Tensor
     return (_convolved if use.layer.kind.startswith("Conv") else _stepped)(use, x, states, run)
 
 
-def _turned(y: Tensor) -> Tensor:
-    """Last step first. TensorRT cannot build a Slice that runs backwards between two loops."""
-    return gather(y, y.shape[1] - 1 - count_to(y.shape[1]), 1)
-
-
 def _arguments(use: Use, inputs: Any, initial_state: Any, mask: Any) -> tuple[Tensor, list[Tensor], Tensor | None]:
     """Keras 2 saves the initial states among the inputs."""
     x, *states = leaves(inputs, Tensor)
@@ -104,7 +99,7 @@ def _recurrent(
     x, states, mask = _arguments(use, inputs, initial_state, mask)
     y, *last = _results(use, x, states, Run(mask, go_backwards, zero_output_for_mask, return_sequences))
     if return_sequences:
-        y = _turned(y) if go_backwards else y
+        y = flip(y, 1) if go_backwards else y
         y = (move_axis(y, 0, 1) if time_major else y).masked(passed_on(use, x.mask if mask is None else mask))
     return [y, *last] if return_state else y
 
@@ -144,7 +139,7 @@ def _bidirectional(
     a, *first_states = _results(first, x, states[:half], Run(mask, backwards, zero_masked, sequence))
     b, *second_states = _results(second, x, states[half:], Run(mask, other_way, zero_masked, sequence))
     if sequence:  # Keras turns the second sequence round, whichever way each layer ran
-        a, b = _turned(a) if backwards else a, b if other_way else _turned(b)
+        a, b = flip(a, 1) if backwards else a, b if other_way else flip(b, 1)
         a, b = (move_axis(y, 0, 1) if config.get("time_major") else y for y in (a, b))
     kept = passed_on(use, x.mask if mask is None else mask) if sequence else None
     outputs = [y.masked(kept) for y in _merged(a, b, merge_mode)]

@@ -140,7 +140,7 @@ def _renamed(given: dict[str, Any], parameters: list[str], context: Context, tit
 def _worked_out(function: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
     """None where it needs a free size's value, or would be large."""
     bound.apply_defaults()
-    sizes = [np.size(value) for value in bound.args if isinstance(value, np.ndarray | list | tuple)]
+    sizes = [sum(map(np.size, it)) if isinstance(it, list | tuple) else np.size(it) for it in bound.args]
     if np.prod(sizes, dtype=float) > _LARGEST_PLAIN:
         return None
     try:

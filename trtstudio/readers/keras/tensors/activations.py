@@ -25,6 +25,11 @@ def leaky_relu(x: Tensor, alpha: float = 0.2) -> Tensor:
     return unary("LeakyRelu", x, alpha=float(alpha))
 
 
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """TensorRT-RTX cannot build an Elu that lies between two loops. Selu with no scale is the same function."""
+    return unary("Selu", x, alpha=float(alpha), gamma=1.0)
+
+
 def hard_sigmoid_slope(dialect: Dialect) -> float:
     return 1 / 6 if dialect.major == 3 else 0.2
 
@@ -79,9 +84,9 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "gelu": _gelu,
     "gelu_tanh": partial(_gelu, approximate=True),
     "mish": lambda x: x * unary("Tanh", _softplus(x)),
-    "elu": lambda x, alpha=1.0: unary("Elu", x, alpha=float(alpha)),
+    "elu": elu,
     "selu": lambda x: unary("Selu", x),
-    "celu": lambda x, alpha=1.0: alpha * unary("Elu", x / alpha),
+    "celu": lambda x, alpha=1.0: alpha * elu(x / alpha),
     "softplus": _softplus,
     "softsign": lambda x: unary("Softsign", x),
     "exponential": lambda x: unary("Exp", x),
