@@ -9,7 +9,7 @@ from trtstudio.ir.builder import GraphBuilder, empty_model
 from trtstudio.rewrite.suppress import ROUNDS, pair_count, suppression
 from trtstudio.runtime.cpu import OnnxRunner
 from trtstudio.runtime.cuda import open_gpu
-from trtstudio.runtime.detections import as_detections, final_boxes
+from trtstudio.runtime.detections import as_detections, final_boxes, leave_to_the_host, suppression_holds
 from trtstudio.runtime.engine import EngineRunner
 from trtstudio.runtime.pictures import Placement
 from trtstudio.runtime.spec import Detector, SizeRange, TensorSpec
@@ -30,11 +30,11 @@ def scene(boxes, classes, passing, seed=0):
     return np.hstack([rng.random((boxes, 2)), rng.uniform(0.3, 0.6, (boxes, 2)), scores.reshape(boxes, classes)])
 
 
-def graph_for(outputs, detector):
+def graph_for(outputs, detector, batch=BATCH):
     model, sample = empty_model(), outputs["candidates"].shape[1:]
-    graph, spec = GraphBuilder(model.graph), TensorSpec("candidates", "float32", (BATCH, *sample))
+    graph, spec = GraphBuilder(model.graph), TensorSpec("candidates", "float32", (batch, *sample))
     boxes = suppression(graph, graph.input(spec), sample[0], detector)
-    graph.output(boxes, TensorSpec("boxes", "float32", (BATCH, pair_count(sample[0], detector), 7)))
+    graph.output(boxes, TensorSpec("boxes", "float32", (batch, pair_count(sample[0], detector), 7)))
     return model.SerializeToString(), [spec]
 
 
@@ -64,12 +64,23 @@ def test_tensorrt_builds_it_for_a_range_of_batches():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("exponent", [None, 0.6])
-def test_the_engine_alone_gives_darknets_boxes(exponent):
-    detector = Detector(12, distance_exponent=exponent)
-    outputs = candidates(scene(300, 12, 250), scene(300, 12, 240, seed=1))
-    with EngineRunner(build_engine(*graph_for(outputs, detector)), open_gpu()) as engine:
-        assert_darknets(final_boxes(engine.run(outputs), detector), outputs, detector)
+@pytest.mark.parametrize(("exponent", "batch"), [(None, 1), (0.6, 1), (None, 2), (0.6, BATCH)])
+def test_the_engine_alone_gives_darknets_boxes(exponent, batch):
+    detector, scenes = Detector(12, distance_exponent=exponent), [scene(300, 12, 250), scene(300, 12, 240, seed=1)]
+    with EngineRunner(build_engine(*graph_for(candidates(*scenes), detector, batch)), open_gpu()) as engine:
+        for size in (1, 2) if batch == BATCH else (batch,):
+            outputs = candidates(*scenes[:size])
+            assert_darknets(final_boxes(engine.run(outputs), detector), outputs, detector)
+
+
+def test_a_suppression_that_keeps_everything_is_found_out_whatever_the_threshold():
+    outputs, detector = candidates(scene(300, 12, 250)), Detector(12, score_threshold=0.99)
+    outputs |= from_graph(outputs, detector)
+    assert suppression_holds(outputs, detector)
+    outputs["boxes"][..., 6] = 1
+    assert not suppression_holds(outputs, detector)
+    leave_to_the_host(outputs)
+    assert_darknets(final_boxes(outputs, Detector(12)), outputs, detector)
 
 
 def test_the_host_takes_over_a_crowded_picture():

@@ -56,10 +56,12 @@ def _profile(runner: EngineRunner, inputs: Arrays) -> dict[str, float]:
         def report_layer_time(self, name: str, milliseconds: float) -> None:
             runs[-1][name] += milliseconds  # a layer in a loop reports once for each turn
 
-    runner.run(inputs)
-    runner.lane.context.profiler = Profiler()
+    lane = runner.profiling_lane()
+    lane.start(inputs)
+    lane.finish()
+    lane.context.profiler = Profiler()
     for _ in range(WARM_UP_RUNS + RUNS):
         runs.append(defaultdict(float))
-        runner.lane.execute()
-        runner.lane.stream.wait()
+        lane.execute()
+        lane.stream.wait()
     return {name: statistics.median(run[name] for run in runs[WARM_UP_RUNS:]) for name in runs[-1]}

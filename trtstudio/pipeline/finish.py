@@ -20,6 +20,7 @@ from trtstudio.core.results import Candidate, Export, Results
 from trtstudio.core.summary import PRECISION_TITLES
 from trtstudio.export.folder import read_export, read_reference, write_results
 from trtstudio.measure.compare import GPU_TOLERANCE, INT8_TOLERANCE, Standard
+from trtstudio.measure.tf32 import compare_model
 from trtstudio.measure.timing import time_model
 from trtstudio.pipeline.source import source_of
 from trtstudio.pipeline.timing import with_details, with_original
@@ -97,7 +98,7 @@ def _compared(export: Export, model: Model) -> Export:
     assert model.gpu
     tolerance = INT8_TOLERANCE if engine.precision == "int8" else GPU_TOLERANCE
     standard = Standard(tuple(expected), model.interface.detector)
-    comparison = standard.compare([model.run(sample) for sample in inputs], tolerance, model.gpu.name, on_gpu=True)
+    comparison = compare_model(model, inputs, standard, tolerance, fp32=engine.precision == "fp32")
     if _wrong_on_cpu(engine) and engine.comparison:
         comparison = engine.comparison  # a GPU's wider tolerance does not clear a graph that is known to be wrong
     remark = "" if engine.comparison is None else engine.remark

@@ -18,7 +18,7 @@ from trtstudio.core.options import Machine
 from trtstudio.core.results import Answer, Trial
 from trtstudio.core.summary import PRECISION_TITLES
 from trtstudio.export.folder import read_export
-from trtstudio.measure.compare import GPU_TOLERANCE, INT8_TOLERANCE, Standard
+from trtstudio.measure.compare import GPU_TOLERANCE, Standard
 from trtstudio.measure.devices import cpu_name
 from trtstudio.pipeline.finish import loaded_or_rebuilt
 from trtstudio.pipeline.source import source_of
@@ -83,7 +83,8 @@ def try_out(job: jobs.TryOut) -> tuple[Trial, ...]:
         f"{original.by} on the CPU",
         f"{title} engine on the {gpu.name}" if gpu else f"The engine's {title} graph on the CPU",
     )
-    tolerance = INT8_TOLERANCE if precision == "int8" else GPU_TOLERANCE
+    recorded = export.manifest.results.engine.comparison
+    tolerance = max(GPU_TOLERANCE, recorded.tolerance if recorded else 0)
     trials = []
     for sample, (_, rows), *sides in zip(samples, firsts, original.outputs, converted, strict=True):
         want, got = (batches.trim(side, rows) for side in sides)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,6 +36,18 @@ def final_boxes(outputs: Arrays, detector: Detector) -> list[Array]:
         rows[ends[picture] : ends[picture + 1]] if exact[picture] else _on_the_host(outputs, picture, detector)
         for picture in range(len(boxes))
     ]
+
+
+def suppression_holds(outputs: Arrays, detector: Detector) -> bool:
+    """Whether the engine keeps the boxes that the host does, among all that it has room for in the first picture."""
+    first = {name: array[:1] for name, array in outputs.items()}
+    detector = replace(detector, score_threshold=float(first["boxes"][0, -1, 4]))
+    ours, theirs = final_boxes(first, detector)[0], _on_the_host(first, 0, detector)
+    return np.array_equal(ours[:, 4], theirs[:, 4])
+
+
+def leave_to_the_host(outputs: Arrays) -> None:
+    outputs["boxes"][..., 6] = _UNSETTLED
 
 
 def as_detections(rows: Array, labels: Sequence[str], placement: Placement) -> tuple[Detection, ...]:

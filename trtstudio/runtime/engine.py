@@ -80,6 +80,14 @@ class EngineRunner:
                 if lane in self._lanes:
                     lane.stream.wait()
 
+    def profiling_lane(self) -> Lane:
+        """A lane whose layers run one by one, which they do not inside TensorRT-RTX's own CUDA graph."""
+        if self.gpu.records_graphs or not self._config:
+            return self.lane
+        self._config.cuda_graph_strategy = self.trt.api.CudaGraphStrategy.DISABLED
+        self._memory_limit = None  # the limit is for running the model, which needs no such lane
+        return self._add_lane()
+
     def close(self) -> None:
         if self._lanes:
             self._save_kernels()

@@ -15,7 +15,7 @@ from typing import Any, Self
 from . import batches
 from .cpu import CpuRunner, OnnxRunner, TensorFlowRunner
 from .cuda import open_gpu
-from .detections import as_detections, final_boxes, is_saturated
+from .detections import as_detections, final_boxes, is_saturated, leave_to_the_host, suppression_holds
 from .engine import EngineRunner
 from .errors import EngineDoesNotLoad, UserError
 from .files import Sample, list_inputs, load_sample
@@ -76,6 +76,7 @@ class Model:
         self.gpu = None if cpu else open_gpu(gpu, cuda)
         self.runners: list[EngineRunner | CpuRunner] = []
         self._output_names = [spec.name for spec in interface.outputs]
+        self._suppresses_rightly: dict[int, bool] = {}  # by batch size
         self._exact = [(spec.name, spec.usual_shape, spec.numpy_dtype) for spec in interface.inputs]
         try:
             for segment in interface.segments:
@@ -182,7 +183,20 @@ class Model:
             yield batches.trim(self._outputs(batch | values), rows), is_last
 
     def _outputs(self, values: Arrays) -> Arrays:
-        return {name: values[name] for name in self._output_names}
+        outputs = {name: values[name] for name in self._output_names}
+        if self.interface.detector and self.gpu:
+            self._check_suppression(outputs, self.interface.detector)
+        return outputs
+
+    def _check_suppression(self, outputs: Arrays, detector: Detector) -> None:
+        """Kernels are compiled for each GPU and batch size, so the first batch of each size is held to the host's."""
+        size = len(outputs["boxes"])
+        if size not in self._suppresses_rightly:
+            self._suppresses_rightly[size] = suppression_holds(outputs, detector)
+            if not self._suppresses_rightly[size]:
+                warnings.warn("The engine's own suppression differs here, so the host's takes over.", stacklevel=2)
+        if not self._suppresses_rightly[size]:
+            leave_to_the_host(outputs)
 
     def _grouped(self, samples: Iterable[Sample]) -> Iterator[list[Sample]]:
         size = batches.batch_range(self.interface).usual

@@ -34,6 +34,10 @@ def search(
     if not bench.has_gpu and samples.kind == "generated":
         remark = "Not tried: with no GPU, only your own samples can show that FP16 is safe."
         return [*attempts, Attempt(Candidate("fp16", remark=remark))], attempts[0]
+    exact = attempts[0].candidate.comparison
+    if exact and (exact.error or 0) > GPU_TOLERANCE:
+        remark = "Not tried: on these inputs even FP32's error is over the limit for FP16."
+        return [*attempts, Attempt(Candidate("fp16", remark=remark))], attempts[0]
     attempts += try_fp16(bench)
     untimed = "" if bench.has_gpu and bench.timing else "Not tried: only a timing on a GPU can show that INT8 pays."
     obstacle = int8.obstacle(samples, bench.settings) or untimed

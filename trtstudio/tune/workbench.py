@@ -21,7 +21,7 @@ from trtstudio.core.results import Candidate, Comparison
 from trtstudio.core.summary import PRECISION_TITLES
 from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import Standard
-from trtstudio.measure.devices import cpu_name
+from trtstudio.measure.tf32 import compare_model
 from trtstudio.measure.timing import time_model
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import Arrays, Interface, Segment
@@ -119,7 +119,7 @@ class Workbench:
         emit(StageStarted("verify", title))
         if model:
             with model:
-                comparison = self._compare(model, tolerance, attempt.runs)
+                comparison = self._compare(model, tolerance, attempt.runs, attempt.candidate.precision == "fp32")
                 if self.timing:
                     emit(StageStarted("time", title))
                     timing = time_model(model, self.samples[0], title)
@@ -143,8 +143,7 @@ class Workbench:
             tell(self.remarks[-1], logging.WARNING)
             return None
 
-    def _compare(self, model: Model, tolerance: float, runs: Sequence[int] | None) -> Comparison:
+    def _compare(self, model: Model, tolerance: float, runs: Sequence[int] | None, fp32: bool = False) -> Comparison:
         chosen = range(len(self.samples)) if runs is None else runs
         standard = replace(self.standard, expected=tuple(self.standard.expected[run] for run in chosen))
-        got = [model.run(self.samples[run]) for run in chosen]
-        return standard.compare(got, tolerance, model.gpu.name if model.gpu else cpu_name(), model.gpu is not None)
+        return compare_model(model, [self.samples[run] for run in chosen], standard, tolerance, fp32)

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from tests import models
+from tests.pipeline.test_convert import convert
+from trtstudio.export.folder import read_reference
+from trtstudio.measure.compare import Standard
+from trtstudio.measure.tf32 import allowing_for_tf32
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import TensorSpec
+
+
+def touchy(offset):
+    """A product takes `offset` off again, and with it some of the ten bits that the GPU keeps."""
+
+    def make(add, _, x):
+        lifted = add("product", "MatMul", add("lift", "Add", x, np.float32(offset)), np.eye(64, dtype=np.float32))
+        return {"y": add("lower", "Sub", lifted, np.float32(offset))}
+
+    return models.graph_of([TensorSpec("x", "float32", (1, 64))], make)
+
+
+@pytest.mark.parametrize(
+    ("offset", "error", "outcome"),
+    [(0.5, 0.04, "failed"), (40, 0.04, "passed"), (40, 0.5, "failed"), (400, 0.3, "inconclusive")],
+)
+def test_only_an_error_that_rounding_explains_is_allowed(tmp_path, offset, error, outcome):
+    folder = convert(touchy(offset), tmp_path).folder
+    inputs, expected = read_reference(folder)
+    standard, got = Standard(tuple(expected)), [{"y": run["y"] + np.float32(error)} for run in expected]
+    with Model(folder, cpu=True) as model:
+        again = allowing_for_tf32(standard.compare(got, 2e-2, "GPU", True), model, inputs, got, standard)
+    assert again.outcome == outcome
+    assert ("magnifies rounding" in again.remark) == (outcome != "failed")

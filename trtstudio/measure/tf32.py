@@ -1,0 +1,82 @@
+"""How far a GPU's own rounding moves a model's answers. It keeps ten bits of each factor, even in an FP32 engine."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from trtstudio.core.events import tell
+from trtstudio.core.results import Comparison
+from trtstudio.core.summary import error_text
+from trtstudio.ir.saving import save_model
+from trtstudio.measure.compare import Standard
+from trtstudio.measure.devices import cpu_name
+from trtstudio.rewrite.editing import Editor
+from trtstudio.rewrite.shapes import Shapes
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Arrays, Interface
+
+MARGIN = 3  # the GPU rounds and adds in its own way, so its error is only of the same order
+MOST_TOLERANCE = 0.1
+_SHRINK = 1 - 0.72 * 2**-11  # many kernels cut an activation's bits off, which on average shrinks it this much
+_SPLITTER = 2**13 + 1  # Veltkamp's split: drops 13 of FP32's 23 bits, and keeps its range
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
+
+
+def compare_model(
+    model: Model, inputs: Sequence[Arrays], standard: Standard, tolerance: float, fp32: bool
+) -> Comparison:
+    got = [model.run(sample) for sample in inputs]
+    comparison = standard.compare(got, tolerance, model.gpu.name if model.gpu else cpu_name(), model.gpu is not None)
+    return allowing_for_tf32(comparison, model, inputs, got, standard) if fp32 and model.gpu else comparison
+
+
+def allowing_for_tf32(
+    failed: Comparison, model: Model, inputs: Sequence[Arrays], got: Sequence[Arrays], standard: Standard
+) -> Comparison:
+    """Judge an FP32 engine again, by what the same rounding does to its graph on the CPU."""
+    if failed.error is None or failed.error <= failed.tolerance:
+        return failed
+    tell("The engine's error is over the usual limit. Measuring how much of it the GPU's rounding explains.")
+    rounded = _run_rounded(model.folder, model.interface, inputs)
+    expected = standard.compare(rounded, failed.tolerance, failed.device, on_gpu=False).error or 0.0
+    if failed.error > MARGIN * expected:
+        return failed
+    why = f"On these inputs the model magnifies rounding: a GPU's alone moves its answers by {error_text(expected)}."
+    again = standard.compare(got, min(MARGIN * expected, MOST_TOLERANCE), failed.device, on_gpu=True)
+    if again.outcome == "failed":
+        outputs = tuple(replace(o, outcome="inconclusive") if o.outcome == "failed" else o for o in again.outputs)
+        again = replace(again, outcome="inconclusive", outputs=outputs)
+    return replace(again, remark=f"{why} {again.remark}".strip())
+
+
+def _run_rounded(folder: Path, interface: Interface, inputs: Sequence[Arrays]) -> list[Arrays]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for segment in interface.segments:
+            if segment.engine:
+                save_model(_in_tf32(onnx.load(folder / segment.graph)), Path(scratch, segment.graph))
+            else:
+                shutil.copyfile(folder / segment.graph, Path(scratch, segment.graph))
+        with Model(scratch, cpu=True, interface=interface) as model:
+            return [model.run(sample) for sample in inputs]
+
+
+def _in_tf32(model: onnx.ModelProto) -> onnx.ModelProto:
+    shapes, editor = Shapes(model), Editor(model)
+    shrink, splitter = (editor.constant(np.asarray(value, np.float32)) for value in (_SHRINK, _SPLITTER))
+    for graph, node in editor.nodes(*_PRODUCTS):
+        for position, name in enumerate(node.input[:2]):
+            if shapes[name].element == onnx.TensorProto.FLOAT:
+                add = functools.partial(editor.add, graph, node)
+                shrunk = name if name in editor.weights else add("Mul", name, shrink)
+                scaled = add("Mul", shrunk, splitter)
+                node.input[position] = add("Sub", scaled, add("Sub", scaled, shrunk))
+    editor.finish()
+    return model
