@@ -108,6 +108,7 @@ def measure(kind: str, size: int) -> dict[str, float]:
         "dark": lambda: panel.set_dark(True),
         "another model": lambda: panel.show_inspection(following),
     }
+    uses["afterwards"] = lambda: QTest.qWait(1000)
     stalls = {name: do(use)[1] for name, use in uses.items()}
     panel.shutdown()
     window.shutdown()

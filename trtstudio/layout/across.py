@@ -66,15 +66,15 @@ def _place_piece(
         above[lower].append(upper)
         below[upper].append(lower)
     rows = untangled(rows, above, below, polish)
-    mirrored = [row[::-1] for row in rows]
-    swapped = [Extent(right, left) for left, right in extents]
     lanes = [extent == LANE for extent in extents]
     ways = ((1, above), (-1, below))[: 2 if polish else 1]
     leftmost = [_pack(rows, _line_up(rows[::step], near, lanes), extents) for step, near in ways]
+    fullest = max(sum(sum(extents[vertex]) for vertex in row) for row in rows)
+    if min(max(xs) - min(xs) for xs in leftmost) > MOST_SPRAWL * fullest:
+        return _huddle(rows, above, below, extents)
+    mirrored, swapped = [row[::-1] for row in rows], [Extent(right, left) for left, right in extents]
     rightmost = [[-x for x in _pack(mirrored, _line_up(mirrored[::step], near, lanes), swapped)] for step, near in ways]
     width = min(max(xs) - min(xs) for xs in leftmost + rightmost)
-    if width > MOST_SPRAWL * max(sum(sum(extents[vertex]) for vertex in row) for row in rows):
-        return _huddle(rows, above, below, extents)
     shifts = [-min(xs) for xs in leftmost] + [width - max(xs) for xs in rightmost]
     tries = [[x + shift for x in xs] for xs, shift in zip(leftmost + rightmost, shifts, strict=True)]
     return list(np.median(tries, axis=0).tolist())
@@ -147,5 +147,5 @@ def _pack(rows: list[list[int]], column: list[int], extents: Sequence[Extent]) -
             if not waiting[other]:
                 order.append(other)
     for head in reversed(order):
-        xs[head] = min((xs[other] - gap for other, gap in rightwards[head]), default=xs[head])
+        xs[head] = min((xs[other] - gap for other, gap in rightwards.pop(head)), default=xs[head])
     return [xs[head] for head in column]

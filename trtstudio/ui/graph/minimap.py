@@ -35,7 +35,9 @@ class Minimap(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         view = self._view
-        if self._drawn.changed(view.scene, view.colours) or self._map.size() != self.size() * self.devicePixelRatio():
+        # Each scene has tones of its own, and watching those does not keep a large scene alive.
+        stale = self._drawn.changed(view.scene and view.scene.tones, view.colours)
+        if stale or self._map.size() != self.size() * self.devicePixelRatio():
             self._draw_map()
         (across, down), area = self._scale(), view.camera.area
         left, top = max(INSET + area.x * across, 2), max(INSET + area.y * down, 2)

@@ -59,6 +59,9 @@ class Preparer(QObject):
         # A collection would stall the window while it walks a large scene. A scene holds no cycles, so none is needed.
         self._freezing = QTimer(self, interval=50)
         self._freezing.timeout.connect(gc.freeze)
+        self._spent: list[object] = []
+        self._freeing = QTimer(self, interval=10)
+        self._freeing.timeout.connect(self._free_some)
         self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -69,7 +72,8 @@ class Preparer(QObject):
         self.wish = replace(self.wish, **changes)
         self._pending = self.wish.inspection is not None
         if not self._pending:
-            self._scene = self._working = None
+            self._working = None
+            self._replace_scene(None)
             self.wish = replace(self.wish, toggled=(), reveal=None)
         elif not self.busy:
             self._start()
@@ -106,6 +110,19 @@ class Preparer(QObject):
         self._working, self._pending = self._submit(prepare, self.wish, self._scene), False
         self.wish = replace(self.wish, toggled=(), reveal=None)
 
+    def _replace_scene(self, scene: Scene | None) -> None:
+        """Freeing a large scene at one go would stall the window, so its parts are kept and let go a few at a time."""
+        old, self._scene = self._scene, scene
+        if old and len(old.geometry.rects) >= LARGE and not (scene and scene.geometry is old.geometry):
+            geometry, outline = old.geometry, old.outline
+            self._spent += [*geometry.wires, *geometry.rects.values(), *outline.blocks, *outline.consumers.values()]
+            self._freeing.start()
+
+    def _free_some(self) -> None:
+        del self._spent[-LARGE:]
+        if not self._spent:
+            self._freeing.stop()
+
     def _deliver(self) -> None:
         if self._working and not self._working.done():
             return
@@ -116,7 +133,7 @@ class Preparer(QObject):
             return
         finished, self._working = self._working, None
         prepared = finished.result()
-        self._scene = prepared.scene
+        self._replace_scene(prepared.scene)
         if not prepared.same_graph:
             self.wish = replace(self.wish, toggled=())
         if self._pending:
