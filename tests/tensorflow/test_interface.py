@@ -34,13 +34,17 @@ def classifier(x, side=32, channels=3):
     return tf.reshape(x, [-1, side * side], "flat") @ weights(side * side, 5)
 
 
+def pooled(x, side):
+    return tf.nn.avg_pool2d(tf.nn.conv2d(x, weights(1, 1, 3, 4), 32, "SAME"), side, 1, "VALID")
+
+
 def test_unused_placeholders_and_constant_sinks_are_neither(tmp_path):
     with saving(tmp_path) as saved:
         x, _ = given((None, 8)), given((None, 3), name="unused")
         tf.constant([1, 2], name="version")
         tf.shape(x, name="size")
         v1.summary.histogram("seen", x)
-        result(dense(x, 4))
+        result(dense(tf.nn.swish(x), 4))  # its gradient's operands dangle from an IdentityN
     assert names(saved.scan()) == (["x"], ["y"])
 
 
@@ -99,6 +103,9 @@ def test_a_sample_picture_in_the_place_of_the_input_as_in_the_first_inception(tm
         (lambda x: tf.nn.conv2d(tf.expand_dims(x, 0), weights(3, 3, 3, 4), 1, "SAME"), "256x256x3"),
         (lambda x: tf.reshape(x, [-1, 28, 28]) * 2, "1x784"),
         (lambda x: tf.matmul(x, weights(37, 4)), "1x37"),
+        (lambda x: tf.reshape(pooled(x, 5), [-1, 4]) @ weights(4, 2), "1x160x160x3"),
+        (lambda x: tf.squeeze(pooled(x, 6), [1, 2]), "1x192x192x3"),
+        (lambda x: tf.squeeze(pooled(x, 19), [1, 2]), "1x620x620x3"),
         (lambda x: classifier(x, 28), "1x28x28x3"),
         (lambda x: classifier(x, 74), "1x74x74x3"),
     ],

@@ -191,7 +191,7 @@ def test_tensorrt_takes_it(tmp_path, name):
 
 
 def test_a_wrong_translation_by_tf2onnx_is_caught(tmp_path, monkeypatch):
-    handlers = fragments._handlers()
+    handlers = fragments.handlers()
     monkeypatch.setitem(handlers, "Softplus", (handlers["Relu"][0], {"onnx_op": "Relu"}))
     with saving(tmp_path) as saved:
         result(tf.nn.softplus(given((1, 4))))

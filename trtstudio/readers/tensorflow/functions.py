@@ -16,6 +16,8 @@ from trtstudio.readers.tensorflow.schema import Message, attribute
 
 _Side: TypeAlias = Callable[[Sequence[Port], Sequence[str]], list[Port]]  # from arguments and pivot to results
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_IFS, _CASES, _LOOPS = ((op, f"Stateless{op}") for op in ("If", "Case", "While"))
+CALLERS = (*_CALLS, *_IFS, *_CASES, *_LOOPS)
 
 
 def inline(graph: Graph, library: Message, names: Iterable[str]) -> Graph:
@@ -34,6 +36,8 @@ class _Inliner:
         self.functions = functions
 
     def expand(self, node: Node, depth: int) -> None:
+        if node.op not in CALLERS and node.op not in self.functions:
+            return
         if node.op in self.functions:
             types = [output.type for output in self.functions[node.op].signature.output_arg]
             results = self.call(node.op, node.name, node.inputs, node.controls, depth)
@@ -42,14 +46,12 @@ class _Inliner:
                 node.get("Tout"),
                 self.call(node.get("f").name, node.name, node.inputs, node.controls, depth),
             )
-        elif node.op in ("If", "StatelessIf"):
+        elif node.op in _IFS:
             types, results = node.get("Tout"), self.condition(node, depth)
-        elif node.op in ("Case", "StatelessCase"):
+        elif node.op in _CASES:
             types, results = node.get("Tout"), self.case(node, 0, node.inputs, node.controls, depth)
-        elif node.op in ("While", "StatelessWhile"):
-            types, results = node.get("T"), self.loop(node, depth)
         else:
-            return
+            types, results = node.get("T"), self.loop(node, depth)
         joined = node.becomes("IdentityN", results, T=attribute(list={"type": types}))
         self.graph[node.name] = replace(joined if results else node.becomes("NoOp"), written_op=node.op)
 

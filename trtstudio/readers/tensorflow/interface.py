@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from trtstudio.core.errors import UserError
 from trtstudio.readers.tensorflow import schema
@@ -88,17 +88,19 @@ def find_outputs(model: Model, graph: Graph, entries: Iterable[str]) -> list[Por
 
     sinks = [node for node in graph.values() if is_result(node) and not users[node.name]]
     sinks = [node for node in sinks if node.name not in controlled] or sinks
-    sinks = [node for node in sinks if not _is_left_over(model.graph, node)] or sinks
+    read = {name for node in model.graph.values() for name in node.producers}
+    sinks = [node for node in sinks if not _is_left_over(model.graph, read, node)] or sinks
     ends = [node for node in graph.values() if is_result(node) and not any(it.name in live for it in users[node.name])]
     names = _computed(graph, entries, sinks) or _predictions(graph, _computed(graph, entries, ends))
     names = names or [node.name for node in sinks]
     return [Port(name, slot) for name in names for slot in range(_result_count(graph[name]))]
 
 
-def _is_left_over(graph: Graph, node: Node) -> bool:
-    """A loop or a condition hands out all that it computed, whether or not the model wants it."""
-    if graph[node.source].written_op.endswith(("While", "If", "Case")):
-        return True
+def _is_left_over(graph: Graph, read: Collection[str], node: Node) -> bool:
+    """A loop, a condition or a call hands out all that it computed, whether or not the model wants it."""
+    written = graph[node.source]
+    if written.op == "IdentityN":
+        return written.written_op.endswith(("While", "If", "Case")) or written.name in read
     scope, _, title = node.name.rpartition("/")
     if node.op == "Identity" and node.name in graph and re.fullmatch(r"Identity(_\d+)?", title):
         maker = graph[graph[node.name].producers[0]]

@@ -12,7 +12,7 @@ from trtstudio.readers.tensorflow.plan import Input
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # by placeholder
 
-_SIDES = (256, 224, 299, 128, 64, 32, 28, 96, 160, 112, 227, 300, 320, 368, 416, 512, 513, 48, 1024)
+_SIDES = (256, 224, 299, 128, 64, 32, 28, 96, 160, 192, 112, 227, 300, 320, 368, 416, 512, 513, 48, 1024)
 _LENGTHS = (128, 256, 64, 100, 32, 16, 512, 1024, 10, 4, 3, 2, 1, 784, 16000)
 _ANY_FORM: tuple[Shape, ...] = (
     (BATCH, None, None, 3), (BATCH, None, None, 1), (BATCH, None), (None, None, 3), (BATCH, None, None), (None,), (),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from trtstudio.readers.tensorflow.convert.kernels import Kernels
 from trtstudio.readers.tensorflow.convert.original import Runner
 from trtstudio.readers.tensorflow.convert.values import Misfit, Value
 from trtstudio.readers.tensorflow.convert.walk import Walk
+from trtstudio.readers.tensorflow.guess import BATCH
 from trtstudio.readers.tensorflow.plan import Input, Plan
 from trtstudio.readers.tensorflow.sizes import Shapes
 
@@ -47,44 +49,53 @@ class Fitter:
         walk = Walk(self.graph, emitter, inputs)
         return walk, walk.values(list(self.plan.outputs.values()))
 
-    def misfit(self, shapes: Shapes) -> Misfit | None:
+    def misfit(self, shapes: Shapes, keeps_batch: bool = False) -> Misfit | None:
+        """With `keeps_batch`, more results than examples count too: a flattening turns a surplus of pixels into them."""
         try:
             outputs = self.walk(shapes)[1]
         except Misfit as misfit:
             return misfit
-        empty = [name for name, value in zip(self.plan.outputs, outputs, strict=True) if 0 in (value.shape or ())]
-        return Misfit("Nothing is left of the input by then.", node=empty[0]) if empty else None
+        for port, value in zip(self.plan.outputs.values(), outputs, strict=True):
+            rows = value.shape[0] if value.shape and len(value.shape) == 2 else None
+            if 0 in (value.shape or ()):
+                return Misfit("Nothing is left of the input by then.", 2.0, self.graph[port.node].source)
+            if keeps_batch and rows and rows > 1:
+                return Misfit("It gives more results than there are examples.", 1 / rows)
+        return None
 
     def propose(self, items: Sequence[Input]) -> Shapes | None:
         """Shapes for all the inputs, in which only those of `items` were chosen."""
         for forms in sizes.form_choices(items):
-            if found := self._search(items, forms):
-                return found
+            are_pictures = all(len(form) == 4 and form[0] == BATCH for form in forms)
+            for keeps_batch in (True, False) if are_pictures else (False,):
+                if found := self._search(items, forms, keeps_batch):
+                    return found
         return None
 
-    def _search(self, items: Sequence[Input], forms: Sequence[Shape]) -> Shapes | None:
-        """Try the usual sizes. A node that says by how much the size is out narrows the rest down."""
+    def _search(self, items: Sequence[Input], forms: Sequence[Shape], keeps_batch: bool) -> Shapes | None:
+        """Try the usual sizes. Once a node says which way the size is out, close in on it."""
         free = max(form.count(None) for form in forms)
         least, most = 1, _LARGEST.get(free, 512)
-        usual, complaints, size = list(sizes.usual_sizes(forms)), set(), 0
-        is_told = False
+        usual, size, is_told = list(sizes.usual_sizes(forms)), 0, False
+        complaints: Counter[tuple[str, str]] = Counter()
         while least <= most and self._failed_runs < _MOST_FAILED_RUNS:
             usual = [other for other in usual if least <= other <= most and other != size]
             if not usual and not is_told:
                 return None
             size = usual[0] if usual else max(math.isqrt(least * most) // 2 * 2, least)
             shapes = sizes.with_size(self.plan.inputs, items, forms, size)
-            if (misfit := self.misfit(shapes)) is None and self._runs(shapes):
+            if (misfit := self.misfit(shapes, keeps_batch)) is None and self._runs(shapes):
                 return shapes
-            if not free or (misfit and misfit.growth is None and (misfit.node, str(misfit)) in complaints):
-                return None  # it is not the size that is wrong
             if misfit and misfit.growth:
                 is_told = True
                 least, most = (size + 1, most) if misfit.growth > 1 else (least, size - 1)
                 usual += [round(size * misfit.growth)] if free == 1 else []
             elif not usual:
                 least = size + 1
-            complaints.add((misfit.node, str(misfit)) if misfit else ("", ""))
+            elif misfit:
+                complaints[misfit.node, str(misfit)] += 1
+            if not free or max(complaints.values(), default=0) > 2:
+                return None  # it is not the size that is wrong
         return None
 
     @functools.cached_property

@@ -30,13 +30,13 @@ _USUAL_TYPES = {schema.FLOAT, schema.INT32, schema.INT64, schema.BOOL}
 
 
 @functools.cache
-def _handlers() -> dict[str, Any]:
+def handlers() -> dict[str, Any]:
     return dict(handler.tf_op.create_mapping(OPSET, None))
 
 
 def translate(operation: Any, inputs: Sequence[Value]) -> onnx.GraphProto:
     """A graph from `input0`... to the operation's outputs, with the small constants inside. Raises Inexpressible."""
-    if operation.type not in _handlers():
+    if operation.type not in handlers():
         raise Inexpressible(f"ONNX and TensorRT have no operator like {operation.type}.")
     model = empty_model()
     try:
@@ -68,7 +68,7 @@ def _convert(operation: Any, inputs: Sequence[Value]) -> onnx.GraphProto:
     types = {name: tf_utils.map_tf_dtype(value.dtype) for name, value in values.items()}
     graph = tf2onnx_graph.Graph(nodes, shapes, types, opset=OPSET, output_names=outputs)
     graph.topological_sort(graph.get_nodes())
-    if errors := tfonnx.tensorflow_onnx_mapping(graph, _handlers())[2]:
+    if errors := tfonnx.tensorflow_onnx_mapping(graph, handlers())[2]:
         raise errors[0]
     converted: onnx.GraphProto = graph.make_graph("")
     return converted

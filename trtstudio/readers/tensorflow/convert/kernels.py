@@ -16,6 +16,9 @@ from trtstudio.readers.tensorflow.convert.values import UNKNOWN, Misfit, Value
 from trtstudio.readers.tensorflow.graph import Node
 from trtstudio.runtime.spec import Array
 
+# What TensorFlow says when a picture is too small for a window, or too large for the pooling that should end it.
+_GROWTH_SIGNS = {"Negative dimension": 2.0, "Can not squeeze": 0.5}
+
 
 def is_setting(value: Value) -> bool:
     """Whether a value is a constant small enough to be an axis, a size or a threshold rather than a weight."""
@@ -73,7 +76,9 @@ class Kernels:
                 try:
                     self._operations[key] = self._graph.create_op(node.op, tensors, attrs=attributes)
                 except (ValueError, TypeError, tf.errors.OpError) as error:
-                    raise Misfit(first_line(error)) from error
+                    words = first_line(error)
+                    growth = next((growth for sign, growth in _GROWTH_SIGNS.items() if sign in words), None)
+                    raise Misfit(words, growth) from error
         return self._operations[key]
 
     def _stand_in(self, value: Value) -> Any:

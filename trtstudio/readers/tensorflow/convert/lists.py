@@ -187,7 +187,7 @@ def _scatter(walk: Walk, node: Node, listed: Listed, indices: Value, tensor: Val
     return [result]
 
 
-def _gather(walk: Walk, node: Node, listed: Listed, indices: Value, *_: Value) -> list[Value]:
+def _gather(walk: Walk, node: Node, listed: Listed, indices: Value, *rest: Value) -> list[Value]:
     graph, stacked = walk.graph, stack(walk.emitter, listed)
     if indices.constant is not None:
         is_all = bool(stacked.shape) and indices.constant.size == stacked.sizes[0]
@@ -195,8 +195,20 @@ def _gather(walk: Walk, node: Node, listed: Listed, indices: Value, *_: Value) -
         maker = graph[root(graph, node.inputs[1]).node]
         is_all = maker.op == "Range" and graph[maker.inputs[1].node].op == "TensorArraySizeV3"
     if is_all and _counts_up(graph, node.inputs[1], indices):
-        return [stacked]
+        shape = _declared(rest[0]) if rest else schema.read_shape(node.get("element_shape"))
+        return [_as_declared(walk.emitter, stacked, shape)]
     return walk.emitter.call(tf.gather, stacked, indices)
+
+
+def _stack(walk: Walk, node: Node, listed: Listed, item_shape: Value) -> list[Value]:
+    return [_as_declared(walk.emitter, stack(walk.emitter, listed), _declared(item_shape))]
+
+
+def _as_declared(e: Emitter, stacked: Value, item_shape: Shape | None) -> Value:
+    """A detector pads its boxes to a fixed number, and only the list still records it."""
+    if item_shape is None or not all(item_shape) or (stacked.shape or ())[1:] == item_shape:
+        return stacked
+    return e.call(lambda it: tf.reshape(it, tf.stack([tf.shape(it)[0], *item_shape])), stacked)[0]
 
 
 def _join(walk: Walk, node: Node, listed: Listed, *_: Value) -> list[Value]:
@@ -226,5 +238,5 @@ OPERATORS: dict[str, Callable[..., list[Value]]] = {
     **dict.fromkeys(("TensorArraySizeV3", "TensorListLength"), lambda walk, node, listed: [listed.length]),
     "TensorArrayScatterV3": _scatter,
     "TensorListPushBack": _push,
-    "TensorListStack": lambda walk, node, listed, _: [stack(walk.emitter, listed)],
+    "TensorListStack": _stack,
 }
