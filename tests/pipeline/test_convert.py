@@ -249,3 +249,12 @@ def test_a_model_saved_weight_by_weight_reads_back_the_same(tmp_path):
     save_model(model, tmp_path / "model.onnx")
     assert onnx.load(tmp_path / "model.onnx") == model
     assert (tmp_path / "model.onnx").stat().st_size == model.ByteSize()
+
+
+def test_a_graph_that_quantises_its_activations_is_allowed_a_flipped_step(tmp_path):
+    def make(add, weight, x):
+        x = add("scale", "Mul", add("conv", "Conv", x, weight(8, 8, 3, 3)), np.float32(50))
+        return {"y": add("steps", "Round", x)}
+
+    results = convert(models.graph_of([TensorSpec("x", "float32", (1, 8, 64, 64))], make), tmp_path).manifest.results
+    assert (results.verdict, results.engine.comparison.tolerance) == ("checked", 2e-2)

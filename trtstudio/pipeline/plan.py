@@ -12,6 +12,7 @@ from trtstudio.core.findings import Inspection
 from trtstudio.core.options import Options
 from trtstudio.diagnose.split import Part, split
 from trtstudio.ir.lowered import InputHint
+from trtstudio.ir.provenance import all_nodes
 from trtstudio.ir.saving import save_model
 from trtstudio.pipeline.check import diagnose_stage
 from trtstudio.pipeline.read import require_convertible
@@ -19,6 +20,8 @@ from trtstudio.pipeline.rewrite import rewrite
 from trtstudio.pipeline.source import Source
 from trtstudio.readers.base import SourceModel
 from trtstudio.runtime.spec import Interface, Segment
+
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "Round")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Plan:
     source: Source
     hints: Mapping[str, InputHint]
     rewritten: bool  # the graphs differ from the baseline
+    takes_steps: bool  # it rounds activations, so that the least difference can flip a whole step
 
 
 def make_plan(
@@ -39,6 +43,7 @@ def make_plan(
     folder.mkdir(parents=True)
     save_model(lowered.model, baseline)
     source = Source(baseline, lowered.inputs, lowered.original, lowered.no_original, lowered.heads)
+    takes_steps = any(node.op_type in _QUANTISERS for node in all_nodes(lowered.model.graph))
     rewritten = rewrite(lowered, options)
     diagnosis = diagnose_stage(lowered, scanned, settings, trial_build)
     inspection = diagnosis.inspection
@@ -59,7 +64,7 @@ def make_plan(
         flavour=settings.flavour,
         built_for=settings.built_for,
     )
-    return Plan(folder, interface, inspection, source, lowered.hints, rewritten or len(parts) > 1)
+    return Plan(folder, interface, inspection, source, lowered.hints, rewritten or len(parts) > 1, takes_steps)
 
 
 def _write_part(part: Part, folder: Path, stem: str) -> Segment:

@@ -55,8 +55,9 @@ def establish(plan: Plan, samples: Samples) -> Baseline:
     tell(f"The reference is {reference.name}.")
     with Model(plan.folder, cpu=True, interface=interface) as model:
         got = [model.run(sample) for sample in samples.batches]
-        on_cpu = standard.compare(got, CPU_TOLERANCE, cpu_name(), on_gpu=False)
-        if on_cpu.outcome == "failed" and (allowance := _rounding_allowance(model, samples, got)) > CPU_TOLERANCE:
+        tolerance = GPU_TOLERANCE if plan.takes_steps else CPU_TOLERANCE
+        on_cpu = standard.compare(got, tolerance, cpu_name(), on_gpu=False)
+        if on_cpu.outcome == "failed" and (allowance := _rounding_allowance(model, samples, got)) > tolerance:
             on_cpu = standard.compare(got, allowance, cpu_name(), on_gpu=False)
     if on_cpu.outcome != "failed":
         return Baseline(samples, standard, reference, on_cpu)

@@ -32,7 +32,7 @@ class CpuRunner:
 
 
 class OnnxRunner(CpuRunner):
-    """`literal` runs every node as it is written, with no fusing. `eager` keeps idle threads spinning, for speed."""
+    """`literal` runs every node as it is written, with no fusing. `eager` spends idle cores and memory on speed."""
 
     def __init__(self, graph: Path | bytes, literal: bool = False, eager: bool = False) -> None:
         ort = _library("onnxruntime")
@@ -42,6 +42,7 @@ class OnnxRunner(CpuRunner):
         # Its own INT8 kernels round and saturate differently from the graph as it is written.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(eager)))
+        options.enable_mem_pattern = eager  # it holds a second copy of every activation from the second run on
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
