@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 State: TypeAlias = Literal["empty", "starting", "shown", "no netron", "no browser", "stopped"]
 TRIAL = (sys.executable, "-P", str(Path(__file__).parent / "netron" / "browser.py"))
+OPENED_ALONE = (".json", ".h5", ".hdf5")  # Netron does not join a Keras architecture to its weights
 TRIAL_MS = 60_000
 MESSAGES: dict[State, tuple[str, str, str]] = {
     "empty": ("file", "No file to show", "Open a model, and its weights can be looked at here."),
@@ -64,7 +65,7 @@ class NetronTab(QWidget):
     def show_files(self, source: Sequence[Path], built: Path | None) -> None:
         """`source` is every file of the model, the one that names it first."""
         offered = {tuple(source): f"Source: {source[0].name}"} if source else {}
-        offered |= {(path,): f"Weights: {path.name}" for path in source[1:] if path.suffix.lower() in (".h5", ".hdf5")}
+        offered |= {(path,): f"Source: {path.name}" for path in source[1:] if path.suffix.lower() in OPENED_ALONE}
         if built:
             offered[(built,)] = f"As built: {built.name}"
         chosen = self.choice.value if self._offered else None
