@@ -26,6 +26,14 @@ def test_a_mask_shows_in_either_layout_with_the_pixels_that_differ(layout):
     assert shown.difference.caption == "3 of 600 pixels differ"
 
 
+def test_heat_maps_show_their_peaks_and_not_the_noise_between_them():
+    maps = RANDOM.uniform(0, 0.02, (1, 20, 30, 2)).astype(np.float32)
+    maps[0, 5, 6, 0] = maps[0, 9, 9, 1] = 0.9
+    rgb = previews(maps, maps).original.rgb
+    assert np.argwhere(rgb.max(-1) > 20).tolist() == [[5, 6], [9, 9]]
+    assert (rgb[5, 6] != rgb[9, 9]).any()
+
+
 def test_both_pictures_use_the_originals_scale():
     picture = np.linspace(0, 1, 16 * 16 * 3, dtype=np.float32).reshape(1, 16, 16, 3)
     shown = previews(picture, picture / 2)

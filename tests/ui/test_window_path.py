@@ -225,6 +225,7 @@ def test_cancel_brings_the_earlier_result_back_and_a_double_click_cancels_nothin
     user.find("Export")
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_offers_a_smaller_batch(user, classifier):
     user.open(classifier)
     user.click("More options")

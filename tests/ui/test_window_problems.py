@@ -9,6 +9,7 @@ import pytest
 pytest.importorskip("pytestqt")
 
 from tests import models
+from trtstudio.core.options import Options
 
 
 @pytest.fixture
@@ -60,19 +61,17 @@ def test_cuts_are_one_click_each_and_can_be_undone(user, split_model):
     user.settle()
     assert "TensorRT takes the whole model." in user.reads()
     user.press("Ctrl+Z")
-    user.settle()
-    assert user.model.problems
+    assert user.model.options == Options()
 
     for node, title, choice in (("conv1", "End here", "Ends at conv1"), ("gated", "Start here", "Starts after gated")):
         user.press("Ctrl+F")
         user.type(user.workspace.graph.search, node)
-        user.settle()
+        user.wait(lambda node=node: user.workspace.graph.selected_node == node)
         user.click(title)
         user.settle()
         assert "TensorRT takes the whole model." in user.reads()
         user.click("Undo: " + next(line for line in user.reads().splitlines() if line.startswith(choice)))
-        user.settle()
-        assert user.model.problems
+        assert user.model.task.job.options == Options()
 
 
 def test_an_unknown_layer_is_treated_as_a_standard_one(user, custom_layer):

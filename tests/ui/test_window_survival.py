@@ -88,13 +88,18 @@ def kill_at_each(deaths, new_user, model, folder):
     return user
 
 
+@pytest.mark.slow
 def test_killing_the_app_at_any_stage_loses_nothing(new_user, classifier, tmp_path):
-    user = kill_at_each(DEATHS, new_user, classifier, tmp_path)
+    kill_at_each(DEATHS, new_user, classifier, tmp_path)
+
+
+def test_a_run_that_a_power_cut_ended_keeps_its_log_and_can_be_tried_again(new_user, classifier, tmp_path):
+    user = kill_at_each({"Convert:verify": "power-cut"}, new_user, classifier, tmp_path)
     user.click("History")
-    user.pick_row(user.window.history.table, 2)  # the one killed while it compared
+    user.pick_row(user.window.history.table, 0)
     user.click("Open")
     assert "stopped before this conversion finished" in user.reads()
-    assert "Building the engine" in user.workspace.monitor.log.text.toPlainText()
+    assert "Reading the model" in user.workspace.monitor.log.text.toPlainText()
     user.convert("Try again")
 
 

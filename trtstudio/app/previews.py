@@ -109,27 +109,32 @@ def _planes(values: Array) -> Array:
 
 def _pictures(first: Array, second: Array, whole_numbers: bool) -> Previews:
     channels = first.shape[-1]
-    numbered = channels == 1 and whole_numbers and first.max() < 128
-    if (
-        numbered
-        or channels not in (1, 3)
-        or (channels == 3 and _sums_to_one(first[0, 0]) and _sums_to_one(first[-1, -1]))
-    ):
-        masks = [planes[..., 0].astype(int) if numbered else planes.argmax(-1) for planes in (first, second)]
-        caption = "One colour for each class" if numbered else f"The strongest of {channels} channels, by colour"
-        original, converted = (Pixels(MASK_COLOURS[mask % len(MASK_COLOURS)], caption) for mask in masks)
-        differing = masks[0] != masks[1]
-        return Previews(
-            original, converted, _heat(differing, f"{differing.sum():,} of {differing.size:,} pixels differ")
-        )
+    if channels == 1 and whole_numbers and first.max() < 128:
+        return _masks(first[..., 0].astype(int), second[..., 0].astype(int), "One colour for each class")
+    probabilities = channels > 1 and _sums_to_one(first[0, 0]) and _sums_to_one(first[-1, -1])
+    # Scores that stay near 0 to 1 without adding up are heat maps, in whose background no channel means anything.
+    if probabilities or (channels not in (1, 3) and (first.min() < -0.5 or first.max() > 1.5)):
+        return _masks(first.argmax(-1), second.argmax(-1), f"The strongest of {channels} channels, by colour")
     low, span = first.min(), float(np.ptp(first)) or 1.0
-    original, converted = (
-        Pixels(np.broadcast_to((planes - low) / span * 255, (*planes.shape[:2], 3)).clip(0, 255).astype(np.uint8))
-        for planes in (first, second)
-    )
+    original, converted = (_shaded(((planes - low) / span).clip(0, 1)) for planes in (first, second))
     gap = np.abs(first - second).max(-1)
     caption = f"Magnified: the brightest is {gap.max():.2g}" if gap.any() else "No difference"
     return Previews(original, converted, _heat(gap / (gap.max() or 1), caption))
+
+
+def _masks(first: Array, second: Array, caption: str) -> Previews:
+    original, converted = (Pixels(MASK_COLOURS[mask % len(MASK_COLOURS)], caption) for mask in (first, second))
+    differing = first != second
+    return Previews(original, converted, _heat(differing, f"{differing.sum():,} of {differing.size:,} pixels differ"))
+
+
+def _shaded(fractions: Array) -> Pixels:
+    channels = fractions.shape[-1]
+    if channels in (1, 3):
+        return Pixels(np.broadcast_to(fractions * 255, (*fractions.shape[:2], 3)).astype(np.uint8))
+    colours = MASK_COLOURS[1 + fractions.argmax(-1) % (len(MASK_COLOURS) - 1)]
+    rgb = (colours * fractions.max(-1, keepdims=True)).astype(np.uint8)
+    return Pixels(rgb, f"{channels} heat maps, each in its own colour")
 
 
 def _heat(fractions: Array, caption: str) -> Pixels:

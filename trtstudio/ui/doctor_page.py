@@ -126,7 +126,8 @@ class DoctorPage(QWidget):
     def _offer_gpus(self, chosen: int) -> None:
         findings = self._session.findings
         names = gpu_names(() if isinstance(findings, Failure) else findings)
-        self.gpu.offer({number: names.get(number, f"GPU {number}") for number in sorted({0, chosen, *names})})
+        state = "" if self._session.examining else ": not found"
+        self.gpu.offer({number: names.get(number, f"GPU {number}{state}") for number in sorted({0, chosen, *names})})
         self.gpu.setEnabled(self.gpu.count() > 1)
 
     def _use(self, **changes: Any) -> None:

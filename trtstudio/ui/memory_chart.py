@@ -17,6 +17,7 @@ from trtstudio.ui.plotting import pg
 from trtstudio.ui.theme import Ink, theme
 from trtstudio.ui.widgets import STRETCH, Line, Watch, column, empty_state, row
 
+REDRAW_SECONDS = 0.35  # drawing every sample would take a tenth of a core from the work that is being timed
 GIGABYTE = 2**30
 STAGE_WORDS: dict[Stage, str] = {"diagnose": "check", "rewrite": "prepare", "verify": "compare"}
 # The card's capacity is drawn only where it would not flatten the curves; the legend always gives it.
@@ -115,6 +116,7 @@ class MemoryView(QWidget):
         self.chart = MemoryChart()
         self.ram, self.gpu = Line(look="ram"), Line(look="gpu")
         self._watch = Watch()
+        self._drawn_until = 0.0
         self._pages = QStackedLayout()
         self._pages.addWidget(
             empty_state("pulse", "Nothing is running", "Memory is drawn here while TRT Studio works.")
@@ -124,8 +126,12 @@ class MemoryView(QWidget):
         title = row(Line("Memory", "strong"), STRETCH, self._save)
         self.setLayout(column(title, row(self.ram, self.gpu, STRETCH, gap=14), self._pages, gap=3))
 
-    def follow(self, activity: Activity) -> None:
+    def follow(self, activity: Activity, running: bool) -> None:
         samples = activity.memory
+        just_drawn = self._drawn_until and activity.seconds - self._drawn_until < REDRAW_SECONDS
+        if running and just_drawn and activity is self.chart.activity:
+            return
+        self._drawn_until = activity.seconds
         if not self._watch.changed(activity, samples[-1] if samples else None):
             return
         self.chart.activity = activity

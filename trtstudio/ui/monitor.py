@@ -64,7 +64,7 @@ class Monitor(QWidget):
 
     def follow(self, model: OpenModel) -> None:
         self.log.follow(model.activity.log)
-        self.memory.follow(model.activity)
+        self.memory.follow(model.activity, running=model.task is not None)
 
     def show_full_log(self) -> None:
         self.tabs.setCurrentIndex(LOG)

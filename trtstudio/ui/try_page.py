@@ -111,7 +111,7 @@ class TrialsView(QWidget):
         first = trials[0]
         names = [name for name in first.original.outputs if name in first.converted.outputs]
         self.output = Choice("Output to show", {name: f"Output: {name}" for name in names}, lambda _: self._show())
-        self.output.setMinimumWidth(180)
+        self.output.setMinimumWidth(240)
         self._verdict, self._panes = Slot(), Slot()
         same = sum(trial.comparison.outcome == "passed" for trial in trials)
         left = frame(
