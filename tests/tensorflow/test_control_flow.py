@@ -25,11 +25,6 @@ from trtstudio.readers.tensorflow.convert import loops
 both_forms = pytest.mark.parametrize("functions", [False, True], ids=["switches", "functions"])
 
 
-@pytest.fixture
-def kept_as_loops(monkeypatch):
-    monkeypatch.setattr(loops, "SHORT", 0)
-
-
 def recurrent(x, lengths=None):
     """As `dynamic_rnn` does it."""
     steps, kernel = tf.transpose(x, [1, 0, 2]), weights(x.shape[-1] + 5, 5)
@@ -88,6 +83,21 @@ def test_a_loop_that_stops_at_the_longest_sequence(tmp_path, functions):
         result(recurrent(given((2, 9, 3)), given((None,), tf.int32, "sequence_length")))
     feed = {"x": numbers(2, 9, 3), "sequence_length": np.array([6, 4], np.int32)}
     saved.convert("sequence_length=2").assert_one_engine_like(saved.answer(feed), feed)
+
+
+def test_a_tiny_lstm_is_widened_so_that_the_build_ends(tmp_path):
+    with saving(tmp_path) as saved:
+        inward, onward = weights(4, 16), weights(4, 16)
+
+        def step(state, x):
+            enter, forget, new, leave = tf.split(x @ inward + state[0] @ onward, 4, 1)
+            cell = tf.sigmoid(forget) * state[1] + tf.sigmoid(enter) * tf.tanh(new)
+            return tf.sigmoid(leave) * tf.tanh(cell), cell
+
+        result(tf.foldl(step, given((200, 1, 4)), (tf.zeros((1, 4)),) * 2)[0])
+    assert operators(saved.lower().model).count("Pad") == 2
+    feed = {"x": numbers(200, 1, 4)}
+    saved.convert().assert_one_engine_like(saved.answer(feed), feed)
 
 
 def until_large(x):
@@ -203,7 +213,7 @@ def test_a_loop_around_what_only_tensorflow_has_runs_there_whole(tmp_path, funct
         x = tf.reshape(dense(given((1, 400)), 2 * turns), [turns, 2])
         x = tf.map_fn(lambda row: tf.math.digamma(tf.math.lgamma(row * row + 3) + 1), x)
         result(tf.reduce_sum(x, 0))
-    converted, feed = saved.convert(), {"x": numbers(1, 4000)}
+    converted, feed = saved.convert(), {"x": numbers(1, 400)}
     assert converted.devices[:2] == ["tensorrt", "tensorflow"]
     assert [problem.op for problem in converted.inspection.problems] == ["Lgamma", "Digamma"]
     converted.assert_like(saved.answer(feed), feed)

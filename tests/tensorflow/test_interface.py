@@ -105,7 +105,7 @@ def test_a_sample_picture_in_the_place_of_the_input_as_in_the_first_inception(tm
         (lambda x: tf.matmul(x, weights(37, 4)), "1x37"),
         (lambda x: tf.reshape(pooled(x, 5), [-1, 4]) @ weights(4, 2), "1x160x160x3"),
         (lambda x: tf.squeeze(pooled(x, 6), [1, 2]), "1x192x192x3"),
-        (lambda x: tf.squeeze(pooled(x, 19), [1, 2]), "1x620x620x3"),
+        (lambda x: tf.squeeze(pooled(x, 19), [1, 2]), "1x608x608x3"),
         (lambda x: classifier(x, 28), "1x28x28x3"),
         (lambda x: classifier(x, 74), "1x74x74x3"),
     ],

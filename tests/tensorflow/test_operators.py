@@ -58,12 +58,17 @@ CASES = {
         for padding in ("SAME", "VALID")
     },
     **{
-        f"{op} {grid} {to}": lambda x, op=op, grid=grid, to=to: getattr(raw, op)(images=x, size=to, **dict.fromkeys(grid, True))
+        f"{op} {grid} {to}": lambda x, op=op, grid=grid, to=to: getattr(raw, op)(
+            images=x, size=to, **dict.fromkeys(grid, True)
+        )
         for op in ("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic")
         for grid in ((), ("align_corners",), ("half_pixel_centers",))
         for to in ((12, 16), (5, 11))
     },
-    **{f"pad {mode}": lambda x, mode=mode: tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 0]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")},
+    **{
+        f"pad {mode}": lambda x, mode=mode: tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 0]], mode)
+        for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")
+    },
     "pad with a value": lambda x: tf.pad(x, [[0, 0], [0, 9 - size(x, 1)], [1, 0], [0, 0]], constant_values=2.0),
     "resize by area": lambda x: raw.ResizeArea(images=x, size=(4, 3)),
     "resize with antialiasing": lambda x: tf.image.resize(x, (4, 3), "lanczos3", antialias=True),
@@ -84,7 +89,9 @@ CASES = {
     "select rows": lambda x: v1.where(x[:, 0, 0, 0] > 0, x, -x * 2),
     "matmul": lambda x: tf.matmul(weights(4, 3), rows(x), transpose_a=True, transpose_b=True),
     "batch matmul": lambda x: tf.matmul(x, x, adjoint_b=True),
-    "einsum": lambda x: tf.einsum("abcd,def->abcef", x, weights(4, 2, 3)) + tf.einsum("...d,de->...e", x, weights(4, 3))[..., None, :],
+    "einsum": lambda x: (
+        tf.einsum("abcd,def->abcef", x, weights(4, 2, 3)) + tf.einsum("...d,de->...e", x, weights(4, 3))[..., None, :]
+    ),
     "tensordot": lambda x: tf.tensordot(x, weights(4, 3), 1),
     "bias": lambda x: tf.nn.bias_add(x, weights(4)),
     "convolution": lambda x: tf.nn.conv2d(x, weights(3, 2, 4, 5), 2, "SAME"),
@@ -99,11 +106,15 @@ CASES = {
     "transposed with gaps": lambda x: transposed(x, 1, 2, "SAME"),
     "pool 3d": lambda x: tf.nn.max_pool3d(x[..., None], 2, 2, "SAME") + tf.nn.avg_pool3d(x[..., None], 2, 2, "SAME"),
     "pool of channels": lambda x: tf.nn.max_pool(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
-    "pool with a tensor size": lambda x: raw.MaxPoolV2(input=x, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="SAME"),
+    "pool with a tensor size": lambda x: raw.MaxPoolV2(
+        input=x, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="SAME"
+    ),
     "pool dilated": lambda x: tf.nn.pool(x, [2, 2], "MAX", dilations=[2, 2]),
     "pool with places": lambda x: tf.nn.max_pool_with_argmax(x, 2, 2, "SAME")[0],
     "lrn": lambda x: tf.nn.lrn(x, 2, 1.5, 0.3, 0.75),
-    "batch norm": lambda x: v1.nn.fused_batch_norm(x, weights(4), weights(4), weights(4), weights(4) ** 2, is_training=False)[0],
+    "batch norm": lambda x: v1.nn.fused_batch_norm(
+        x, weights(4), weights(4), weights(4), weights(4) ** 2, is_training=False
+    )[0],
     "batch norm of the batch": lambda x: v1.nn.fused_batch_norm(x, weights(4), weights(4))[0],
     "instance norm": lambda x: tf.nn.batch_normalization(x, *tf.nn.moments(x, [1, 2], keepdims=True), None, None, 1e-3),
     "standardise": lambda x: tf.image.per_image_standardization(x),
@@ -112,7 +123,9 @@ CASES = {
     "fake quantisation": lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -1.0, 1.7, narrow_range=True),
     "quantise and back": lambda x: tf.quantization.quantize_and_dequantize_v2(x, -2.0, 2.0, range_given=True),
     "depth to space": lambda x: tf.nn.space_to_depth(tf.nn.depth_to_space(x, 2) * 2, 4),
-    "space to batch": lambda x: tf.batch_to_space(tf.space_to_batch(x, [2, 2], [[0, 2], [1, 1]]) ** 2, [2, 2], [[1, 0], [0, 1]]),
+    "space to batch": lambda x: tf.batch_to_space(
+        tf.space_to_batch(x, [2, 2], [[0, 2], [1, 1]]) ** 2, [2, 2], [[1, 0], [0, 1]]
+    ),
     "patches": lambda x: tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 2, 1], [1, 1, 1, 1], "SAME"),
     "strided slice": lambda x: x[:, -1, None, ::-2, 1:3] + x[..., 1:, 0][:, :1, :1, None],
     "strided slice by size": lambda x: x[:, size(x, 1) - 1, : size(x, 2) // 2],
@@ -142,12 +155,23 @@ CASES = {
     "grey": lambda x: tf.image.rgb_to_grayscale(x[..., :3]),
     "contrast": lambda x: tf.image.adjust_contrast(x, 1.5),
     "to bytes": lambda x: tf.image.convert_image_dtype(tf.sigmoid(x), tf.uint8, saturate=True),
-    "lstm cell": lambda x: raw.LSTMBlockCell(x=rows(x), cs_prev=rows(x)[:, :3], h_prev=rows(x)[:, 1:], **lstm_parameters())[6],
+    "lstm cell": lambda x: raw.LSTMBlockCell(
+        x=rows(x), cs_prev=rows(x)[:, :3], h_prev=rows(x)[:, 1:], **lstm_parameters()
+    )[6],
     "block lstm": lambda x: block_lstm(x, raw.BlockLSTM),
     "block lstm v2": lambda x: block_lstm(x, raw.BlockLSTMV2),
-    "gru cell": lambda x: raw.GRUBlockCell(x=rows(x), h_prev=rows(x)[:, :3], w_ru=weights(7, 6), w_c=weights(7, 3), b_ru=weights(6), b_c=weights(3))[3],
-    "padded convolution": lambda x: raw.FusedPadConv2D(input=x[:1], paddings=[[0, 0], [1, 1], [1, 1], [0, 0]], filter=weights(3, 3, 4, 2), mode="REFLECT", strides=[1] * 4, padding="VALID"),
-}  # fmt: skip
+    "gru cell": lambda x: raw.GRUBlockCell(
+        x=rows(x), h_prev=rows(x)[:, :3], w_ru=weights(7, 6), w_c=weights(7, 3), b_ru=weights(6), b_c=weights(3)
+    )[3],
+    "padded convolution": lambda x: raw.FusedPadConv2D(
+        input=x[:1],
+        paddings=[[0, 0], [1, 1], [1, 1], [0, 0]],
+        filter=weights(3, 3, 4, 2),
+        mode="REFLECT",
+        strides=[1] * 4,
+        padding="VALID",
+    ),
+}
 
 
 def first(op):

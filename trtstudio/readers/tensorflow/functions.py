@@ -1,4 +1,4 @@
-"""Writes TensorFlow 2's functions out in place, as the flat graph with Switch and Merge that TensorFlow 1 would have."""
+"""Writes TensorFlow 2's functions out in place, as TensorFlow 1's flat graph with Switch and Merge."""
 
 from __future__ import annotations
 

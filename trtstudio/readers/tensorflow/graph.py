@@ -103,7 +103,7 @@ class Node:
         return self.becomes("Const", value=tensor, dtype=schema.attribute(type=tensor.tensor.dtype))
 
     def write(self, node: Message) -> None:
-        """Fill a NodeDef, leaving out the device and the annotations, which may be stale or name nodes that are gone."""
+        """Fill a NodeDef, without the device and the annotations, which may be stale or name nodes that are gone."""
         node.name, node.op = self.name, self.op
         node.input.extend([*map(str, self.inputs), *(f"^{name}" for name in self.controls)])
         signature = schema.operators().get(self.op)

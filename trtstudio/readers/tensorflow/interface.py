@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 
 from trtstudio.core.errors import UserError
 from trtstudio.readers.tensorflow import schema
@@ -88,23 +88,24 @@ def find_outputs(model: Model, graph: Graph, entries: Iterable[str]) -> list[Por
 
     sinks = [node for node in graph.values() if is_result(node) and not users[node.name]]
     sinks = [node for node in sinks if node.name not in controlled] or sinks
-    read = {name for node in model.graph.values() for name in node.producers}
-    sinks = [node for node in sinks if not _is_left_over(model.graph, read, node)] or sinks
+    written_users = consumers(model.graph)
+    sinks = [node for node in sinks if not _is_left_over(model.graph, written_users, node)] or sinks
     ends = [node for node in graph.values() if is_result(node) and not any(it.name in live for it in users[node.name])]
     names = _computed(graph, entries, sinks) or _predictions(graph, _computed(graph, entries, ends))
     names = names or [node.name for node in sinks]
     return [Port(name, slot) for name in names for slot in range(_result_count(graph[name]))]
 
 
-def _is_left_over(graph: Graph, read: Collection[str], node: Node) -> bool:
+def _is_left_over(graph: Graph, users: Mapping[str, list[Node]], node: Node) -> bool:
     """A loop, a condition or a call hands out all that it computed, whether or not the model wants it."""
     written = graph[node.source]
     if written.op == "IdentityN":
-        return written.written_op.endswith(("While", "If", "Case")) or written.name in read
+        return written.written_op.endswith(("While", "If", "Case")) or bool(users[written.name])
     scope, _, title = node.name.rpartition("/")
     if node.op == "Identity" and node.name in graph and re.fullmatch(r"Identity(_\d+)?", title):
         maker = graph[graph[node.name].producers[0]]
-        return bool(scope) and (maker.name == scope or maker.op == "Exit")
+        has_own_gradient = any("_gradient_op_type" in user.attributes for user in users[maker.name])
+        return has_own_gradient or (bool(scope) and (maker.name == scope or maker.op == "Exit"))
     return node.op in ("Exit", "Merge") or not schema.PLAIN_TYPES.keys() >= set(node.output_types[:1])
 
 

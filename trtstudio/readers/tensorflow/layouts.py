@@ -28,7 +28,8 @@ def channels_first(graph: Graph) -> list[Node]:
 
 def channels_last(graph: Graph) -> Graph:
     """Each such node keeps its name and its result, now as the last of a few nodes."""
-    turned, moved = dict(graph), {}
+    turned = dict(graph)
+    moved: dict[Port, Port] = {}
     for node in channels_first(graph):
         turned.update((it.name, it) for it in _turned(node))
         moved |= {

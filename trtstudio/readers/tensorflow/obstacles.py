@@ -43,7 +43,7 @@ def find_obstacles(graph: Graph, source: Source) -> list[Problem]:
 def _missing_weights(source: Source) -> tuple[str, str] | None:
     if source.checkpoint is None:
         return (
-            "This graph is not frozen: its weights are variables, whose values are in a checkpoint and not in this file.",
+            "This graph is not frozen: its weights are variables, whose values are in a checkpoint, not here.",
             "Ask its author for the frozen graph, or for a SavedModel folder with its variables.",
         )
     folder = source.checkpoint.parent

@@ -227,7 +227,7 @@ def _input(plan: Plan, entry: _Entry, given: tuple[Size, ...] | None, batch: Siz
     try:
         return replace(found, spec=settle(spec, given, batch))
     except UserError:  # tools that strip a graph write false shapes, so TensorFlow has the last word
-        text = f"The file declares '{entry.name}' as {shape_text(entry.declared)}, but it was built as {shape_text(given)}."
+        text = f"The file declares '{entry.name}' as {shape_text(entry.declared)}. Used {shape_text(given)}, as asked."
         plan.note(text, [node], warning=True)
         return replace(found, spec=replace(spec, shape=given))
 

@@ -65,7 +65,7 @@ def truth(graph: Graph, test: Port) -> bool | None:
 
 
 def keep_batch_axes(graph: Graph) -> list[Node]:
-    """A Squeeze that names no axes takes a batch of one along with a pooled height and width, and then no MatMul fits."""
+    """A Squeeze that names no axes drops a batch of one with the pooled height and width, and no MatMul fits."""
     users, mended = consumers(graph), []
     for node in graph.values():
         if node.op == "Squeeze" and not node.get("squeeze_dims"):

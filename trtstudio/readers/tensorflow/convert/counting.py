@@ -24,7 +24,7 @@ class Bound(NamedTuple):
 
 
 class Write(NamedTuple):
-    index: Port
+    place: Port
     item: Port
 
 

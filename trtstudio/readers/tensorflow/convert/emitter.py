@@ -39,18 +39,21 @@ class Emitter:
         self.model = empty_model()
         self.builder = self._outermost = GraphBuilder(self.model.graph)
         self.notes: dict[str, dict[str, None]] = {}  # each repair, with its source nodes
+        self.loops_around = 0
         self._source = ""
         self._weights: dict[Value, str] = {}
         self._fragments: dict[object, onnx.GraphProto] = {}
 
     @contextlib.contextmanager
-    def at(self, source: str) -> Iterator[None]:
+    def at(self, source: str, is_loop: bool = False) -> Iterator[None]:
         outer, self._source = self._source, source
+        self.loops_around += is_loop
         try:
             with self.builder.source(source):
                 yield
         finally:
             self._source = outer
+            self.loops_around -= is_loop
 
     @contextlib.contextmanager
     def body(self) -> Iterator[onnx.GraphProto]:
@@ -115,7 +118,7 @@ class Emitter:
         results = [kernels.described(tensor) for tensor in operation.outputs]
         partials = self._partial(node, inputs) or [None] * len(results)
         if all(part is not None and UNKNOWN not in part for part in partials):
-            return [Value.of(part, schema.PLAIN_TYPES[it.dtype]) for part, it in zip(partials, results, strict=True)]  # type: ignore[arg-type]
+            return [Value.of(part, schema.PLAIN_TYPES[it.dtype]) for part, it in zip(partials, results, strict=True)]
         names = self._write(node, operation, inputs, results)
         on_data = node.op not in ("Shape", "Size") and not all(value.from_sizes for value in inputs)
         return [

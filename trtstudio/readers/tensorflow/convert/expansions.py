@@ -51,6 +51,7 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
     return [-tf.reduce_sum(labels * tf.nn.log_softmax(logits), -1), tf.nn.softmax(logits) - labels]
 
 
+_LEAST_INNER = 8
 _OLD = "Replaced an operator from an old version of TensorFlow with today's."
 _RETIRED: dict[str, Callable[..., Any]] = {
     "Inv": lambda node, x: tf.math.reciprocal(x),
@@ -95,8 +96,11 @@ _SIMPLE: dict[str, Callable[..., Any]] = {
     "FakeQuantWithMinMaxArgs": lambda node, x: rounding.faked(
         node, x, *map(tf.constant, map(node.get, ("min", "max")))
     ),
-    **dict.fromkeys(("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"), rounding.faked),
-    **{f"QuantizeAndDequantizeV{version}": rounding.there_and_back for version in (2, 3, 4)},
+    "FakeQuantWithMinMaxVars": rounding.faked,
+    "FakeQuantWithMinMaxVarsPerChannel": rounding.faked,
+    "QuantizeAndDequantizeV2": rounding.there_and_back,
+    "QuantizeAndDequantizeV3": rounding.there_and_back,
+    "QuantizeAndDequantizeV4": rounding.there_and_back,
     "ExtractImagePatches": pictures.patches,
     "LSTMBlockCell": recurrent.lstm_cell,
     "GRUBlockCell": recurrent.gru_cell,
@@ -182,11 +186,14 @@ def reshape(e: Emitter, node: Node, x: Value, shape: Value) -> Plain:
 
 
 def product(e: Emitter, node: Node, left: Value, right: Value) -> Plain:
-    """Only checks, to say by how much the size is out."""
+    """Says by how much a size is out, and widens the tiny products on which TensorRT's compiler hangs in a loop."""
     if left.shape and right.shape and not node.get("transpose_a"):
         have, wanted = left.shape[-1], right.shape[-1 if node.get("transpose_b") else 0]
         if have and wanted and have != wanted:
             raise Misfit(f"It needs {wanted:,} numbers, and gets {have:,}.", wanted / have)
+        if e.loops_around and wanted and 1 < wanted < _LEAST_INNER and not node.get("transpose_b"):
+            spare = _LEAST_INNER - wanted
+            return lambda rows, weights: tf.pad(rows, [[0, 0], [0, spare]]) @ tf.pad(weights, [[0, spare], [0, 0]])
     return None
 
 

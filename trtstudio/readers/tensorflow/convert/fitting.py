@@ -50,7 +50,7 @@ class Fitter:
         return walk, walk.values(list(self.plan.outputs.values()))
 
     def misfit(self, shapes: Shapes, keeps_batch: bool = False) -> Misfit | None:
-        """With `keeps_batch`, more results than examples count too: a flattening turns a surplus of pixels into them."""
+        """Where the sizes clash. `keeps_batch` counts a surplus of pixels that a flattening turns into more results."""
         try:
             outputs = self.walk(shapes)[1]
         except Misfit as misfit:

@@ -39,7 +39,7 @@ def emit(walk: Walk, loop: Loop) -> tuple[Results, dict[str, Inexpressible | Non
     assert loop.test
     e, anatomy = walk.emitter, Anatomy(walk.graph, loop)
     starts = dict(zip(loop.carried, walk.values([it.start for it in loop.carried.values()]), strict=True))
-    with e.at(loop.test.source):
+    with e.at(loop.test.source, is_loop=True):
         turns = _turns(walk, anatomy, starts)
         count = None if turns is None or turns.constant is None else int(turns.constant)
         if count is not None and (count <= 1 or count * loop.size <= SHORT):
@@ -133,7 +133,7 @@ class _LoopBuilder:
         start, write = self.starts[name], self.anatomy.write(name)
         if not (write and isinstance(start, Listed) and start.is_empty):
             return None
-        counter = self.anatomy.origin(write.index)
+        counter = self.anatomy.origin(write.place)
         in_order = self.anatomy.steps.get(counter) == 1 and np.array_equal(self.starts[counter].constant, 0)  # type: ignore[arg-type]
         return write if in_order or (start.count == 1 and not start.grows) else None
 

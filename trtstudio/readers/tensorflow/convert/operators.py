@@ -98,8 +98,9 @@ def transposed_convolution(e: Emitter, node: Node, result: Value, sizes: Value, 
     wide, narrow, pads = window.sizes(result), window.sizes(x), window.pads(result)
     if pads is not None and None not in (*wide, *narrow):
         full = [
-            (size - 1) * stride + span for size, stride, span in zip(narrow, window.strides, window.spans, strict=True)
-        ]  # type: ignore[operator]
+            ((size or 0) - 1) * stride + span
+            for size, stride, span in zip(narrow, window.strides, window.spans, strict=True)
+        ]
         ends = [whole - start - size for whole, start, size in zip(full, pads, wide, strict=False)]
         exact = {"pads": pads[:count] + [max(end, 0) for end in ends], "output_padding": [max(-end, 0) for end in ends]}
         attributes = window.attributes() | exact
@@ -168,7 +169,10 @@ def strided_slice(e: Emitter, node: Node, result: Value, x: Value, begin: Value,
     b, steps = e.builder, strides.known.tolist()
     masks = {name: node.get(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
     flags = [{name for name, mask in masks.items() if mask >> place & 1} for place in range(len(steps))]
-    places, dropped, added, axis = {}, [], [], 0  # `places` has each sliced axis's place in begin and end
+    places: dict[int, int] = {}  # each sliced axis's place in begin and end
+    dropped: list[int] = []
+    added: list[int] = []
+    axis = 0
     for place, flagged in enumerate(flags):
         if "ellipsis" in flagged:
             axis += len(x.sizes) - sum(not other & {"ellipsis", "new_axis"} for other in flags)

@@ -37,7 +37,8 @@ def complete(model: onnx.ModelProto, walk: Walk, runnable: Graph) -> None:
         level = max(crossing, default=0)
         levels.update(dict.fromkeys(node.output, level))
         (stubs if is_stub else layers)[level].append(node)
-    ordered, wanted = [], set(outputs)
+    ordered: list[onnx.NodeProto] = []
+    wanted = set(outputs)
     for level in sorted({*layers, *stubs}, reverse=True):
         step = [*layers[level], *([_joined(graph, walk, runnable, stubs[level], wanted)] if stubs[level] else [])]
         wanted.update(name for node in step for name in reads(node))

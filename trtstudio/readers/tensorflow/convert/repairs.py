@@ -37,7 +37,8 @@ def _dilated(graph: Graph, users: Mapping[str, Sequence[Node]], start: Node) -> 
     if block is None:
         return None
     gaps = [1, *block, 1]  # along each axis of the tensor, as it is at this point of the chain
-    chain, node = [], start
+    chain: list[Node] = []
+    node = start
     while len(users[node.name]) == 1 and users[node.name][0].inputs[0] == Port(node.name):
         node = users[node.name][0]
         if node.op in ("BatchToSpaceND", "BatchToSpace"):
