@@ -58,11 +58,12 @@ def test_a_sequential_that_was_built_by_its_first_call(flavour, kind, tmp_path):
     prepare = m.keras.Sequential([m.layers.RandomFlip(), m.layers.RandomRotation(0.1), m.layers.Normalization()])
     layers = [m.layers.Conv2D(4, 3, activation=m.layers.LeakyReLU(0.2)), m.layers.Flatten(), m.layers.Dense(3)]
     model = m.keras.Sequential([prepare, *layers])
-    model.build((None, 8, 8, 3))
+    model(kit.noise(5, 8, 8, 3))
     model.compile("adam", "mse")
     m.seed_weights(prepare)
     files = m.save(model, tmp_path, kind)
-    kit.assert_close(kit.answers(files, PICTURES), predict(model, [PICTURES]))
+    pictures = PICTURES if m.modern else kit.noise(5, 8, 8, 3)  # tf-keras saves its first batch as if it were stated
+    kit.assert_close(kit.answers(files, pictures), predict(model, [pictures]))
 
 
 @every_file

@@ -58,6 +58,12 @@ def test_a_guessed_back_end_is_announced_and_can_be_overruled(answers, tmp_path)
     assert any(it.warning and "backend=tensorflow" in it.text for it in kit.scan(tmp_path / "model.h5").changes)
 
 
+def test_a_layer_that_does_not_state_its_channel_order_has_that_of_the_others(answers):
+    x, pool = noise(1, 2, 3, 4), layer("MaxPooling2D", "pool", pool_size=[1, 1], dim_ordering="th")
+    model = sequential([2, 3, 4], layer("UpSampling2D", "up", size=[2, 1]), pool)
+    kit.assert_close(answers(model, "1.2.2", x), x.repeat(2, 2))
+
+
 def test_theano_pools_with_its_own_padding(answers):
     x = noise(1, 4, 1)
     model = sequential([4, 1], layer("MaxPooling1D", "pool", pool_size=[2], strides=[2], padding="same"))
@@ -174,6 +180,18 @@ def test_bidirectionals_output_at_a_masked_step(answers, version, last):
     layers = [layer("Masking", "mask"), layer("Bidirectional", "both", *[np.ones((1, 1), "f")] * 4, layer=summing)]
     got = answers(sequential([3, 1], *layers), version, np.reshape([2, 4, 0], (1, 3, 1)))
     assert got[0][0].tolist() == [[2, 6], [6, 4], last]
+
+
+@pytest.mark.parametrize(("version", "wanted"), [("2.15.0", 3), ("3.3.3", 7 / 3), ("3.4.1", 3.5)])
+def test_the_mask_of_a_sum(answers, version, wanted):
+    calls = [
+        (layer("Masking", "left"), "a"),
+        (layer("Masking", "right"), "b"),
+        (layer("Add", "sum", trainable=True), "left right"),
+        (layer("GlobalAveragePooling1D", "mean"), "sum"),
+    ]
+    model = functional({"a": [3, 1], "b": [3, 1]}, calls, "mean")
+    kit.assert_close(answers(model, version, [[[2], [4], [0]]], [[[1], [0], [0]]]), [[[wanted]]])
 
 
 def test_an_activation_that_its_keras_lacked_is_read_with_a_warning(tmp_path):

@@ -261,7 +261,10 @@ def _(m, make, x, rank):
         2, 3, m.pick(None, 4), m.pick(0.0, 0.1), output_shape=shape, attention_axes=axes, **m.flags("use_bias"), **more
     )
     return layer(
-        x, m.twin(x), m.pick(None, m.twin(x)), **m.flags("return_attention_scores" + " use_causal_mask" * (rank == 1))
+        x,
+        m.twin(x),
+        key=m.pick(None, m.twin(x)),
+        **m.flags("return_attention_scores" + " use_causal_mask" * (rank == 1)),
     )
 
 

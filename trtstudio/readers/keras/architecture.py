@@ -19,6 +19,7 @@ from trtstudio.readers.keras.serial import Link, decode, is_link, leaves, substi
 _MODELS = ("Model", "Functional", "Sequential", "Pipeline")
 _INNER_LAYERS = ("layer", "backward_layer", "cell", "cells", "layers")
 OWN_MODULE = re.compile(r"(keras|tf_keras|tensorflow)(\.|$)")
+_REGISTERED = {"Custom>CustomScaleLayer": "CustomScaleLayer"}  # as tf-keras saves InceptionResNetV2
 # Keras before TensorFlow's had none of these, so there the name is the author's own layer.
 _LATER_LAYERS = re.compile(r".*Attention|(Layer|Group|Spectral|Unit|RMS)?Normalization|Resizing|Rescaling|Random.*")
 
@@ -79,9 +80,18 @@ def read_architecture(description: dict[str, Any], dialect: Dialect, treat: Mapp
                 "config": description,
             }
         model = _Reader(dialect, treat).layer(description, 0)
+        _share_channel_order(model)
         return model if model.wiring else _opaque(model, description)
     except MALFORMED as error:
         raise damaged(f"{type(error).__name__}: {error}") from None
+
+
+def _share_channel_order(model: Layer) -> None:
+    """Early versions leave it out of some layers' settings. Those had the order that the model's other layers state."""
+    pictorial = [layer for layer in model.walk() if re.search("[23]D", layer.kind)]
+    stated = next((layer.config["data_format"] for layer in pictorial if "data_format" in layer.config), None)
+    for layer in pictorial if stated else ():
+        layer.config.setdefault("data_format", stated)
 
 
 def _opaque(model: Layer, description: dict[str, Any]) -> Layer:
@@ -134,7 +144,7 @@ class _Reader:
         bare = "module" not in entry and "trainable" not in config and operations.exists("ops", saved_as)
         if self._dialect.major == 3 and (bare or ".ops" in module):
             return "Operation"
-        return keras1.modern_kind(saved_as)
+        return _REGISTERED.get(saved_as) or keras1.modern_kind(saved_as)
 
     def _setting(self, key: str, value: Any, depth: int) -> Any:
         entries = value if isinstance(value, list) else [value]
@@ -152,6 +162,8 @@ class _Reader:
         else:
             built = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
             start = first if first.kind == "InputLayer" else _input_for(first, decode(built))
+            if built and declared_shape(start) == decode(built) and not any(map(_needs_its_batch, layers)):
+                start.config["batch_shape"] = [None, *declared_shape(start)[1:]]  # it is the first batch that it met
             last = wiring.use(start)
             wiring.inputs.append(last)
             last = last if start is first else wiring.use(first, last)
@@ -216,6 +228,10 @@ def _renumber(wiring: Wiring) -> None:
         calls[:] = [Call(*substitute([call.args, call.kwargs], Link, renumbered)) for call in calls]
     if not any(leaves(wiring.outputs, Link)):
         raise ValueError("it has no outputs")
+
+
+def _needs_its_batch(layer: Layer) -> bool:
+    return any(part.config.get("stateful") or part.kind == "Lambda" for part in layer.walk())
 
 
 def _input_for(first: Layer, built: Any) -> Layer:

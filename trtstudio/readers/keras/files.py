@@ -109,7 +109,7 @@ def _pair(path: Path, source: str | bytes, store: Store, contents: Contents) -> 
         version = "1.2" if _KERAS_1.search(written) else "3.16" if _KERAS_3.search(written) else "2.15"
     guessed = not backend and saved_by_name(contents) and Dialect(version).standalone
     if guessed:  # only TensorFlow ends a variable's name with ":0"
-        backend = "tensorflow" if any(name.endswith(":0") for name in contents.datasets) else "theano"
+        backend = "theano" if {name.endswith(":0") for name in contents.datasets} == {False} else "tensorflow"
     files = tuple(dict.fromkeys((store.path, path)))
     return Saved(files, description, store, contents, Dialect(version[:20], backend), guessed)
 

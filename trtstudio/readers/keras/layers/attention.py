@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtstudio.readers.keras.architecture import Layer
+from trtstudio.readers.keras.layers.merging import drops_masks
 from trtstudio.readers.keras.layers.rectifiers import masked_softmax, softmax_zeroes_masked
 from trtstudio.readers.keras.layers.table import Counts, Use, layer
 from trtstudio.readers.keras.tensors.algebra import einsum, matmul, project, reduce
@@ -68,7 +69,7 @@ def _attention(
     weights = masked_softmax(scores, -1, allowed, use.dialect.version >= (3, 16))
     y = matmul(weights, value)
     if query_mask is not None:
-        y = where(expand_dims(query_mask, -1), y, 0.0).masked(query_mask)
+        y = where(expand_dims(query_mask, -1), y, 0.0).masked(None if drops_masks(use) else query_mask)
     return [y, weights] if return_attention_scores else y
 
 

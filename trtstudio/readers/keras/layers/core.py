@@ -106,6 +106,11 @@ def _scaled_sum(_: Use, x: list[Tensor], *, scale: float) -> Tensor:
     return shortcut + branch * scale
 
 
+@layer("From Keras's applications", "StochasticDepth", role="activation")
+def _stochastic_depth(_: Use, x: Tensor, *, drop_path_rate: float) -> Tensor:
+    return x
+
+
 @layer(_IDLE, "Identity Layer ActivityRegularization", role="activation")
 def _identity(use: Use, x: Any) -> Any:
     loses_mask = use.layer.saved_as == "Identity" and use.dialect.major == 2

@@ -16,13 +16,13 @@ from trtstudio.readers.keras.tensors.tensor import Tensor, binary, lift, unary, 
 _GROUP = "Merging"
 _OPERATORS = {"Add": "Add", "Average": "Add", "Subtract": "Sub", "Multiply": "Mul", "Maximum": "Max", "Minimum": "Min"}
 _MODES = {"sum": "Add", "ave": "Average", "mul": "Multiply", "max": "Maximum"}
-_EITHER_MASK = (3, 4)  # from this version on, a step is kept if any input keeps it; before, only if all do
 
 
-def _keeps_any(use: Use) -> bool:
-    if (3,) <= use.dialect.version < _EITHER_MASK:
-        use.context.depart("a merged step is masked if it is masked in any input")
-    return use.dialect.version >= _EITHER_MASK
+def drops_masks(use: Use) -> bool:
+    """Keras 3 at first passed on no mask from a list of inputs."""
+    if early := (3,) <= use.dialect.version < (3, 4):
+        use.context.depart("a layer with several inputs drops their masks")
+    return early
 
 
 def _combine(use: Use, kind: str, inputs: Sequence[Any]) -> Tensor:
@@ -30,8 +30,10 @@ def _combine(use: Use, kind: str, inputs: Sequence[Any]) -> Tensor:
     rank = max(x.rank for x in parts)
     masks = [x.mask for x in parts if x.mask is not None]
     parts = [x if x.rank in (0, rank) else expand_dims(x, range(1, 1 + rank - x.rank)) for x in parts]
-    if not masks or not _keeps_any(use):
-        return _fold(kind, parts).masked(functools.reduce(operator.and_, masks) if masks else None)
+    if not masks or drops_masks(use):
+        return _fold(kind, parts).masked(None)
+    if use.dialect.major < 3:
+        return _fold(kind, parts).masked(functools.reduce(operator.and_, masks))
     mask = functools.reduce(operator.or_, masks) if len(masks) == len(parts) else None
     if kind == "Multiply":
         y = _fold(kind, [x if x.mask is None else where(expand_dims(x.mask, -1), x, 1.0) for x in parts])
@@ -62,7 +64,7 @@ def _elementwise(use: Use, inputs: Sequence[Any]) -> Tensor:
 def _concatenate(use: Use, inputs: Sequence[Any] | Tensor, *, axis: int = -1) -> Tensor:
     parts = [inputs] if isinstance(inputs, Tensor) else [lift(item) for item in inputs]
     y = concatenate(parts, axis)
-    if all(x.mask is None for x in parts):
+    if all(x.mask is None for x in parts) or drops_masks(use):
         return y
     last = y.axis(axis) == y.rank - 1
     masks = [
@@ -74,7 +76,7 @@ def _concatenate(use: Use, inputs: Sequence[Any] | Tensor, *, axis: int = -1) ->
     if not last:
         return y.masked(concatenate(masks, y.axis(axis)) > 0)
     together = concatenate([expand_dims(mask, -1) for mask in masks], -1)
-    return y.masked(any_of(together, -1) if _keeps_any(use) else all_of(together, -1))
+    return y.masked(any_of(together, -1) if use.dialect.major == 3 else all_of(together, -1))
 
 
 def dot(use: Use, a: Tensor, b: Tensor, axes: Any) -> Tensor:

@@ -25,7 +25,7 @@ def _pooling(
     before = [reach - 2 if reach > 2 and reach % 2 else reach - 1 for reach in size] if dialect.theano else None
     window = Window(size, per_axis(strides or size, use.rank), (1,) * use.rank, padding.lower(), before)
     op = "MaxPool" if use.layer.kind.startswith("Max") else "AveragePool"
-    count_padding = op == "AveragePool" and dialect.theano and (2, 0, 1) <= dialect.version < (2, 1, 3) and use.rank < 3
+    count_padding = op == "AveragePool" and dialect.theano and (2, 0, 4) <= dialect.version < (2, 1, 5) and use.rank < 3
     return channels_first(x, use.rank, data_format, lambda y: pool(op, y, window, count_padding))
 
 
