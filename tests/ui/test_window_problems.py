@@ -71,7 +71,9 @@ def test_cuts_are_one_click_each_and_can_be_undone(user, split_model):
         user.settle()
         assert "TensorRT takes the whole model." in user.reads()
         user.click("Undo: " + next(line for line in user.reads().splitlines() if line.startswith(choice)))
-        assert user.model.task.job.options == Options()
+        assert user.model.options == Options()
+        if title == "End here":
+            user.settle()
 
 
 def test_an_unknown_layer_is_treated_as_a_standard_one(user, custom_layer):

@@ -315,6 +315,8 @@ class Session:
         if isinstance(result, Inspection):
             model.inspection, model.questions = result, result.questions
             self.settings.remember(model.files)
+            if model.phase == "ready" and any(map(dropped.holds_pictures, model.options.samples)):
+                self.ask(model, choices.preset_question(model.options, result))
             if convert and model.phase == "ready":
                 self.convert(model)
         elif isinstance(result, Export):

@@ -60,6 +60,8 @@ class Commands(QObject):
                 self.session.change(
                     model, choices.answered(model.options, model.inspection, question, question.proposal)
                 )
+            elif model.task:
+                self.session.observer.noticed(Notice("That layer's size is not known yet. Try again after the check."))
             else:
                 self.session.ask(model, question)
 
