@@ -372,6 +372,25 @@ def test_a_loop_that_the_data_ends_carries_its_own_counter_and_no_idle_state():
     assert change.nodes == ("y",) and "half" not in model.graph.node[0].input
 
 
+def test_a_product_of_few_features_is_widened_inside_a_loop_only():
+    model = parsed(
+        """g (float[1, 4] x) => (float[1, 4] y) <int64 three = {3}> {
+            start = MatMul (x, w)
+            y = Loop (three, "", start) <body = turn (int64 i, bool go, float[1, 4] s) => (bool on, float[1, 4] t) {
+                on = Identity (go)
+                t = MatMul (s, w)
+            }>
+        }""",
+        w=(4, 4),
+    )
+    simplified(model, builds=True)
+    shapes = Shapes(model)
+    assert [shapes[node.input[1]].shape for node in all_nodes(model.graph) if node.op_type == "MatMul"] == [
+        (4, 4),
+        (8, 4),
+    ]
+
+
 def test_dropout_in_training_mode_is_switched_off_with_its_mask():
     model = parsed("""g (float[2, 3] x) => (float[2, 3] y, bool[2, 3] mask) <float ratio = {0.5}, bool on = {1}> {
         y, mask = Dropout (x, ratio, on)

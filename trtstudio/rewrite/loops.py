@@ -1,4 +1,4 @@
-"""Gives each counting loop its exact number of turns, which TensorRT needs to size what the loop collects."""
+"""Makes loops fit TensorRT, which needs a loop's exact number of turns to size what it collects."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from trtstudio.rewrite.editing import Editor, arrange, attributes, needed_nodes,
 from trtstudio.rewrite.shapes import Shapes
 
 ENDLESS = 2**31 - 1  # TensorRT reads a count from here up as no count at all
+_LEAST_INNER = 8
 _INTEGERS = (TensorProto.INT32, TensorProto.INT64)
 # For each comparison: which operand counts up, and what to add to the other to make it a strict bound.
 _BOUNDS = {"Less": (0, 0), "LessOrEqual": (0, 1), "Greater": (1, 0), "GreaterOrEqual": (1, 1)}
@@ -85,6 +86,20 @@ def count_turns(editor: Editor, shapes: Shapes) -> list[Change]:
             repaired.append(loop)
     text = "Rewrote how a loop counts its turns, as TensorRT cannot take an open-ended count."
     return [Change(text, sources_of(*repaired))] if repaired else []
+
+
+def widen_small_products(editor: Editor, shapes: Shapes) -> None:
+    """TensorRT's builder can run for ever on a recurrent cell with only a few features. Zeros make them more."""
+    looped = {inner.name for _, loop in editor.nodes("Loop", "Scan") for inner in all_nodes(attributes(loop)["body"])}
+    for graph, node in editor.nodes("MatMul"):
+        rows, inner = shapes[node.input[0]].shape, shapes[node.input[1]].shape or ()
+        if node.name not in looped or not rows or len(inner) != 2 or not 1 < (inner[0] or 0) < _LEAST_INNER:
+            continue
+        if (weights := editor.value(node.input[1])) is not None:
+            spare = _LEAST_INNER - len(weights)
+            pads = editor.constant(np.array([0] * (2 * len(rows) - 1) + [spare], np.int64))
+            padded = editor.add(graph, node, "Pad", node.input[0], pads)
+            node.input[:] = [padded, editor.constant(np.pad(weights, ((0, spare), (0, 0))))]
 
 
 class _Condition:

@@ -58,6 +58,9 @@ def simplify(model: onnx.ModelProto) -> list[Change]:
         shapes = _fold(model)
     with _editing(model) as editor:
         changes += rewrite_operators(editor, shapes)
+    if _holds(model, "Loop", "Scan"):
+        with _editing(model) as editor:
+            loops.widen_small_products(editor, Shapes(model))
     if _holds(model, "Transpose"):
         with _editing(model) as editor:
             cancel_transposes(editor, Shapes(model))
