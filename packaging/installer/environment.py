@@ -103,7 +103,8 @@ class Environment:
     def install(self, *arguments: object) -> None:
         """uv is many times faster. pip is the one that a proxy or a private mirror is set up for."""
         mirror = "PIP_INDEX_URL" in os.environ or self._pip("config", "get", "global.index-url", quiet=True)
-        uv = (self.program("uv"), "pip", "install", "--compile-bytecode", "--python", self.python)
+        os.environ.setdefault("UV_COMPILE_BYTECODE", "1")  # as pip does; otherwise the first start is slow
+        uv = (self.program("uv"), "pip", "install", "--python", self.python)
         if (mirror or not succeeds(*uv, *arguments)) and not self._pip("install", *arguments):
             raise Failed(
                 "The packages could not be installed; the lines above say why. Check the internet connection and "

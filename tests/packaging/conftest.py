@@ -25,6 +25,7 @@ class User:
             "PYTHON": str(Path(sys.executable).resolve()),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),  # the package caches
             "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME", str(Path.home() / ".config")),  # and their settings
+            "UV_COMPILE_BYTECODE": "0",  # most of an install's time
             "CUDA_VISIBLE_DEVICES": "-1",
         }
 
