@@ -55,7 +55,7 @@ def films():
         [3, 5, 5, 2],
         layer("ConvLSTM2D", "memory", *weights, padding="valid", return_sequences=True, strides=[1, 1]),
         layer("TimeDistributed", "each", noise(2, 2, 2, 1), noise(1, 1, 2, 3), layer=frame),
-        layer("UpSampling3D", "up", size=[2, 1, 2]),
+        layer("UpSampling3D", "up", size=[2, 1, 2], data_format="channels_last"),
         layer("Permute", "turn", dims=[4, 1, 2, 3]),
         layer("GlobalMaxPooling3D", "pool", data_format="channels_first", keepdims=False),
     )

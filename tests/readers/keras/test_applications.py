@@ -20,7 +20,10 @@ def calibrate(model, pictures):
         if hasattr(layer, "moving_mean"):
             layer.momentum = 0.0
             layer.beta.assign(layer.beta + 1.0)
-    model(pictures, training=True)
+    if "vgg" in model.name:  # it has none, and each ReLU halves the signal's power
+        model.set_weights([array * 1.45 if array.ndim > 1 else array for array in model.get_weights()])
+    else:
+        model(pictures, training=True)
 
 
 @pytest.mark.parametrize("flavour", FLAVOURS)

@@ -13,10 +13,8 @@ from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.engine import EngineRunner
 from trtstudio.runtime.spec import SizeRange
 
-pytestmark = [
-    pytest.mark.parametrize("name", samples.MODELS),
-    pytest.mark.parametrize(("batch", "half"), [(3, True), (SizeRange(1, 2, 4), False)]),
-]
+every_model = pytest.mark.parametrize("name", samples.MODELS)
+two_ways = pytest.mark.parametrize(("batch", "half"), [(3, True), (SizeRange(1, 2, 4), False)])
 
 
 @pytest.fixture
@@ -34,10 +32,19 @@ def built(name, batch, half, tmp_path):
     return engine, {spec.name: x}, dict(zip((it.name for it in lowered.model.graph.output), wanted, strict=True))
 
 
+@every_model
+@two_ways
 def test_it_builds(built):
     assert bytes(built[0][:4]) in (b"vtrt", b"ftrt")
 
 
+@pytest.mark.timeout(120, method="thread")
+def test_small_recurrent_layers_build_for_a_batch_of_one(tmp_path):
+    kit.build(kit.lower(kit.write(tmp_path / "model.h5", samples.sequences())))
+
+
+@every_model
+@two_ways
 @pytest.mark.gpu
 def test_the_engine_gives_the_graphs_answers(built):
     engine, inputs, wanted = built

@@ -194,6 +194,20 @@ def test_the_mask_of_a_sum(answers, version, wanted):
     kit.assert_close(answers(model, version, [[[2], [4], [0]]], [[[1], [0], [0]]]), [[[wanted]]])
 
 
+@pytest.mark.parametrize(
+    ("policy", "more", "version"),
+    [
+        ("float32", {"build_input_shape": [None, 3]}, "3.3"),
+        ({"class_name": "DTypePolicy"}, {"build_input_shape": [None, 3]}, "3.15"),
+        ({"class_name": "DTypePolicy"}, {}, "3.16"),
+    ],
+)
+def test_a_version_that_is_not_stated_is_told_from_the_description(policy, more, version, tmp_path):
+    layers = [layer("InputLayer", "x", batch_shape=[None, 3]), layer("Dropout", "y", dtype=policy)]
+    file = kit.write(tmp_path / "m.h5", {"class_name": "Sequential", "config": {"layers": layers, **more}}, "")
+    assert kit.scan(file).graph.description.startswith(f"Keras {version},")
+
+
 def test_an_activation_that_its_keras_lacked_is_read_with_a_warning(tmp_path):
     model = sequential([3], layer("Activation", "act", activation="swish"))
     found = [kit.scan(kit.write(tmp_path / "m.h5", model, version)).changes for version in ("2.2.4", "2.6.0")]

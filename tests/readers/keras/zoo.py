@@ -186,13 +186,13 @@ def _(m, make, x, rank):
     return make(m.pick(1, -1, (rank + 1, rank + 1)), **m.flags("normalize"))([x, m.twin(x)])
 
 
-def recurrent(m, make, **more):
+def recurrent(m, make, units=4, **more):
     settings = {"activation": m.pick("tanh", "tanh", "relu", "softsign"), **m.flags("use_bias")}
     if "Simple" not in make.__name__:
         settings["recurrent_activation"] = m.pick("sigmoid", "sigmoid", "hard_sigmoid")
     if "GRU" in make.__name__:
         settings |= m.flags("reset_after")
-    return make(4, **settings, **more)
+    return make(units, **settings, **more)
 
 
 def with_states(m, layer, x, count):
@@ -211,7 +211,7 @@ def _(m, make, x, rank):
 @recipe("RNN StackedRNNCells SimpleRNNCell GRUCell LSTMCell", [3])
 def _(m, make, x, rank):
     kinds = [m.layers.SimpleRNNCell, m.layers.GRUCell, m.layers.LSTMCell]
-    cell = recurrent(m, make) if make in kinds else [recurrent(m, m.pick(*kinds)) for _ in range(2)]
+    cell = recurrent(m, make, 9) if make in kinds else [recurrent(m, m.pick(*kinds), units) for units in (9, 4)]
     return m.layers.RNN(cell, **m.flags("return_sequences go_backwards"))
 
 

@@ -90,8 +90,9 @@ def _share_channel_order(model: Layer) -> None:
     """Early versions leave it out of some layers' settings. Those had the order that the model's other layers state."""
     pictorial = [layer for layer in model.walk() if re.search("[23]D", layer.kind)]
     stated = next((layer.config["data_format"] for layer in pictorial if "data_format" in layer.config), None)
-    for layer in pictorial if stated else ():
-        layer.config.setdefault("data_format", stated)
+    for layer in pictorial:
+        if stated and layer.kind.startswith(("UpSampling", "ZeroPadding", "Cropping")):
+            layer.config.setdefault("data_format", stated)
 
 
 def _opaque(model: Layer, description: dict[str, Any]) -> Layer:

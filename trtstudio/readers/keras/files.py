@@ -18,8 +18,13 @@ from trtstudio.readers.keras.dialect import Dialect
 from trtstudio.readers.keras.hdf5 import Contents, Store, archive_member, check_size, text
 from trtstudio.readers.keras.weights import attach_weights, holds_weights, saved_by_name
 
-_KERAS_1 = re.compile(r'"(nb_filter|border_mode|inner_activation|W_regularizer|input_dtype)"')
-_KERAS_3 = re.compile(r'"(batch_shape|__keras_tensor__|DTypePolicy)"')
+# For files that state no version: the last version to write such a description, tried in this order.
+_MARKS = (
+    ("1.2", r'"(nb_filter|border_mode|inner_activation|W_regularizer|input_dtype)"'),
+    ("3.15", r'\A(?=.*"DTypePolicy").*("build_input_shape"|mask": \[?(null, )*\{"class_name": "__keras_tensor__")'),
+    ("3.16", r'"DTypePolicy"'),
+    ("3.3", r'"(batch_shape|__keras_tensor__)"'),
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def _pair(path: Path, source: str | bytes, store: Store, contents: Contents) -> 
     backend = text(stamps.get("backend") or "")
     if not re.match(r"[1-3]\.\d", version := text(version or "")):
         written = json.dumps(description)
-        version = "1.2" if _KERAS_1.search(written) else "3.16" if _KERAS_3.search(written) else "2.15"
+        version = next((version for version, mark in _MARKS if re.search(mark, written)), "2.15")
     guessed = not backend and saved_by_name(contents) and Dialect(version).standalone
     if guessed:  # only TensorFlow ends a variable's name with ":0"
         backend = "theano" if {name.endswith(":0") for name in contents.datasets} == {False} else "tensorflow"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +17,14 @@ from trtstudio.readers.keras.tensors.activations import hard_sigmoid_slope
 from trtstudio.readers.keras.tensors.algebra import project
 from trtstudio.readers.keras.tensors.looping import scan
 from trtstudio.readers.keras.tensors.nodes import Node, Value, literal
-from trtstudio.readers.keras.tensors.shaping import broadcast, expand_dims, split, squeeze, subscript
+from trtstudio.readers.keras.tensors.shaping import broadcast, cut, expand_dims, pad, split, squeeze, subscript
 from trtstudio.readers.keras.tensors.tensor import Tensor, where
 from trtstudio.runtime.spec import Array
 
 Step = Callable[[Tensor, list[Tensor]], list[Tensor]]  # from the projected input and the states, the new states
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_FEWEST_UNITS = 8  # TensorRT-RTX 1.6 never finishes building a smaller cell for a batch of 1
+_MIXING = {None, "softmax", "log_softmax", "sparsemax", "glu"}  # activations in which more units would take part
 _ONNX_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
 
 
@@ -126,11 +129,28 @@ class Cell:
         shape = (x.shape[0], self._units)
         if given and [state.shape for state in given] != [shape] * self.state_count:
             raise DoesNotFit(f"it takes {self.state_count} initial states of {self._units} values")
+        names = [activation_name(setting, self._use.context) for setting in _settings(self._use)]
+        if self._units < _FEWEST_UNITS and not _MIXING.intersection(names):
+            spare = _FEWEST_UNITS - self._units
+            results = self._widened(spare).run(x, [pad(state, {1: (0, spare)}) for state in given], run)
+            return [cut(y, {-1: slice(self._units)}) for y in results]
         if run.mask is None and (attributes := self._onnx_activations()):
             return self._as_operator(x, given, run, attributes)
         bias = self._bias if self._reset_after else self._bias + self._recurrent_bias
         states = given or [broadcast(0.0, shape)] * self.state_count
         return sweep(self._use, self._step(), project(x, self._kernel, bias), states, run, not given)
+
+    def _widened(self, spare: int) -> Cell:
+        """With more units, on which nothing depends."""
+
+        def wider(array: Array) -> Array:
+            gates = np.split(array, _GATES[self._family], -1)
+            return np.concatenate([np.pad(gate, [(0, 0)] * (array.ndim - 1) + [(0, spare)]) for gate in gates], -1)
+
+        cell = copy.copy(self)
+        cell._units, cell._recurrent = self._units + spare, np.pad(wider(self._recurrent), [(0, spare), (0, 0)])
+        cell._kernel, cell._bias, cell._recurrent_bias = map(wider, (self._kernel, self._bias, self._recurrent_bias))
+        return cell
 
     def _step(self) -> Step:
         (act, gate), recurrent = _activations(self._use), self._recurrent
