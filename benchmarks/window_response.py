@@ -143,10 +143,10 @@ def stalls(folder: Path) -> list[float]:
 
 
 def main() -> int:
+    app = QApplication([])  # first, because a bare X server restarts whenever its last client leaves
+    print(f"Qt platform {app.platformName()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as folder:
         ratio = start_ratio(Path(folder, "home"))
-        app = QApplication([])
-        print(f"Qt platform {app.platformName()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
         return int(max(stalls(Path(folder))) >= STALL_TARGET_MS or ratio > START_TARGET)
 
 
