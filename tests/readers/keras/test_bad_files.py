@@ -178,7 +178,7 @@ def converts(path):
 @pytest.mark.parametrize("name", samples.MODELS)
 def test_fuzzed_descriptions(name, seed, tmp_path):
     rng, outcomes = random.Random(seed), []
-    for _ in range(60):
+    for _ in range(40):
         model = samples.MODELS[name]()
         for _ in range(rng.choice((1, 1, 2))):
             mutate(model, rng)

@@ -1,5 +1,7 @@
 """Nested and shared layers, several inputs and outputs, and Keras itself as the reference."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -144,6 +146,18 @@ def test_a_picture_keeps_one_layout_from_end_to_end(flavour, tmp_path):
         x = m.layers.Softmax()(m.layers.Concatenate()([x, y]))
     lowered = check(m, m.keras.Model(start, x), [PICTURES], tmp_path, "h5")
     assert [node.op_type for node in lowered.model.graph.node].count("Transpose") == 2
+
+
+def test_an_unpacked_archive_and_later_weights(flavour, tmp_path):
+    m = Maker(flavour)
+    group = m.layers.Pipeline if m.modern else m.keras.Sequential
+    layers = [group([m.layers.Rescaling(2.0), m.layers.Dense(3)]), m.layers.Conv2D(2, 3, activation="hard_sigmoid")]
+    model = m.seed_weights(m.keras.Sequential([m.keras.Input((8, 8, 3)), *layers]))
+    (archive,) = m.save(model, tmp_path, "keras")
+    shutil.unpack_archive(archive, tmp_path / "unpacked", "zip")
+    kit.assert_close(kit.answers(tmp_path / "unpacked", PICTURES), predict(model, [PICTURES]))
+    m.seed_weights(model).save_weights(str(later := tmp_path / "later.weights.h5"))
+    kit.assert_close(kit.answers([later, archive], PICTURES), predict(model, [PICTURES]))
 
 
 def test_weights_alone_say_how_to_save_the_architecture(flavour, tmp_path):

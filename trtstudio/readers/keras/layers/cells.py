@@ -120,7 +120,8 @@ class Cell:
         self._reset_after = self._family == "GRU" and (twice or bool(use.layer.config.get("reset_after")))
         self._kernel, self._recurrent = kernel, recurrent
         biases = list(bias.reshape(2, width)) if twice else [bias.reshape(width), np.zeros(width)]
-        self._bias, self._recurrent_bias = biases
+        self._bias: Array = biases[0]
+        self._recurrent_bias: Array = biases[1]
         self.state_count = 2 if self._family == "LSTM" else 1
 
     def run(self, x: Tensor, given: list[Tensor], run: Run) -> list[Tensor]:
