@@ -391,6 +391,21 @@ def test_a_product_of_few_features_is_widened_inside_a_loop_only():
     ]
 
 
+@pytest.mark.parametrize(("op", "gates", "more"), [("RNN", 1, ""), ("GRU", 3, ""), ("LSTM", 4, ", start, peep")])
+def test_a_recurrent_layer_of_few_units_is_widened(op, gates, more):
+    model = parsed(
+        f"""g (float[5, 1, 4] x, float[2, 1, 4] start) => (float[5, 2, 1, 4] y, float[2, 1, 4] last) {{
+            y, last = {op} <hidden_size = 4, direction = "bidirectional"> (x, w, r, b, "", start{more})
+        }}""",
+        w=(2, 4 * gates, 4),
+        r=(2, 4 * gates, 4),
+        b=(2, 8 * gates),
+        peep=(2, 12),
+    )
+    simplified(model, builds=True)
+    assert attributes(next(node for node in model.graph.node if node.op_type == op))["hidden_size"] == 8
+
+
 def test_dropout_in_training_mode_is_switched_off_with_its_mask():
     model = parsed("""g (float[2, 3] x) => (float[2, 3] y, bool[2, 3] mask) <float ratio = {0.5}, bool on = {1}> {
         y, mask = Dropout (x, ratio, on)

@@ -12,7 +12,18 @@ from onnx import TensorProto, helper
 
 from trtstudio.core.findings import Change
 from trtstudio.ir.provenance import all_nodes, sources_of
-from trtstudio.rewrite.editing import Editor, arrange, attributes, needed_nodes, operand, operator, reads, redirect
+from trtstudio.rewrite.editing import (
+    Editor,
+    arrange,
+    attributes,
+    needed_nodes,
+    operand,
+    operator,
+    reads,
+    redirect,
+    set_attributes,
+)
+from trtstudio.rewrite.operators import Site
 from trtstudio.rewrite.shapes import Shapes
 
 ENDLESS = 2**31 - 1  # TensorRT reads a count from here up as no count at all
@@ -100,6 +111,28 @@ def widen_small_products(editor: Editor, shapes: Shapes) -> None:
             pads = editor.constant(np.array([0] * (2 * len(rows) - 1) + [spare], np.int64))
             padded = editor.add(graph, node, "Pad", node.input[0], pads)
             node.input[:] = [padded, editor.constant(np.pad(weights, ((0, spare), (0, 0))))]
+
+
+def widen_small_cells(editor: Editor, shapes: Shapes) -> None:
+    """The same for a recurrent layer: it gets further units, which nothing reads."""
+    for graph, node in editor.nodes("GRU", "LSTM", "RNN"):
+        site, units = Site(editor, shapes, graph, node), attributes(node).get("hidden_size", 0)
+        weights = {index: editor.value(node.input[index]) for index in (1, 2, 3, 7) if operand(node, index)}
+        known = {index: value for index, value in weights.items() if value is not None and value.ndim > 1}
+        if not 1 < units < _LEAST_INNER or len(known) < len(weights) or any(v.shape[1] % units for v in known.values()):
+            continue
+        spare = _LEAST_INNER - units
+        for index, value in known.items():
+            gates = value.reshape(len(value), -1, units, *value.shape[2:])
+            widths = [(0, 0), (0, 0), (0, spare), (0, spare if index == 2 else 0)][: gates.ndim]
+            wide = np.pad(gates, widths)
+            node.input[index] = editor.constant(wide.reshape(len(value), -1, *wide.shape[3:]))
+        for index in (5, 6):
+            if operand(node, index):
+                node.input[index] = site.add("Pad", node.input[index], site.constant([0, 0, 0, 0, 0, spare]))
+        set_attributes(node, hidden_size=_LEAST_INNER)
+        for index in [index for index, name in enumerate(node.output) if name]:
+            site.finish_with(index, "Slice", *map(site.constant, ([0], [units], [-1])))
 
 
 class _Condition:

@@ -106,6 +106,12 @@ def _pool(site: Site, **_: Any) -> None:
         site.finish_with(0, "Slice", *map(site.constant, ([0] * len(counts), [*counts.values()], [*counts])))
 
 
+def _pad(site: Site, **_: Any) -> None:
+    """Axes in int32 become int64, the only type that ONNX's inference reads."""
+    if (axes := site.editor.value(operand(site.node, 3))) is not None and axes.dtype == np.int32:
+        site.node.input[3] = site.constant(axes)
+
+
 def _range(site: Site, **_: Any) -> None:
     """Operands that are lists of one number become scalars."""
     for index, name in enumerate(list(site.node.input)):
@@ -135,6 +141,7 @@ _REWRITES: dict[str, Callable[..., str | None]] = {
     "Dropout": _dropout,
     "Einsum": _einsum,
     "MatMul": _vector_times_matrices,
+    "Pad": _pad,
     "Range": _range,
     "Relu": _relu,
     "Resize": _resize,

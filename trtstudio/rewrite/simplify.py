@@ -58,9 +58,11 @@ def simplify(model: onnx.ModelProto) -> list[Change]:
         shapes = _fold(model)
     with _editing(model) as editor:
         changes += rewrite_operators(editor, shapes)
-    if _holds(model, "Loop", "Scan"):
+    if _holds(model, "Loop", "Scan", "GRU", "LSTM", "RNN"):
+        shapes = Shapes(model)
         with _editing(model) as editor:
-            loops.widen_small_products(editor, Shapes(model))
+            loops.widen_small_products(editor, shapes)
+            loops.widen_small_cells(editor, shapes)
     if _holds(model, "Transpose"):
         with _editing(model) as editor:
             cancel_transposes(editor, Shapes(model))

@@ -131,6 +131,11 @@ def test_dropout_is_off_in_the_reference_too_and_its_flag_is_no_input(tmp_path):
     assert_same(got, list(inputs.values()))
 
 
+def test_padding_with_int32_axes_runs(tmp_path):
+    model = parsed('g (float[2, 3] x) => (float[] y) { y = Pad (x, p, "", a) }', p=[1, 0], a=np.int32([-1]))
+    assert answers(read(model, tmp_path)[1].model, {"x": np.ones((2, 3))})[0].tolist() == [[0, 1, 1, 1]] * 2
+
+
 def test_half_precision_is_read_as_float32(tmp_path):
     model = parsed("g (float16[2] x) => (float16[2] y) { c = Cast <to = 10> (x) y = Mul (c, k) }", k=np.float16([3]))
     scanned, lowered = read(model, tmp_path)
