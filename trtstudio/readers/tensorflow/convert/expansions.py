@@ -75,6 +75,17 @@ _SIMPLE: dict[str, Callable[..., Any]] = {
     "ZerosLike": lambda node, x: tf.fill(tf.shape(x), tf.zeros((), x.dtype)),
     "OnesLike": lambda node, x: tf.fill(tf.shape(x), tf.ones((), x.dtype)),
     "ToBool": lambda node, x: tf.cast(x, tf.bool) if x.shape.rank == 0 else tf.size(x) > 0,
+    "LinSpace": lambda node, start, stop, count: tf.linspace(start, stop, count),
+    "AddN": lambda node, *terms: functools.reduce(tf.add, terms),
+    "SoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(logits, labels),
+    "SparseSoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(
+        logits, tf.one_hot(labels, tf.shape(logits)[1], dtype=logits.dtype)
+    ),
+    "FakeQuantWithMinMaxArgs": lambda node, x: rounding.faked(
+        node, x, *map(tf.constant, map(node.get, ("min", "max")))
+    ),
+}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Log1p": lambda node, x: tf.math.log(x + 1),
     "Expm1": lambda node, x: tf.exp(x) - 1,
     "Erfc": lambda node, x: 1 - tf.math.erf(x),
@@ -83,19 +94,12 @@ _SIMPLE: dict[str, Callable[..., Any]] = {
     "Xlogy": lambda node, x, y: tf.where(tf.equal(x, 0), x, x * tf.math.log(y)),
     "L2Loss": lambda node, x: tf.reduce_sum(x * x) / 2,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
-    "LinSpace": lambda node, start, stop, count: tf.linspace(start, stop, count),
-    "AddN": lambda node, *terms: functools.reduce(tf.add, terms),
+}
+_COMPOSED: dict[str, Callable[..., Any]] = {
     "Mod": _truncated_remainder,
     "TruncateMod": _truncated_remainder,
     "UnsortedSegmentSum": _segment_sum,
     "OneHot": _one_hot,
-    "SoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(logits, labels),
-    "SparseSoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(
-        logits, tf.one_hot(labels, tf.shape(logits)[1], dtype=logits.dtype)
-    ),
-    "FakeQuantWithMinMaxArgs": lambda node, x: rounding.faked(
-        node, x, *map(tf.constant, map(node.get, ("min", "max")))
-    ),
     "FakeQuantWithMinMaxVars": rounding.faked,
     "FakeQuantWithMinMaxVarsPerChannel": rounding.faked,
     "QuantizeAndDequantizeV2": rounding.there_and_back,
@@ -225,7 +229,7 @@ def suppression(e: Emitter, node: Node, *inputs: Value) -> Plain:
 
 EXPANSIONS: dict[str, Callable[..., Plain]] = {
     **{op: _always(function, _OLD) for op, function in _RETIRED.items()},
-    **{op: _always(function) for op, function in _SIMPLE.items()},
+    **{op: _always(function) for op, function in (_SIMPLE | _ARITHMETIC | _COMPOSED).items()},
     **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), batch_norm),
     **dict.fromkeys(("Select", "SelectV2"), select),
     **dict.fromkeys(("NonMaxSuppressionV4", "NonMaxSuppressionV5"), suppression),
