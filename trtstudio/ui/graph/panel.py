@@ -133,9 +133,9 @@ class GraphPanel(QWidget):
         """PNG or SVG, by the suffix. Returns when the file is written, and raises UserError if it cannot be."""
         from trtstudio.ui.graph.export import save_picture
 
-        if self._preparer.wish.inspection is None:
+        if (scene := self._preparer.newest_scene()) is None:
             raise UserError("There is no graph to save yet. Open a model first.")
-        self._preparer.run(partial(save_picture, path=Path(path), dark=self._dark))
+        save_picture(scene, Path(path), self._dark)
 
     def shutdown(self) -> None:
         self._preparer.shutdown()

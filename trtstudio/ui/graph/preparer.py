@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
-from PySide6.QtCore import QEventLoop, QObject, Qt, QTimer, Signal
+from PySide6.QtCore import QCoreApplication, QEventLoop, QObject, QTimer, Signal
 
 from trtstudio.core.findings import Inspection
 from trtstudio.core.graph import SourceGraph
@@ -21,7 +21,6 @@ from trtstudio.layout.marks import Colouring, Marks
 from trtstudio.layout.outline import Outline
 from trtstudio.layout.scene import Scene
 
-T = TypeVar("T")
 LARGE = 5_000  # nodes
 
 
@@ -47,7 +46,6 @@ class Preparer(QObject):
     """Works on one wish at a time; wishes that come meanwhile merge into the next."""
 
     ready = Signal(object)  # Prepared
-    _finished = Signal()
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -62,7 +60,9 @@ class Preparer(QObject):
         self._spent: list[object] = []
         self._freeing = QTimer(self, interval=10)
         self._freeing.timeout.connect(self._free_some)
-        self._finished.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+        # The thread is asked, and sends no signal: PySide is safest when only one thread calls it.
+        self._asking = QTimer(self, interval=5)
+        self._asking.timeout.connect(self._deliver)
 
     @property
     def busy(self) -> bool:
@@ -78,12 +78,12 @@ class Preparer(QObject):
         elif not self.busy:
             self._start()
 
-    def run(self, work: Callable[[Scene], T]) -> T | None:
-        """Do something slow with the newest scene, while the window goes on painting."""
+    def newest_scene(self) -> Scene | None:
+        """Wait for every wish so far, while the window goes on painting."""
+        flags = QEventLoop.ProcessEventsFlag
         while self._working:
-            self._wait_for(self._working)
-            self._deliver()
-        return self._wait_for(self._submit(work, self._scene)) if self._scene else None
+            QCoreApplication.processEvents(flags.ExcludeUserInputEvents | flags.WaitForMoreEvents)
+        return self._scene
 
     def shutdown(self) -> None:
         self._working, self._pending = None, False
@@ -91,23 +91,12 @@ class Preparer(QObject):
             self._pool = None
             pool.shutdown(cancel_futures=True)
 
-    def _submit(self, work: Callable[..., T], *arguments: object) -> Future[T]:
-        self._pool = self._pool or ThreadPoolExecutor(1, "graph layout")
-        future = self._pool.submit(work, *arguments)
-        future.add_done_callback(lambda _: self._finished.emit())
-        return future
-
-    def _wait_for(self, future: Future[T]) -> T:
-        loop = QEventLoop()
-        self._finished.connect(loop.quit, Qt.ConnectionType.QueuedConnection)
-        while not future.done():
-            loop.exec(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
-        return future.result()
-
     def _start(self) -> None:
         if self.wish.inspection and len(self.wish.inspection.graph.nodes) >= LARGE:
             self._freezing.start()
-        self._working, self._pending = self._submit(prepare, self.wish, self._scene), False
+        self._pool = self._pool or ThreadPoolExecutor(1, "graph layout")
+        self._working, self._pending = self._pool.submit(prepare, self.wish, self._scene), False
+        self._asking.start()
         self.wish = replace(self.wish, toggled=(), reveal=None)
 
     def _replace_scene(self, scene: Scene | None) -> None:
@@ -126,6 +115,7 @@ class Preparer(QObject):
     def _deliver(self) -> None:
         if self._working and not self._working.done():
             return
+        self._asking.stop()
         if self._freezing.isActive():
             self._freezing.stop()
             gc.freeze()
