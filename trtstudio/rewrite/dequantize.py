@@ -1,0 +1,62 @@
+"""Does in floats, with the same rounding, a quantisation that was meant for a CPU.
+
+TensorRT takes only signed 8 bits around zero. It would refuse the others at every layer, and leave no engine worth
+having.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from trtstudio.core.findings import Change
+from trtstudio.ir.provenance import sources_of
+from trtstudio.rewrite.editing import Editor, absorb, attributes, become, operand, operator
+from trtstudio.rewrite.operators import Site
+from trtstudio.rewrite.shapes import Shapes
+from trtstudio.runtime.spec import Array
+
+_LACKING = (TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32)
+_TEXT = "The model was quantised for a CPU. It is computed in floats with the same rounding, which TensorRT takes."
+
+
+def round_in_floats(editor: Editor, shapes: Shapes) -> list[Change]:
+    """Rewrite each pair of a quantisation and its undoing. With none left, folding does the weights."""
+    undoings = editor.nodes("DequantizeLinear")
+    if not any(_is_for_a_cpu(editor, shapes, node) for _, node in undoings):
+        return []
+    changed: list[onnx.NodeProto] = []
+    for graph, undoing in undoings:
+        doing = editor.producers.get(undoing.input[0])
+        if doing and operator(doing) == "QuantizeLinear" and _merge(Site(editor, shapes, graph, undoing), doing):
+            changed.append(undoing)
+    return [Change(_TEXT, sources_of(*changed))] if changed else []
+
+
+def _is_for_a_cpu(editor: Editor, shapes: Shapes, node: onnx.NodeProto) -> bool:
+    zero = editor.value(operand(node, 2))
+    return shapes[node.input[0]].element in _LACKING or (zero is not None and bool(zero.any()))
+
+
+def _merge(site: Site, doing: onnx.NodeProto) -> bool:
+    element, data = site.shapes[doing.output[0]].element, site.shapes[doing.input[0]]
+    there, back = (_scale_and_zero(site.editor, node, data.shape) for node in (doing, site.node))
+    if not (there and back and element in (*_LACKING, TensorProto.INT8) and data.element == TensorProto.FLOAT):
+        return False
+    bounds, constant = np.iinfo(helper.tensor_dtype_to_np_dtype(element)), site.editor.constant
+    absorb(site.node, doing)
+    steps = site.add("Add", site.add("Round", site.add("Div", doing.input[0], constant(there[0]))), constant(there[1]))
+    held = site.add("Clip", steps, site.constant(bounds.min, np.float32), site.constant(bounds.max, np.float32))
+    become(site.node, "Mul", [site.add("Sub", held, constant(back[1])), constant(back[0])])
+    return True
+
+
+def _scale_and_zero(editor: Editor, node: onnx.NodeProto, shape: tuple[object, ...] | None) -> list[Array] | None:
+    """As floats, shaped to meet the node's axis."""
+    scale, settings = editor.value(node.input[1]), attributes(node)
+    zero = editor.value(node.input[2]) if operand(node, 2) else np.zeros(())
+    if scale is None or zero is None or settings.get("block_size") or (scale.size > 1 and not shape):
+        return None
+    later = len(shape) - 1 - settings.get("axis", 1) % len(shape) if shape else 0
+    return [value.astype(np.float32).reshape((-1,) + (1,) * later if value.size > 1 else ()) for value in (scale, zero)]
