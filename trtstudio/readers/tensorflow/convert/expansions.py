@@ -25,6 +25,10 @@ Plain: TypeAlias = Callable[..., Any] | None
 DILATION_PAD = "DilationPad"  # our own: pads the axes after the first by its second input less its third
 
 
+def _shapes(node: Node, *tensors: Any) -> list[Any]:
+    return [tf.raw_ops.Shape(input=x, out_type=node.get("out_type")) for x in tensors]
+
+
 def _truncated_remainder(node: Node, x: Any, y: Any) -> Any:
     return tf.sign(x) * (tf.abs(x) % tf.abs(y))
 
@@ -71,7 +75,6 @@ _RETIRED: dict[str, Callable[..., Any]] = {
     ),
 }
 _SIMPLE: dict[str, Callable[..., Any]] = {
-    "ShapeN": lambda node, *tensors: [tf.raw_ops.Shape(input=x, out_type=node.get("out_type")) for x in tensors],
     "ZerosLike": lambda node, x: tf.fill(tf.shape(x), tf.zeros((), x.dtype)),
     "OnesLike": lambda node, x: tf.fill(tf.shape(x), tf.ones((), x.dtype)),
     "ToBool": lambda node, x: tf.cast(x, tf.bool) if x.shape.rank == 0 else tf.size(x) > 0,
@@ -96,6 +99,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
 }
 _COMPOSED: dict[str, Callable[..., Any]] = {
+    "ShapeN": _shapes,
     "Mod": _truncated_remainder,
     "TruncateMod": _truncated_remainder,
     "UnsortedSegmentSum": _segment_sum,
