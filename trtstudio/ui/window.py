@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -32,13 +33,12 @@ from trtstudio.ui.menus import Menus
 from trtstudio.ui.start_page import StartPage
 from trtstudio.ui.theme import theme
 from trtstudio.ui.toast import Toast
-from trtstudio.ui.warm_up import WarmUp
+from trtstudio.ui.warm_up import Slices, WarmUp, load_qt_modules
 from trtstudio.ui.widgets import STRETCH, IconButton, W, centred, column, frame, holder, row, styled
 
 if TYPE_CHECKING:
     from trtstudio.ui.doctor_page import DoctorPage
     from trtstudio.ui.history_page import HistoryPage
-    from trtstudio.ui.monitor import Monitor
     from trtstudio.ui.workspace import Workspace
 
 Page: TypeAlias = Literal["start", "model", "history", "doctor"]
@@ -64,7 +64,8 @@ class MainWindow(QMainWindow):
         self.ready = False
         self._openings = 0
         self._warm_up = WarmUp(self, self.session.history.folder)
-        self._warm_up.finished.connect(self._make_monitor)
+        self._slices = Slices(self, self._make_workspace())
+        self._warm_up.finished.connect(self._warmed_up)
         # Many changes in one turn of the event loop cost one refresh.
         self._refresh_soon = QTimer(self, singleShot=True)
         self._refresh_soon.timeout.connect(self.refresh)
@@ -106,15 +107,16 @@ class MainWindow(QMainWindow):
         """Make the model's page, in steps that are each too short to notice. A model opened meanwhile waits for it."""
         self._warm_up.start()
 
-    def _make_monitor(self) -> None:
-        from trtstudio.ui.monitor import Monitor
-
+    def _warmed_up(self) -> None:
         if self.isVisible():
-            QTimer.singleShot(5, self, partial(self._make_workspace, Monitor()))
+            self._slices.start()
 
-    def _make_workspace(self, monitor: Monitor) -> None:
+    def _make_workspace(self) -> Iterator[object]:
+        yield from load_qt_modules()
+        from trtstudio.ui.monitor import Monitor
         from trtstudio.ui.workspace import Workspace
 
+        yield (monitor := Monitor())
         self.workspace = self._added(Workspace(self.commands, monitor))
         self.workspace.splitter.restoreState(self._remembered("splitter"))
         self.ready = True
@@ -210,6 +212,7 @@ class MainWindow(QMainWindow):
         self.threads.join()
         self._refresh_soon.stop()
         self._warm_up.wait()
+        self._slices.stop()
         if self.ready:
             self.workspace.shutdown()
 
