@@ -44,7 +44,9 @@ def test_every_node_leads_back_to_a_source_node_of_its_kind(corpus, tmp_path, ca
         treat=dict(value.split("=") for flag, value in pairs if flag == "--treat"),
     )
     source = open_model(files)
-    operators = {node.name: node.op.lower() for node in source.scan(options).graph.nodes}
+    nodes = source.scan(options).graph.nodes
+    # Darknet's antialiasing is a blurring convolution inside the layer, a pooling one too.
+    operators = {node.name: node.op.lower() + " conv" * ("antialiasing" in node.attributes) for node in nodes}
     model = source.lower(options).model
     if "layout" in case:
         files[-1].unlink()
