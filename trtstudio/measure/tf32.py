@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import Standard
 from trtstudio.measure.devices import cpu_name
 from trtstudio.rewrite.editing import Editor
+from trtstudio.rewrite.full_precision import ten_bits
 from trtstudio.rewrite.shapes import Shapes
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import Arrays, Interface
@@ -26,7 +26,6 @@ from trtstudio.runtime.spec import Arrays, Interface
 MARGIN = 3  # the GPU rounds and adds in its own way, so its error is only of the same order
 MOST_TOLERANCE = 0.1
 _SHRINK = 1 - 0.72 * 2**-11  # many kernels cut an activation's bits off, which on average shrinks it this much
-_SPLITTER = 2**13 + 1  # Veltkamp's split: drops 13 of FP32's 23 bits, and keeps its range
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 
 
@@ -70,13 +69,11 @@ def _run_rounded(folder: Path, interface: Interface, inputs: Sequence[Arrays]) -
 
 def _in_tf32(model: onnx.ModelProto) -> onnx.ModelProto:
     shapes, editor = Shapes(model), Editor(model)
-    shrink, splitter = (editor.constant(np.asarray(value, np.float32)) for value in (_SHRINK, _SPLITTER))
+    shrink = editor.constant(np.asarray(_SHRINK, np.float32))
     for graph, node in editor.nodes(*_PRODUCTS):
         for position, name in enumerate(node.input[:2]):
             if shapes[name].element == onnx.TensorProto.FLOAT:
-                add = functools.partial(editor.add, graph, node)
-                shrunk = name if name in editor.weights else add("Mul", name, shrink)
-                scaled = add("Mul", shrunk, splitter)
-                node.input[position] = add("Sub", scaled, add("Sub", scaled, shrunk))
+                shrunk = name if name in editor.weights else editor.add(graph, node, "Mul", name, shrink)
+                node.input[position] = ten_bits(editor, graph, node, shrunk)
     editor.finish()
     return model

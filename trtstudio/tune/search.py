@@ -9,6 +9,7 @@ from trtstudio.measure.compare import GPU_TOLERANCE
 from trtstudio.measure.samples import Samples
 from trtstudio.tune import int8
 from trtstudio.tune.fp16 import try_fp16
+from trtstudio.tune.fp32 import gpu_error, most_faithful
 from trtstudio.tune.workbench import Attempt, Workbench
 
 # A lower precision is less exact, so it must win by more than a timing's own noise.
@@ -26,17 +27,17 @@ def search(
         if attempts[-1].folder:
             return attempts, attempts[-1]
         bench.remarks.append(f"{attempts[-1].candidate.remark} The engine is FP32.")
-        attempts.insert(0, bench.judge(fp32, GPU_TOLERANCE, on_cpu))
+        attempts.insert(0, most_faithful(bench, bench.judge(fp32, GPU_TOLERANCE, on_cpu)))
         return attempts, attempts[0]
-    attempts = [bench.judge(fp32, GPU_TOLERANCE, on_cpu)]
+    plain = bench.judge(fp32, GPU_TOLERANCE, on_cpu)
+    attempts = [most_faithful(bench, plain)]
     if precision == "fp32":
         return attempts, attempts[0]
     if not bench.has_gpu and samples.kind == "generated":
         remark = "Not tried: with no GPU, only your own samples can show that FP16 is safe."
         return [*attempts, Attempt(Candidate("fp16", remark=remark))], attempts[0]
-    exact = attempts[0].candidate.comparison
-    if exact and (exact.error or 0) > GPU_TOLERANCE:
-        remark = "Not tried: on these inputs even FP32's error is over the limit for FP16."
+    if gpu_error(plain) > GPU_TOLERANCE:
+        remark = "Not tried: on these inputs the model needs more digits than FP16 has."
         return [*attempts, Attempt(Candidate("fp16", remark=remark))], attempts[0]
     attempts += try_fp16(bench)
     untimed = "" if bench.has_gpu and bench.timing else "Not tried: only a timing on a GPU can show that INT8 pays."

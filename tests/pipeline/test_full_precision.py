@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+from tests import models
+from tests.measure.test_tf32 import touchy
+from tests.pipeline.test_convert import answers, convert
+from trtstudio.measure.tf32 import _run_rounded
+from trtstudio.rewrite.full_precision import to_full_precision
+from trtstudio.runtime.spec import TensorSpec
+from trtstudio.tune.workbench import Workbench
+
+
+def test_every_kind_of_product_keeps_its_answers():
+    def make(add, weight, x):
+        x = add("conv", "Conv", x, weight(8, 2, 3, 3), weight(8), group=2, strides=[2, 2], pads=[1, 1, 0, 0])
+        x = add("flat", "Flatten", add("up", "ConvTranspose", x, weight(8, 2, 2, 2), weight(2), strides=[2, 2]))
+        x = add("gemm", "Gemm", x, weight(6, 128), weight(6), transB=1, alpha=0.5, beta=2.0)
+        return {"y": add("dense", "MatMul", x, weight(6, 3))}
+
+    model = models.graph_of([TensorSpec("x", "float32", (1, 4, 8, 8))], make)
+    x = np.random.default_rng(0).normal(size=(1, 4, 8, 8)).astype(np.float32)
+    wanted = answers(model, x=x)
+    onnx.checker.check_model(to_full_precision(model), full_check=True)
+    assert sum(node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") for node in model.graph.node) == 12
+    np.testing.assert_allclose(answers(model, x=x), wanted, atol=1e-4)
+
+
+@pytest.fixture
+def rounding_gpu(monkeypatch):
+    """Stands in for a GPU's rounding, which cannot happen without one."""
+
+    def judge(bench, attempt, tolerance, on_cpu=None):
+        bench.has_gpu = True
+        got = _run_rounded(attempt.folder, bench.interface, bench.samples)
+        comparison = bench.standard.compare(got, tolerance, "GPU", on_gpu=True)
+        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
+
+    monkeypatch.setattr(Workbench, "judge", judge)
+    monkeypatch.setattr("trtstudio.measure.tf32._SHRINK", 1)
+
+
+@pytest.mark.parametrize(("offset", "rebuilt"), [(0.5, False), (400, True)])
+def test_only_a_model_that_rounding_harms_is_built_at_full_precision(tmp_path, rounding_gpu, offset, rebuilt):
+    engine = convert(touchy(offset), tmp_path, precision="fp32").manifest.results.engine
+    assert ("full precision" in engine.remark) == rebuilt
+    assert engine.comparison.error < 1e-3
+
+
+@pytest.mark.gpu
+def test_full_precision_holds_on_the_gpu(tmp_path):
+    results = convert(touchy(400, rows=256), tmp_path, precision="fp32", timing=False).manifest.results
+    assert results.verdict == "verified" and results.engine.comparison.error < 1e-3

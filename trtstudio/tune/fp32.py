@@ -1,0 +1,33 @@
+"""The FP32 candidate and, where the GPU's rounding harms it, the same at full precision."""
+
+from __future__ import annotations
+
+from trtstudio.build.engine import Refused
+from trtstudio.core.events import tell
+from trtstudio.core.results import Candidate
+from trtstudio.core.summary import error_text
+from trtstudio.measure.compare import GPU_TOLERANCE
+from trtstudio.rewrite.full_precision import to_full_precision
+from trtstudio.tune.workbench import Attempt, Workbench
+
+TOO_NEAR = GPU_TOLERANCE / 2  # other inputs will go further than the samples did
+
+
+def gpu_error(attempt: Attempt) -> float:
+    comparison = attempt.candidate.comparison
+    return (comparison.error or 0.0) if comparison and comparison.on_gpu else 0.0
+
+
+def most_faithful(bench: Workbench, plain: Attempt) -> Attempt:
+    """`plain` is judged already. The slower engine takes its place only by at least halving its error."""
+    if (error := gpu_error(plain)) <= TOO_NEAR:
+        return plain
+    tell("The engine's answers are further off than usual. Building it again at full precision.")
+    folder = bench.write(lambda _, model: to_full_precision(model))
+    try:
+        size = bench.build(folder, "fp32")
+    except Refused:
+        return plain
+    remark = f"Built at full precision, which is slower: the GPU's usual rounding gave an error of {error_text(error)}."
+    full = bench.judge(Attempt(Candidate("fp32", size, remark=remark), folder), GPU_TOLERANCE)
+    return full if bench.has_gpu and full.acceptable and gpu_error(full) <= error / 2 else plain
