@@ -34,12 +34,13 @@ def _fits(saved: Saved) -> bool:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class KerasModel:
     saved: Saved
+    _scanned: Reading | None = None
 
     def scan(self, options: Options) -> Inspection:
-        reading = Reading(self.saved, options)
+        reading = self._scanned = Reading(self.saved, options)
         trace = reading.traces[0]
         problems, changes = reading.problems(trace), list(reading.changes(trace))
         if options.custom_code:
@@ -56,7 +57,7 @@ class KerasModel:
         )
 
     def lower(self, options: Options) -> Lowered:
-        reading = Reading(self.saved, options)
+        reading = self._scanned if self._scanned and self._scanned.options == options else Reading(self.saved, options)
         if reading.questions:
             raise OpenQuestion(reading.questions[0])
         if options.custom_code and reading.problems(reading.traces[0]):

@@ -19,6 +19,7 @@ from trtstudio.readers.keras.choices import BACKEND, read_choices
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.files import Saved
 from trtstudio.readers.keras.interface import Interface, choose, with_types_of
+from trtstudio.readers.keras.layers import functions
 from trtstudio.readers.keras.obstacles import Explainer
 from trtstudio.readers.keras.sizes import Form, Shapes
 from trtstudio.readers.keras.tensors.nodes import from_size
@@ -127,9 +128,9 @@ class Reading:
         batches = {spec.shape[0] if spec.shape else None for spec in self.specs}
         if len(batches) > 1 or (batch := batches.pop()) is None:
             return False
-        if batch == 1 and all(
-            item.declared.shape is None or item.declared.shape[0] is None for item in self.interface.inputs
-        ):
+        free = all(item.declared.shape is None or item.declared.shape[0] is None for item in self.interface.inputs)
+        # Only a function can leave a size of 1 on axis 0 that is not the batch.
+        if batch == 1 and free and any(step.layer.kind in functions.KINDS for step in trace.steps.values()):
             try:
                 batch, trace = 2, self.trace([(2, *(spec.shape or ())[1:]) for spec in self.specs])
             except UserError:  # two would be too large
