@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
@@ -106,6 +106,32 @@ def _pool(site: Site, **_: Any) -> None:
         site.finish_with(0, "Slice", *map(site.constant, ([0] * len(counts), [*counts.values()], [*counts])))
 
 
+def _average_pool(
+    site: Site, ceil_mode: int = 0, count_include_pad: int = 0, pads: Sequence[int] = (), **settings: Any
+) -> None:
+    """A last window that hangs over the edge is cut off or counted as ONNX says, which TensorRT does not do."""
+    _pool(site)
+    if ceil_mode and count_include_pad and not settings.get("auto_pad", "").startswith("SAME"):
+        if any(pads):
+            half = len(pads) // 2
+            site.node.input[0] = site.add(
+                "Pad", site.node.input[0], site.constant([0, 0, *pads[:half], 0, 0, *pads[half:]])
+            )
+        set_attributes(site.node, count_include_pad=None, pads=None)
+
+
+def _log_sum_exp(site: Site, keepdims: int = 1, noop_with_empty_axes: int = 0, **_: Any) -> None:
+    """The largest value is taken off first and added back, as TensorRT overflows without that."""
+    data, *axes = site.node.input
+    element = site.shapes[data].element
+    if element != TensorProto.FLOAT or noop_with_empty_axes:
+        return
+    limits = (site.constant(limit, np.float32) for limit in (-3e38, 3e38))  # infinity less itself is NaN
+    largest = site.add("Clip", site.add("ReduceMax", data, *axes), *limits)
+    site.node.input[0] = site.add("Sub", data, largest)
+    site.finish_with(0, "Add", site.add("ReduceMax", largest, *axes, keepdims=keepdims))
+
+
 def _pad(site: Site, **_: Any) -> None:
     """Axes in int32 become int64, the only type that ONNX's inference reads."""
     if (axes := site.editor.value(operand(site.node, 3))) is not None and axes.dtype == np.int32:
@@ -138,11 +164,13 @@ _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
     **dict.fromkeys(POOLS, _pool),
+    "AveragePool": _average_pool,
     "Dropout": _dropout,
     "Einsum": _einsum,
     "MatMul": _vector_times_matrices,
     "Pad": _pad,
     "Range": _range,
+    "ReduceLogSumExp": _log_sum_exp,
     "Relu": _relu,
     "Resize": _resize,
     "Trilu": _triangle,
