@@ -79,7 +79,7 @@ def _overlaps(one: Array, other: Array) -> Array:
 def _unmatched(one: Array, other: Array, detector: Detector, tolerance: float) -> tuple[Array, Array]:
     """Which of `one` have no partner, and which of those did not just lose a tie in the suppression."""
     overlaps = _overlaps(one, other)
-    alone = ~(overlaps >= SAME_BOX_OVERLAP).any(1)
+    alone = overlaps.max(1, initial=0) < SAME_BOX_OVERLAP
     tied = np.abs(one[:, None, 4] - other[:, 4]) <= TIE * tolerance
     beaten = (overlaps > detector.overlap_threshold) & tied
     grazed = np.abs(overlaps - detector.overlap_threshold) <= TIE * tolerance
