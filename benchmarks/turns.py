@@ -54,7 +54,8 @@ def without_copies(runner: EngineRunner, inputs: Arrays) -> Route:
 def _run_case(measure: Callable[..., list[str]], turns: Turns, case: tuple[Any, ...]) -> None:
     try:
         with contextlib.ExitStack() as stack:
-            print(f"| {' | '.join(measure(turns, stack, *case))} |", flush=True)
+            row = f"| {' | '.join(measure(turns, stack, *case))} |\n"
+            print(row, end="", flush=True)  # in one write, as the cases all end at once
     finally:
         while turns.waits < 2:  # a case that fails must not hold the others up
             turns.wait()

@@ -16,6 +16,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.diagnose.graphs import answers, diagnosed, noise, parsed
+from tests.rewrite import test_loops as loops
 from tests.rewrite import test_passes as passes
 from trtstudio.build.engine import build_engine
 from trtstudio.core.errors import UserError
@@ -199,13 +200,13 @@ def test_corners_give_their_answers(tmp_path, shard, on_gpu):
 
 @pytest.mark.gpu
 def test_rewritten_loops_and_types_give_their_answers_on_the_gpu(tmp_path):
-    models = {name: passes.loop(header, condition) for name, (header, condition, _) in passes.COUNTED.items()}
+    models = {name: loops.loop(header, condition) for name, (header, condition, _) in loops.COUNTED.items()}
     models |= {dtype: passes.wrapping(dtype, op) for dtype, op in passes.WHOLE_NUMBERS.items()}
-    models["converging"] = passes.converging()
+    models["converging"] = loops.converging()
     models |= {op: passes.rounding_up(op) for op in ("MaxPool", "AveragePool")}
     models["quantised for a CPU"] = passes.quantised(np.uint8, 130)
     for most in (2, 50):
-        models[f"converging within {most}"] = model = passes.converging()
+        models[f"converging within {most}"] = model = loops.converging()
         model.graph.initializer[0].CopyFrom(numpy_helper.from_array(np.array(most), "forever"))
     for name, op in {"floor division": "Div", "remainder": "Mod", "large sum": "Add"}.items():
         body = f"big = Mul (x, k) r = {op} (big, d) y = Mod (r, m)"
