@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.diagnose.graphs import parsed
+from tests.diagnose.graphs import operators, parsed
 from tests.rewrite.test_passes import simplified
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.rewrite.editing import attributes
