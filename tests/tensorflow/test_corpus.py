@@ -30,7 +30,7 @@ def listed():
             yield pytest.param(case, id=case["name"], marks=[pytest.mark.slow] * ("layout" in case))
 
 
-@pytest.mark.parametrize("case", listed())
+@pytest.mark.parametrize("case", list(listed()))
 def test_every_node_leads_back_to_a_source_node_of_its_kind(corpus, tmp_path, case):
     files = [corpus / name for name in case["files"]]
     if "layout" in case:

@@ -1,14 +1,10 @@
-"""pyqtgraph, without the CUDA bindings that it would load into the window's process for a widget that we never use."""
+"""pyqtgraph, whole, however far the warm-up has come with it."""
 
-import sys
+from trtstudio.ui.plotting_steps import REMAINING
 
-_UNWANTED = "cuda.bindings"
-sys.modules.setdefault(_UNWANTED, None)  # type: ignore[arg-type]  # None makes its import fail
-try:
-    import pyqtgraph as pg
-finally:
-    if sys.modules[_UNWANTED] is None:
-        del sys.modules[_UNWANTED]
+list(REMAINING)
+
+import pyqtgraph as pg  # noqa: E402
 
 pg.setConfigOptions(antialias=True, exitCleanup=False)
 __all__ = ["pg"]

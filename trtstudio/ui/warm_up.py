@@ -12,11 +12,13 @@ from PySide6.QtCore import QObject, QThread, QTimer
 
 from trtstudio import scratch
 from trtstudio.store.history import History
+from trtstudio.ui import plotting_steps
 
 # Nothing here may load or subclass a Qt class: PySide's table of classes is not safe to extend from a second thread.
 WITHOUT_QT = ("trtstudio.worker.supervisor", "trtstudio.app.previews", "trtstudio.layout.scene")
 FOR_PYQTGRAPH = ("numpy.random", "pydoc", "xml.etree.ElementTree", "multiprocessing.connection", "importlib.resources")
-WITH_QT = ("PySide6.QtOpenGLWidgets", "PySide6.QtTest", "trtstudio.ui.plotting", "trtstudio.ui.workspace")
+WITH_QT = ("PySide6.QtOpenGLWidgets", "PySide6.QtTest")
+PAGES = ("trtstudio.ui.monitor", "trtstudio.ui.graph.panel", "trtstudio.ui.side.panel", "trtstudio.ui.workspace")
 SLICE_SECONDS = 0.01
 
 
@@ -38,6 +40,8 @@ def load_qt_modules() -> Iterator[object]:
     for module in (QtCore, QtGui, QtWidgets):
         yield from (getattr(module, name) for name in dir(module))
     yield from map(importlib.import_module, WITH_QT)
+    yield from plotting_steps.REMAINING
+    yield from map(importlib.import_module, PAGES)
 
 
 class Slices(QTimer):

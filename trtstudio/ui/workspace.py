@@ -49,13 +49,13 @@ TABS = {
 
 
 class Workspace(QWidget):
-    def __init__(self, commands: Commands, monitor: Monitor) -> None:
+    def __init__(self, commands: Commands, monitor: Monitor, graph: GraphPanel, side: SidePanel) -> None:
         super().__init__()
         self._commands, self._session = commands, commands.session
         self._graph_watch, self._results_watch, self._netron_watch, self._blank_watch = (Watch() for _ in range(4))
-        self.graph, self.monitor = GraphPanel(), monitor
+        self.graph, self.monitor = graph, monitor
         self.results, self.trials = ResultsPage(commands), TryPage(commands)
-        self.models, self.side = ModelList(self._session), SidePanel(commands)
+        self.models, self.side = ModelList(self._session), side
         self.netron: NetronTab | None = None
         self.title, self.description = Line(look="title"), Line(look="small")
 
