@@ -29,3 +29,4 @@ def test_an_exports_engine_or_manifest_stands_for_its_folder(tmp_path):
 
 def test_flags_leave_a_message_and_other_brackets_stay():
     assert without_flags("Cut it (--input NAME=SHAPE), at 'a' (Conv).") == "Cut it, at 'a' (Conv)."
+    assert without_flags("Treat it (--treat 'act(x)=NAME'), or not.") == "Treat it, or not."

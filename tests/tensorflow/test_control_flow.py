@@ -49,7 +49,7 @@ def test_a_short_loop_is_written_out(tmp_path, functions):
     converted, feed = saved.convert(), {"x": numbers(1, 6, 3)}
     converted.assert_one_engine_like(saved.answer(feed), feed)
     assert "Loop" not in converted.operators
-    assert told(converted, "Wrote them out") == {"while" if functions else "while/LoopCond"}
+    assert told(converted, "by its single steps") == {"while" if functions else "while/LoopCond"}
 
 
 @both_forms

@@ -127,3 +127,13 @@ def test_pictures_dropped_with_a_model_are_its_samples(user, detector, tmp_path)
     pictures = sorted(models.pictures(tmp_path / "pictures", 2).iterdir())
     user.open(pictures[0], detector, pictures[1])
     assert [(model.name, model.options.samples) for model in user.session.models] == [("shapes", tuple(pictures))]
+
+
+def test_a_model_that_takes_a_files_bytes_takes_any_dropped_file_as_a_sample(user, corpus, tmp_path):
+    pytest.importorskip("tensorflow")
+    (tmp_path / "yes.wav").write_bytes(b"RIFF")
+    user.open(corpus / "tensorflow" / "kws_ds_cnn_s.pb")
+    user.open(tmp_path / "yes.wav")
+    assert user.model.options.samples == (tmp_path / "yes.wav",)
+    user.click("Remove all")
+    assert "Drop your own files here" in user.reads()

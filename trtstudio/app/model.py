@@ -100,6 +100,11 @@ class OpenModel:
     def mismatch(self) -> bool:
         return self.export is not None and self.export.manifest.results.verdict == "mismatch"
 
+    @property
+    def takes_any_file(self) -> bool:
+        """Its one input is a file's bytes, such as a WAV recording."""
+        return self.inspection is not None and [spec.dtype for spec in self.inspection.inputs] == ["string"]
+
     def lacks(self, path: Path) -> bool:
         return not self.locked and dropped.completes(path, self.files, readable=self.inspection is not None)
 

@@ -18,7 +18,7 @@ STAGE_TITLES: dict[Stage, str] = {
     "build": "Building the engine",
     "verify": "Comparing the answers",
     "time": "Timing",
-    "export": "Writing the export",
+    "export": "Saving the results",
     "run": "Running the model",
     "doctor": "Checking this computer",
 }

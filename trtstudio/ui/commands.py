@@ -98,7 +98,7 @@ class Commands(QObject):
             self.trial_wanted.emit()
 
     def pick_samples(self, model: OpenModel) -> None:
-        self.add_samples(model, dialogs.pick_samples(self._window))
+        self.add_samples(model, dialogs.pick_samples(self._window, model.takes_any_file))
 
     def pick_sample_folder(self, model: OpenModel) -> None:
         if folder := dialogs.pick_folder(self._window, "Choose a folder of samples"):

@@ -41,8 +41,9 @@ def pick_models(parent: QWidget) -> list[Path]:
     return _pick_files(parent, "Open a model", "Models", MODEL_SUFFIXES)
 
 
-def pick_samples(parent: QWidget) -> list[Path]:
-    return _pick_files(parent, "Choose your samples", "Pictures and arrays", SAMPLE_SUFFIXES)
+def pick_samples(parent: QWidget, any_file: bool) -> list[Path]:
+    kind, suffixes = ("Your own files", ("",)) if any_file else ("Pictures and arrays", SAMPLE_SUFFIXES)
+    return _pick_files(parent, "Choose your samples", kind, suffixes)
 
 
 def _pick_files(parent: QWidget, title: str, kind: str, suffixes: tuple[str, ...]) -> list[Path]:

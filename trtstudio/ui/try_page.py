@@ -81,7 +81,8 @@ class TryPage(QWidget):
                 "See the original and the engine side by side. "
                 "Your samples also make the comparison stronger, and INT8 is calibrated on them."
             )
-            state = ("picture", "Drop your own pictures or arrays here", text)
+            kinds = "files" if model.takes_any_file else "pictures or arrays"
+            state = ("picture", f"Drop your own {kinds} here", text)
         elif model.trial_failure:
             state = ("bad", "These samples could not be tried", model.trial_failure.message)
         elif model.questions:

@@ -225,7 +225,8 @@ class MainWindow(QMainWindow):
         model = self.session.current
         if not (model and model.inspection and self.page == "model") or any(map(dropped.looks_like_model, paths)):
             return None
-        return model if self.workspace.trials.isVisible() or all(map(dropped.looks_like_samples, paths)) else None
+        takes_any = self.workspace.trials.isVisible() or model.takes_any_file
+        return model if takes_any or all(map(dropped.looks_like_samples, paths)) else None
 
     def _view(self) -> StartPage | Workspace | HistoryPage | DoctorPage:
         match self.page:

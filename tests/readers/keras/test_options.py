@@ -152,3 +152,15 @@ def test_weights_of_another_size_are_never_converted(tmp_path):
     assert "for units = 4, and the model's description says 6" in kit.scan([description, weights]).problems[0].reason
     with pytest.raises(UserError, match="no H5 file beside it fits"):
         kit.scan(description)
+
+
+def test_a_name_is_quoted_in_the_flag_that_the_advice_gives(custom):
+    advice = kit.scan(custom).problems[1].advice
+    assert "(--treat '<lambda>=NAME')" in advice
+
+
+def test_a_stand_in_for_a_layer_with_two_inputs_is_refused_in_plain_words(saved):
+    layers = [(layer("Activation", "a", activation="tanh"), "x"), (layer("MaskedMean", "own"), "x a")]
+    path = saved(functional({"x": [5, 3]}, layers, "own"))
+    (problem,) = kit.scan(path, treat={"MaskedMean": "GlobalAveragePooling1D"}).problems
+    assert problem.reason == "MaskedMean cannot be read as GlobalAveragePooling1D: it is given 2 inputs."

@@ -135,3 +135,11 @@ def test_missing_and_repeated_names_become_unique_and_doc_strings_are_not_truste
     scanned, lowered = read(model, tmp_path)
     assert len({node.name for node in scanned.graph.nodes}) == 5
     assert answers(lowered.model, {"x": np.ones(1)})[0] == 1
+
+
+def test_a_recurrent_state_is_proposed_with_the_batch_of_the_other_inputs(tmp_path):
+    model = parsed(
+        """g (float[?, 6] x, float[2, ?, 6] state) => (float[] y, float[] next) { y = Relu (x) next = Tanh (state) }"""
+    )
+    (question,) = scan(model, tmp_path, inputs=["x=3x6"]).questions
+    assert question.flag == "--input state=2x3x6"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +11,14 @@ from trtstudio.core.findings import Problem
 from trtstudio.readers.keras import hdf5
 from trtstudio.readers.keras.architecture import Call, Layer
 from trtstudio.readers.keras.context import Context
-from trtstudio.readers.keras.failures import FAILURES, DoesNotFit, NotStandard, Unreadable
+from trtstudio.readers.keras.failures import FAILURES, MALFORMED, DoesNotFit, NotStandard, Unreadable
 from trtstudio.readers.keras.layers import LAYERS, Use, functions
 from trtstudio.readers.keras.layers.core import AUGMENTATIONS
 from trtstudio.readers.keras.layers.rectifiers import activation_of
 from trtstudio.readers.keras.layers.table import check_standard
+from trtstudio.readers.keras.serial import leaves
 from trtstudio.readers.keras.tensors import activations
+from trtstudio.readers.keras.tensors.tensor import Tensor
 
 CUT = "cut the graph before or after it (--output, --input)"
 _CODE = "choose its author's Python file (--custom-code)"
@@ -78,7 +81,7 @@ class Explainer:
     def problem(self, node: str, layer: Layer, call: Call | None, failure: Exception) -> Problem:
         mark = Problem(node, layer.saved_as, "", f"{CUT.capitalize()}, or {_CODE}.", blocking=True)
         if isinstance(failure, Unreadable):
-            advice = f"Treat it as a standard one (--treat {failure.treat_name}=NAME), {CUT}, or {_CODE}."
+            advice = f"Treat it as a standard one ({_treat_flag(failure.treat_name)}), {CUT}, or {_CODE}."
             advice = f"{failure.advice} {advice}".strip() if failure.treat_name else failure.advice or mark.advice
             choices = _likeliest(failure.treat_name, failure.choices)
             return replace(
@@ -86,7 +89,8 @@ class Explainer:
             )
         own = next((part for part in layer.walk() if part.kind not in LAYERS or part.treated), None)
         if isinstance(failure, NotStandard) or own:
-            return self._of_own_layer(mark, layer, own or [*layer.walk()][-1], call, str(failure))
+            clause = _mismatch(call) if isinstance(failure, MALFORMED) else str(failure)
+            return self._of_own_layer(mark, layer, own or [*layer.walk()][-1], call, clause)
         if isinstance(failure, DoesNotFit):
             advice = (
                 "Use a smaller input or batch."
@@ -111,7 +115,7 @@ class Explainer:
             return replace(mark, reason=reason)
         example = choices[0] if choices[0].lower() in name.lower() else "NAME"
         advice = (
-            f"If it computes the same as a standard layer, treat it as that (--treat {name}={example}). "
+            f"If it computes the same as a standard layer, treat it as that ({_treat_flag(name, example)}). "
             f"Otherwise {CUT}, or {_CODE}."
         )
         return replace(mark, reason=reason, advice=advice, treat_name=name, treat_choices=choices)
@@ -130,6 +134,16 @@ class Explainer:
             finally:
                 own.kind, own.treated = as_it_was
         return (*fitting, *(activations.NAMES if "Identity" in fitting else ()))
+
+
+def _treat_flag(name: str, standard: str = "NAME") -> str:
+    return f"--treat {shlex.quote(f'{name}={standard}')}"
+
+
+def _mismatch(call: Call | None) -> str:
+    """In place of Python's own words, for a stand-in that could not be called as the author's layer was."""
+    given = len([*leaves(call.args, Tensor)]) if call else 1
+    return f"it is given {given} inputs" if given > 1 else "its input or its settings are of another form"
 
 
 def _likeliest(name: str, choices: tuple[str, ...]) -> tuple[str, ...]:

@@ -90,8 +90,22 @@ def _guesses(spec: TensorSpec) -> Iterator[tuple[Size, ...]]:
             yield tuple(size or (depth if place == axis else side) for place, size in enumerate(form))
 
 
+def _with_states_batched(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) -> list[TensorSpec]:
+    """A recurrent state is layers x batch x units, so its one open size is the other inputs' batch."""
+    declared = [spec.shape or () for spec in declared_inputs(graph)]
+    batches = (spec.shape[0] for spec, own in zip(specs, declared, strict=True) if spec.shape and own[:1] == (None,))
+    batch = next(batches, None)
+    return [
+        replace(spec, shape=(own[0], batch, own[2]))
+        if batch and is_open(spec) and [size is None for size in own] == [False, True, False]
+        else spec
+        for spec, own in zip(specs, declared, strict=True)
+    ]
+
+
 def _fitting(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[TensorSpec] | None:
     """`specs` with their open sizes filled so that every node fits. The inputs try their guesses in step."""
+    specs = _with_states_batched(model.graph, specs)
     guesses = [_guesses(spec) if is_open(spec) else itertools.repeat(spec.shape) for spec in specs]
     tries = max(2, _NODES_TO_TRY // max(len(model.graph.node), 1)) if any(map(is_open, specs)) else 1
     for shapes in itertools.islice(zip(*guesses, strict=False), tries):

@@ -158,4 +158,5 @@ def _tensors(specs: Sequence[TensorSpec]) -> list[QWidget]:
 
 
 def _form(spec: TensorSpec) -> Text:
-    return Text(f"{shape_text(spec.shape).replace('x', ' × ')}, {spec.dtype}", "small")
+    shape = "size not known yet" if spec.shape is None else shape_text(spec.shape).replace("x", " × ")
+    return Text(f"{shape}, {spec.dtype}", "small")

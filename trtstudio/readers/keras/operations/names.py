@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import shlex
 from functools import partial
 from typing import Any
 
@@ -48,7 +49,7 @@ def global_value(path: str, context: Context) -> Any:
     if not rest and exists("builtins", path):
         return find("builtins", path, context)
     if root not in _LIBRARIES or not rest:
-        advice = f"If '{path}' is a number or a list, give its value (--set {path}=VALUE)."
+        advice = f"If '{path}' is a number or a list, give its value (--set {shlex.quote(f'{path}=VALUE')})."
         raise Unreadable(
             f"It uses the name '{path}' from its author's program, which the file does not hold.", advice=advice
         )

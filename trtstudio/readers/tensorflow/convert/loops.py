@@ -100,7 +100,7 @@ def _written_out(
         failures |= scope.failures
         if failures and otherwise:
             return otherwise
-    return _Outcome(state, "At this input size the loop makes a fixed number of turns. Wrote them out.", failures)
+    return _Outcome(state, "Replaced a loop by its single steps, since this input size fixes their number.", failures)
 
 
 def _kept(walk: Walk, anatomy: Anatomy, starts: dict[str, Value], turns: Value | None) -> _Outcome:
