@@ -5,7 +5,8 @@ import pytest
 from PIL import Image, ImageColor
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtGui import QHelpEvent, QTextDocumentFragment
-from PySide6.QtWidgets import QApplication, QLabel, QToolTip
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QComboBox, QLabel, QToolTip
 
 from tests.layout import graphs
 from tests.layout.graphs import MARKUP
@@ -93,7 +94,8 @@ def test_no_cut_is_offered_inside_a_loop(viewer):
 
 def test_treat_as_is_offered_in_the_menu_and_the_details(viewer):
     viewer.pick(viewer.menu("spline"), "Treat as", "Dense")
-    viewer.push("Treat as")
+    (choice,) = (each for each in viewer.panel.findChildren(QComboBox) if each.currentText() == "Treat it as…")
+    QTest.keyClick(choice, Qt.Key.Key_Down)
     assert viewer.heard[-2:] == [("treat_as", "Spline", "Dense"), ("treat_as", "Spline", "Conv1D")]
     assert "Save this part for an expert…" not in viewer.buttons()
 

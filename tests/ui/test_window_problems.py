@@ -99,3 +99,12 @@ def test_the_authors_code_needs_consent(user, custom_layer, tmp_path):
         user.click("Use the author's Python file…")
     assert user.model.task.job.options.custom_code == code
     assert "Runs the code in layers.py" in user.reads()
+
+
+def test_starting_after_an_unknown_layer_proposes_a_size_that_fits(user, corpus):
+    user.open(corpus / "keras" / "rbp_spline.h5")
+    user.click("Start the model after it")
+    assert user.model.questions[0].proposal == "1x1"
+    user.click("Continue")
+    user.settle()
+    assert "Ready to convert" in user.reads()

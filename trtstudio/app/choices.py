@@ -99,6 +99,13 @@ def start_question(options: Options, graph: SourceGraph, node: str) -> Question:
     return Question("inputs", node, text, "", proposal, known)
 
 
+def with_likely_size(question: Question, inspection: Inspection) -> Question:
+    """The size after a layer that cannot be read is a guess, so the user is asked to confirm it."""
+    size = next((each.likely_result for each in inspection.problems if each.node == question.subject), ())
+    text = f"{question.text} The layers after it take the size proposed."
+    return replace(question, text=text, proposal=shape_text(size)) if size else question
+
+
 def could_take_pictures(options: Options, inspection: Inspection | None) -> bool:
     """Whether a preset applies: its one input has a picture's shape, and its files do not settle the scaling."""
     if inspection is None or options.raw:

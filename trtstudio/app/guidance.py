@@ -56,9 +56,9 @@ def status(model: OpenModel) -> Status:
         case "checking":
             return Status("accent", "clock", "Checking the model", "TensorRT is asked about every part of it.")
         case "converting":
-            return Status("accent", "bolt", "Converting", "The engine is built, compared with your model, and timed.")
+            return Status("accent", "bolt", "Converting", "Building the engine, then comparing it with your model.")
         case "measuring":
-            return Status("accent", "bolt", "Testing on this computer", "The engine is compared, and then timed.")
+            return Status("accent", "bolt", "Testing on this computer", "Comparing the engine, then timing it.")
         case "failed":
             return _failed(model)
         case "asking" if model.questions[0].kind == "classes":

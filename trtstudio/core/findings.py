@@ -26,6 +26,7 @@ class Problem:
     classic_takes: bool = False
     treat_name: str = ""  # the key for Options.treat, where it can be read as a standard layer or activation
     treat_choices: tuple[str, ...] = ()  # likeliest first
+    likely_result: tuple[int, ...] = ()  # of a layer that cannot be read: a size that the layers after it take
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def gather_samples(plan: Plan, options: Options) -> Samples:
 
 
 def establish(plan: Plan, samples: Samples) -> Baseline:
-    emit(StageStarted("verify", "the graph, on the CPU"))
+    emit(StageStarted("verify", "CPU"))
     interface, source = plan.interface, plan.source
     answers = source.ask(samples.batches, interface)
     independent = source.original is not None

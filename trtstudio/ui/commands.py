@@ -63,7 +63,7 @@ class Commands(QObject):
             elif model.task:
                 self.session.observer.noticed(Notice("That layer's size is not known yet. Try again after the check."))
             else:
-                self.session.ask(model, question)
+                self.session.ask(model, choices.with_likely_size(question, model.inspection))
 
     def end_here(self, model: OpenModel, node: str) -> None:
         if self._can_change(model) and model.inspection:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QUrl
@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 from trtstudio.app.dropped import MODEL_SUFFIXES, SAMPLE_SUFFIXES
 from trtstudio.core.errors import UserError
 from trtstudio.ui.icons import Glyph
-from trtstudio.ui.widgets import STRETCH, Text, beside, button, column, row
+from trtstudio.ui.widgets import STRETCH, Text, beside, button, column, holder, row
 
 
 def confirm(parent: QWidget, title: str, text: str, yes: str, no: str = "Cancel") -> bool:
@@ -20,18 +20,24 @@ def confirm(parent: QWidget, title: str, text: str, yes: str, no: str = "Cancel"
     dialog = QDialog(parent)
     answers = row(STRETCH, safe := button(no, dialog.reject), button(yes, dialog.accept))
     safe.setDefault(True)
-    _show(dialog, title, Glyph("warning", "warning", 28), text, answers)
+    _show(dialog, title, Glyph("warning", "warning", 28), [Text(text)], answers)
     return dialog.result() == QDialog.DialogCode.Accepted
 
 
 def inform(parent: QWidget, title: str, text: str, glyph: str = "info") -> None:
     dialog = QDialog(parent)
-    _show(dialog, title, Glyph(glyph, "accent", 40), text, row(STRETCH, button("Close", dialog.accept)))
+    _show(dialog, title, Glyph(glyph, "accent", 40), [Text(text)], row(STRETCH, button("Close", dialog.accept)))
 
 
-def _show(dialog: QDialog, title: str, glyph: QWidget, text: str, answers: QLayout) -> None:
+def define(parent: QWidget, title: str, meanings: Mapping[str, str]) -> None:
+    dialog = QDialog(parent)
+    entries = [holder(column(Text(word, "strong"), Text(meaning), gap=0)) for word, meaning in meanings.items()]
+    _show(dialog, title, Glyph("info", "accent", 28), entries, row(STRETCH, button("Close", dialog.accept)))
+
+
+def _show(dialog: QDialog, title: str, glyph: QWidget, body: Sequence[QWidget], answers: QLayout) -> None:
     dialog.setWindowTitle("TRT Studio")
-    dialog.setLayout(column(beside(glyph, Text(title, "title"), Text(text), gap=8), answers, gap=20, margin=22))
+    dialog.setLayout(column(beside(glyph, Text(title, "title"), *body, gap=8), answers, gap=20, margin=22))
     dialog.setFixedSize(480, dialog.heightForWidth(480))
     dialog.exec()
     dialog.deleteLater()

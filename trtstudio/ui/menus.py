@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 
 THEMES: dict[ThemeName, str] = {"system": "Like the desktop", "light": "Light", "dark": "Dark"}
 VIEWS = ("&Graph", "&Results", "&Try it", "&Netron")
-WORDS = (
-    "Engine: your model, rebuilt by NVIDIA's TensorRT to run fast on a GPU.\n\n"
-    "Built: TensorRT made the engine. Nothing has run it.\n\n"
-    "Checked: the graph that was built gives the same answers on the CPU.\n\n"
-    "Verified: the engine itself gives the same answers on a GPU.\n\n"
-    "Error: the largest difference, as a share of the largest value that the original gave.\n\n"
-    "FP32, FP16, INT8: how many bits a number has. Fewer are faster, and less exact.\n\n"
-    "Median and p95: half of the runs, and 95 in 100 of them, were at least this fast."
-)
+WORDS = {
+    "Engine": "Your model, rebuilt by NVIDIA's TensorRT to run fast on a GPU.",
+    "Built": "TensorRT made the engine. Nothing has run it.",
+    "Checked": "The graph that was built gives the same answers on the CPU.",
+    "Verified": "The engine itself gives the same answers on a GPU.",
+    "Error": "The largest difference, as a share of the largest value that the original gave.",
+    "FP32, FP16, INT8": "How many bits a number has. Fewer are faster, and less exact.",
+    "Median and p95": "Half of the runs, and 95 in 100 of them, were at least this fast.",
+}
 ABOUT = (
     "Turns a model into a TensorRT engine, shows that it gives the same answers, and times it. "
     "Nothing leaves this computer."
@@ -114,7 +114,7 @@ class Menus:
 
     def _help(self, menu: QMenu) -> None:
         window = self._window
-        self._add(menu, "&What the words mean", "F1", lambda: dialogs.inform(window, "What the words mean", WORDS))
+        self._add(menu, "&What the words mean", "F1", lambda: dialogs.define(window, "What the words mean", WORDS))
         self._add(menu, "&Doctor: check this computer", "Ctrl+D", lambda: window.show_page("doctor"))
         self._add(
             menu, "&About TRT Studio", "", lambda: dialogs.inform(window, f"TRT Studio {__version__}", ABOUT, APP_ICON)

@@ -10,6 +10,8 @@ from trtstudio.app.session import Session
 from trtstudio.ui.icons import icon
 from trtstudio.ui.widgets import Text, button, column, listing, styled, tip
 
+SHORT_TITLES = {"blocked": "Needs your help", "asking": "Has a question", "failed": "Did not finish"}
+
 
 class ModelList(QFrame):
     def __init__(self, session: Session) -> None:
@@ -38,7 +40,8 @@ class ModelList(QFrame):
                 self.list.addItem(QListWidgetItem())
             for place, model in enumerate(session.models):
                 status, item = guidance.status(model), self.list.item(place)
-                item.setText(f"{model.name}\n{'Exported' if model.exported_to else status.title}")
+                title = "Exported" if model.exported_to else SHORT_TITLES.get(model.phase, status.title)
+                item.setText(f"{model.name}\n{title}")
                 item.setIcon(icon(status.glyph, status.tone))
                 item.setToolTip(tip(f"{model.name}\n{status.text or status.title}"))
                 if model is session.current:

@@ -34,6 +34,7 @@ class PictureView(QWidget):
         scale = min(self.width() / self._image.width(), self.height() / self._image.height())
         area = QRectF(0, 0, self._image.width() * scale, self._image.height() * scale)
         area.moveCenter(QRectF(self.rect()).center())
+        area = QRectF(area.toRect())  # on whole pixels, or the picture shows past its frame
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, scale < 4)
             painter.drawImage(area, self._image)

@@ -164,3 +164,15 @@ def test_a_stand_in_for_a_layer_with_two_inputs_is_refused_in_plain_words(saved)
     path = saved(functional({"x": [5, 3]}, layers, "own"))
     (problem,) = kit.scan(path, treat={"MaskedMean": "GlobalAveragePooling1D"}).problems
     assert problem.reason == "MaskedMean cannot be read as GlobalAveragePooling1D: it is given 2 inputs."
+
+
+@pytest.mark.parametrize(
+    ("after", "size"),
+    [
+        (layer("Dense", "head", noise(3, 2), noise(2), units=2), (1, 5, 3)),
+        (layer("Dense", "head", KERNEL.T, units=3, use_bias=False), (1, 5, 4)),
+    ],
+)
+def test_the_size_after_an_unknown_layer_is_one_that_the_next_takes(saved, after, size):
+    (problem,) = kit.scan(saved(sequential([5, 3], layer("Spline", "own", KERNEL), after))).problems
+    assert problem.likely_result == size

@@ -27,6 +27,8 @@ from trtstudio.readers.keras.tensors.tensor import Tensor, agreed_shape, lift
 from trtstudio.readers.keras.trace import Trace
 from trtstudio.runtime.spec import TensorSpec
 
+_SIZED_PROBLEMS = 4  # each costs several traces of the whole model
+
 
 class Reading:
     def __init__(self, saved: Saved, options: Options) -> None:
@@ -100,6 +102,11 @@ class Reading:
         problems = [
             explainer.problem(step.name, step.layer, step.call, step.failure) for step in failed if step.failure
         ]
+        for place, step in enumerate(failed[:_SIZED_PROBLEMS]):
+            size = sizes.likely_result(
+                step, trace, lambda cut: Trace(self.model, self._context(), {**trace.feeds, **cut})
+            )
+            problems[place] = replace(problems[place], likely_result=size)
         advice = (
             "Start the graph after the layers that turn the text into numbers (--input), and do that part yourself."
         )

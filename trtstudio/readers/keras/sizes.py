@@ -1,4 +1,4 @@
-"""Looks for input sizes that a model can take, where its file leaves them open."""
+"""Looks for sizes that a model can take, where its file leaves them open."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from trtstudio.core.errors import UserError
 from trtstudio.readers.keras.failures import DoesNotFit
 from trtstudio.readers.keras.interface import Interface
 from trtstudio.readers.keras.layers.table import rank_of
-from trtstudio.readers.keras.trace import Trace
+from trtstudio.readers.keras.serial import leaves
+from trtstudio.readers.keras.tensors.tensor import Tensor, placeholder
+from trtstudio.readers.keras.trace import Port, Step, Trace
 from trtstudio.runtime.spec import Size
 
 Form: TypeAlias = tuple[Size | None, ...]
@@ -79,3 +81,22 @@ def working_sizes(
         if len(found) == 2 or work > _MOST_LAYERS_TRIED:
             break
     return found
+
+
+def likely_result(step: Step, trace: Trace, retrace: Callable[[dict[Port, Tensor]], Trace]) -> tuple[int, ...]:
+    """For a layer that cannot be read, a size of its result that no later layer refuses. Empty if none is found."""
+    given = next((x.shape for x in leaves(step.call.args if step.call else (), Tensor)), ())
+    shape = tuple(size for size in given if isinstance(size, int))
+    if not shape or len(shape) != len(given):
+        return ()
+    widths = (*(weight.shape[-1] for weight in step.layer.weights if weight.shape), shape[-1], 1)
+    guesses = (shape, *((*front, width) for front in (shape[:-1], shape[:1]) for width in widths), shape[:-1])
+    failed = {name for name, each in trace.steps.items() if each.failure}
+    for guess in list(dict.fromkeys(filter(None, guesses)))[: _MOST_LAYERS_TRIED // 10 // len(trace.steps)]:
+        try:
+            tried = retrace({Port(step.name): placeholder(guess)})
+        except DoesNotFit:  # too large for a tensor
+            continue
+        if all(name in failed for name, each in tried.steps.items() if isinstance(each.failure, DoesNotFit)):
+            return guess
+    return ()

@@ -125,8 +125,11 @@ class Details(QFrame):
         if problem.classic_takes and "classic" not in problem.advice.lower():
             parts.append(Text("Classic TensorRT would take it."))
         if problem.treat_choices:
-            choice = grows(Choice("Standard type to read it as", {name: name for name in problem.treat_choices}))
-            parts.append(row(button("Treat as", lambda: self.treat_as.emit(problem.treat_name, choice.value)), choice))
+            # Nothing is picked in advance: a type that merely fits would give wrong answers.
+            titles, name = {each: each for each in problem.treat_choices}, problem.treat_name
+            parts.append(
+                Choice("Treat it as", titles, lambda to: self.treat_as.emit(name, to) if to else None, "Treat it as…")
+            )
         if problem.detail:
             parts.append(
                 Fold(
