@@ -21,6 +21,8 @@ from trtstudio.core.errors import MachineError, UserError
 
 P = ParamSpec("P")
 T = TypeVar("T")
+# Without oneDNN, which TensorFlow turns on only for some processors, Keras's channels-first layers do not run.
+TENSORFLOW_ON_CPU = {"CUDA_VISIBLE_DEVICES": "-1", "TF_ENABLE_ONEDNN_OPTS": "1"}
 
 
 class SidecarDied(UserError):
@@ -139,7 +141,7 @@ def tensorflow_sidecar() -> Sidecar:
             "This model needs TensorFlow, which is not installed here. Convert it on a computer with the full "
             "install of TRT Studio, and bring the export folder back."
         )
-    sidecar = Sidecar("TensorFlow", {"CUDA_VISIBLE_DEVICES": "-1"})
+    sidecar = Sidecar("TensorFlow", TENSORFLOW_ON_CPU)
     atexit.register(sidecar.close)
     return sidecar
 

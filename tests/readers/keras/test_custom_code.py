@@ -1,5 +1,6 @@
 """A model with its author's own layers, through the command line."""
 
+import os
 import runpy
 import subprocess
 import sys
@@ -12,6 +13,7 @@ pytest.importorskip("tf_keras")
 
 from tests.readers.keras import kit
 from tests.readers.keras.zoo import Maker, predict
+from trtstudio.core.errors import UserError
 from trtstudio.ir.provenance import sources_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -37,8 +39,9 @@ def boost(x):
 """
 
 
-def trtstudio(*words):
-    return subprocess.run([sys.executable, "-m", "trtstudio", *map(str, words)], capture_output=True, text=True)
+def trtstudio(*words, env=None):
+    command = [sys.executable, "-m", "trtstudio", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=env)
 
 
 @pytest.mark.parametrize(
@@ -72,3 +75,21 @@ def test_the_authors_code_runs_only_when_chosen(flavour, kind, package, tmp_path
     kit.assert_close(np.load(tmp_path / "y.npz")["last"], predict(model, [x]))
     graph = onnx.load(tmp_path / "out" / "model.onnx").graph
     assert sources_of(next(node for node in graph.node if node.op_type == "Sin")) == ("wobble",)
+
+
+def test_keras_is_the_reference_for_channels_first_where_onednn_is_off_by_default(tmp_path):
+    m = Maker("tf-keras")
+    layers = [m.layers.Conv2D(4, 3, data_format="channels_first"), m.layers.MaxPooling2D(data_format="channels_first")]
+    files = m.save(m.seed_weights(m.keras.Sequential([m.keras.Input((3, 8, 8)), *layers])), tmp_path, "h5")
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": "0"}
+    done = trtstudio("convert", *files, "-o", tmp_path / "out", "--no-timing", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Checked")
+
+
+def test_when_keras_cannot_run_a_model_the_cause_is_given(tmp_path):
+    m = Maker("tf-keras")
+    model = m.keras.Sequential([m.keras.Input((4,)), m.layers.Embedding(5, 2)])
+    original = kit.lower(m.save(model, tmp_path, "h5")).original
+    with pytest.raises(UserError, match=r"= 9 is not in \[0, 5\)"):
+        original.open().run({model.input_names[0]: np.full((1, 4), 9, np.float32)})

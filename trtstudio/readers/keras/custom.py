@@ -14,7 +14,7 @@ from trtstudio.ir.provenance import all_nodes, sources_of, tag
 from trtstudio.readers.keras.original import KerasOriginal, recipe
 from trtstudio.readers.keras.reading import Reading
 from trtstudio.runtime.spec import TensorSpec
-from trtstudio.sidecar import Sidecar, tensorflow_sidecar
+from trtstudio.sidecar import TENSORFLOW_ON_CPU, Sidecar, tensorflow_sidecar
 
 
 def announce(reading: Reading, problems: Sequence[Problem]) -> Change:
@@ -44,7 +44,7 @@ def lower(reading: Reading, code: Path) -> Lowered:
     announce(reading, reading.problems(trace))
     tensorflow_sidecar()  # says so if TensorFlow is missing
     # The author's code may change anything in its process, so it does not share one.
-    with Sidecar("TensorFlow", {"CUDA_VISIBLE_DEVICES": "-1"}) as sidecar:
+    with Sidecar("TensorFlow", TENSORFLOW_ON_CPU) as sidecar:
         graph_def, tensors = sidecar.call(_freeze, recipe(reading, code.resolve()), specs)
     lowered = lower_graph_def(graph_def, specs, dict(zip(reading.interface.outputs, tensors, strict=True)))
     owners = _Owners(trace.steps, next(iter(reading.interface.outputs.values())).node, reading.saved.dialect.major == 3)

@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import itertools
 import os
 import runpy
 import sys
@@ -28,6 +29,8 @@ def _failing_as(sentence: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:  # Keras, and an author's code, may raise anything
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        if isinstance(error, tf.errors.OpError):  # the cause stands under a traceback, over the node's name
+            lines = [line for line, after in itertools.pairwise(lines) if after.startswith("[[")] or lines
         said = next(
             (line for line in reversed(lines) if line.startswith("Exception encountered: ")), lines[0] if lines else ""
         )
