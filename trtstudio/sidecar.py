@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import importlib.util
 import os
@@ -40,10 +41,10 @@ def command(module: str, function: str) -> list[str]:
     return [sys.executable, "-P", "-c", start]
 
 
-def spawn(module: str, environment: Mapping[str, str], **popen: Any) -> subprocess.Popen[bytes]:
-    """Start a module's `serve` with pipes to it."""
+def spawn(module: str, environment: Mapping[str, str], *preload: str, **popen: Any) -> subprocess.Popen[bytes]:
+    """Start a module's `serve` with pipes to it. It imports `preload` while it waits for its first request."""
     return subprocess.Popen(
-        command(module, "serve"),
+        [*command(module, "serve"), *preload],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", **environment},
@@ -78,6 +79,9 @@ def attach_to_parent(on_close: Callable[[], None] = lambda: None) -> tuple[Calla
             send(replies, message)
 
     threading.Thread(target=watch, daemon=True).start()
+    for module in sys.argv[1:]:
+        with contextlib.suppress(Exception):  # it fails again when it is needed, and is reported then
+            importlib.import_module(module)
     return lambda: pickle.loads(inbox.get()), reply
 
 
@@ -88,16 +92,20 @@ def request(process: subprocess.Popen[bytes], message: object) -> None:
 
 
 class Sidecar:
-    """A child that starts on the first call and keeps its state between calls. After a crash it starts afresh."""
+    """A child that starts by the first call and keeps its state between calls. After a crash it starts afresh."""
 
     def __init__(self, title: str, environment: Mapping[str, str] | None = None) -> None:
         self._title = title
         self._environment = environment or {}
         self._process: subprocess.Popen[bytes] | None = None
 
+    def start(self, *preload: str) -> subprocess.Popen[bytes]:
+        self._process = self._process or spawn(__name__, self._environment, *preload)
+        return self._process
+
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a module-level function there. Its events and its UserError come back as they are."""
-        process = self._process = self._process or spawn(__name__, self._environment)
+        process = self.start()
         assert process.stdout
         try:
             request(process, (function, args, kwargs))

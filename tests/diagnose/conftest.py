@@ -13,7 +13,7 @@ def trial_process():
 @pytest.fixture(autouse=True)
 def _one_trial_process(trial_process, monkeypatch):
     """Starting a process for each diagnosis would take most of these tests' time."""
-    monkeypatch.setattr("trtstudio.diagnose.trials.Sidecar", lambda title: trial_process)
+    monkeypatch.setattr("trtstudio.diagnose.trials._sidecar", trial_process)
     monkeypatch.setattr(Trials, "close", lambda self: None)
 
 

@@ -179,3 +179,12 @@ def test_a_bugs_traceback_goes_to_the_log_file_alone(desk):
     assert isinstance(failure, Failure) and failure.kind == "bug"
     assert "Traceback" in failure.log.read_text()
     assert "Traceback" not in f"{events} {failure.message}"
+
+
+@pytest.mark.parametrize("words", [["check", "--help"], ["convert", "--no-such-flag"], ["check", "missing.h5"]])
+def test_a_worker_started_ahead_of_its_job_leaves_nothing_behind(tmp_path, words):
+    environment = {**os.environ, "TMPDIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "trtstudio", *words], capture_output=True, env=environment)
+    assert not list(tmp_path.iterdir())
+    environments = (process.info["environ"] or {} for process in psutil.process_iter(["environ"]))
+    assert not any(found.get("TMPDIR", "").startswith(str(tmp_path)) for found in environments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from pathlib import Path
 
@@ -11,11 +12,18 @@ COMMANDS = ("check", "convert", "run", "verify", "bench", "triton", "doctor")
 def main() -> None:
     arguments = sys.argv[1:]
     if arguments and (arguments[0] in COMMANDS or arguments[0].startswith("-") or _is_mistyped(arguments[0])):
+        _run_command(arguments[0])
+    else:
+        sys.exit(_open_window([Path(argument) for argument in arguments]))
+
+
+def _run_command(name: str) -> None:
+    from trtstudio.worker.launch import standing_by
+
+    with standing_by("trtstudio.pipeline.check") if name in ("check", "convert") else contextlib.nullcontext():
         from trtstudio.cli.commands import app
 
         app(prog_name="trtstudio")
-    else:
-        sys.exit(_open_window([Path(argument) for argument in arguments]))
 
 
 def _is_mistyped(argument: str) -> bool:

@@ -8,8 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from trtstudio.core import summary
 from trtstudio.core.findings import Inspection, Problem
 from trtstudio.core.graph import shape_text
@@ -78,6 +76,8 @@ def export_text(export: Export) -> str:
 
 
 def _values(array: Array) -> Any:
+    import numpy as np  # only `run` needs it, and the other commands start sooner without
+
     if array.dtype.kind in "OS":
         return np.vectorize(lambda item: item.decode(errors="replace") if isinstance(item, bytes) else item, [object])(
             array
@@ -99,6 +99,8 @@ def answer_record(file: Path, answer: Answer) -> dict[str, Any]:
 
 
 def answer_text(file: Path, answer: Answer) -> str:
+    import numpy as np
+
     lines = [f"{file}, on the {answer.label}"]
     if answer.detections is None:
         for name, array in answer.outputs.items():

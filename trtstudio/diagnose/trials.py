@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from trtstudio.sidecar import Sidecar, SidecarDied
 # A trial is given up after this long. Classic TensorRT times its kernels while it builds, so it gets far longer.
 PATIENCE_SECONDS = {"rtx": 120.0, "classic": 1200.0}
 SECONDS_A_NODE = 0.5
+_sidecar = Sidecar("TensorRT")
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,19 @@ def _attempt_within(
             faulthandler.cancel_dump_traceback_later()
 
 
+@contextlib.contextmanager
+def standing_by() -> Iterator[None]:
+    """Start the trials' process now, so that it loads while the model is read."""
+    with _sidecar:
+        _sidecar.start(__name__)
+        yield
+
+
 class Trials:
-    """Starts its process on the first trial, and again after a crash."""
+    """Starts its process by the first trial, and again after a crash."""
 
     def __init__(self, settings: BuildSettings) -> None:
         self.settings = settings
-        self._sidecar = Sidecar("TensorRT")
         self._builds = False
 
     def run(self, model: onnx.ModelProto, inputs: Sequence[TensorSpec], build: bool) -> Refusal | None:
@@ -81,12 +90,12 @@ class Trials:
         return refusal
 
     def close(self) -> None:
-        self._sidecar.close()
+        _sidecar.close()
 
     def _run(self, model: onnx.ModelProto, inputs: Sequence[TensorSpec], build: bool) -> Refusal | None:
         seconds = PATIENCE_SECONDS[self.settings.flavour] + SECONDS_A_NODE * len(model.graph.node)
         try:
-            return self._sidecar.call(_attempt_within, seconds, model.SerializeToString(), inputs, self.settings, build)
+            return _sidecar.call(_attempt_within, seconds, model.SerializeToString(), inputs, self.settings, build)
         except SidecarDied:
             words = f"The process that tried this part crashed, or gave no answer within {seconds:.0f} seconds."
             return Refusal(not build, (Complaint(words),), crashed=True)

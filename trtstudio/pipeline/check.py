@@ -12,6 +12,7 @@ from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.core.events import Inspected, StageStarted, emit, tell
 from trtstudio.core.findings import Inspection
 from trtstudio.core.summary import support_text
+from trtstudio.diagnose import trials
 from trtstudio.diagnose.diagnosis import Diagnosis, diagnose
 from trtstudio.diagnose.sample import save_problem
 from trtstudio.ir.lowered import Lowered
@@ -30,6 +31,7 @@ def diagnose_stage(lowered: Lowered, scanned: Inspection, settings: BuildSetting
     return replace(diagnosis, inspection=inspection)
 
 
+@trials.standing_by()
 def check(job: jobs.Check) -> Inspection:
     source, scanned = scan(job.files, job.options)
     if any(problem.blocking for problem in scanned.problems) or any(q.kind != "values" for q in scanned.questions):

@@ -21,6 +21,7 @@ from trtstudio import scratch, sidecar
 from trtstudio.core.events import STAGE_TITLES, Event, Log, Stage, StageStarted
 from trtstudio.core.jobs import Check, Convert, Failure, Job, Result
 from trtstudio.core.options import Machine
+from trtstudio.worker import launch
 from trtstudio.worker.endings import sudden_end, with_retry
 from trtstudio.worker.meter import Meter
 
@@ -47,18 +48,17 @@ class Supervisor(Generic[Result]):
         with contextlib.ExitStack() as stack:
             try:
                 scratch.clear_abandoned()
-                folder = scratch.new_job_folder()
-                stack.callback(scratch.clear_job, folder)
                 self.log_path = scratch.new_log_file()
                 self._log = self.log_path.open("w", buffering=1, encoding="utf-8", errors="replace")
                 stack.callback(self._close_log)
-                process = self._start(folder)
+                worker = self._start()
+                stack.callback(scratch.clear_job, worker.folder)
             except OSError as error:
                 message = (
                     f"The work could not start ({error.strerror}). Free some disk space and memory, and try again."
                 )
                 return Failure("not_started", message, machine=True)
-            outcome = self._watch(process)
+            outcome = self._watch(worker.process)
         if not isinstance(outcome, Failure):
             return outcome
         failure = replace(outcome, stage=self._stage, log=self.log_path)
@@ -69,17 +69,13 @@ class Supervisor(Generic[Result]):
             self._cancelled = True
             self._kill()
 
-    def _start(self, folder: Path) -> subprocess.Popen[bytes]:
-        environment = dict.fromkeys((scratch.JOB_FOLDER_VARIABLE, "TMPDIR"), str(folder))
-        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # so that CUDA numbers the GPUs as the meter does
+    def _start(self) -> launch.Worker:
         with self._ending:
-            process = sidecar.spawn(
-                "trtstudio.worker.child", environment, stderr=subprocess.PIPE, start_new_session=True
-            )
-            self.pid, self._alive = process.pid, True
+            worker = launch.take()
+            self.pid, self._alive = worker.process.pid, True
             if self._cancelled:
                 self._kill()
-        return process
+        return worker
 
     def _watch(self, process: subprocess.Popen[bytes]) -> Result | Failure:
         ended = threading.Event()
