@@ -1,7 +1,8 @@
 """`trtstudio check` against `python -m tf2onnx.convert` on the same H5 files: python benchmarks/keras_check.py FILE...
 
 keras_models.py writes such files. The two commands take turns, and the target is a quarter of tf2onnx's time.
-Processor time is shown too, since it depends less on what else the computer is doing.
+Processor time is shown too, since it depends less on what else the computer is doing. Where Python may not write
+bytecode, first run `python -m compileall trtstudio`: an installed package has it.
 """
 
 import argparse

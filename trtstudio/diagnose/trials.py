@@ -19,6 +19,7 @@ from trtstudio.core.errors import MachineError
 from trtstudio.diagnose import causes
 from trtstudio.diagnose.causes import Fault
 from trtstudio.ir.builder import empty_model
+from trtstudio.runtime import flavours
 from trtstudio.runtime.spec import TensorSpec
 from trtstudio.sidecar import Sidecar, SidecarDied
 
@@ -71,8 +72,9 @@ def _attempt_within(
 @contextlib.contextmanager
 def standing_by() -> Iterator[None]:
     """Start the trials' process now, so that it loads while the model is read."""
+    libraries = [flavours.MODULES[flavour] for flavour in flavours.installed()]
     with _sidecar:
-        _sidecar.start(__name__)
+        _sidecar.start(__name__, *(libraries if len(libraries) == 1 else ()))  # of two, neither is chosen yet
         yield
 
 
