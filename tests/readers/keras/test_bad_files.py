@@ -178,12 +178,13 @@ def converts(path):
 @pytest.mark.parametrize("name", samples.MODELS)
 def test_fuzzed_descriptions(name, seed, tmp_path):
     rng, outcomes = random.Random(seed), []
-    for _ in range(40):
+    for _ in range(60):
         model = samples.MODELS[name]()
         for _ in range(rng.choice((1, 1, 2))):
             mutate(model, rng)
         try:
-            path = kit.write(tmp_path / "m.h5", model, rng.choice(["1.2.2", "2.2.4", "2.15.0", "3.3.3"]))
+            # The samples are written as 2.15 would, so that version gets furthest.
+            path = kit.write(tmp_path / "m.h5", model, rng.choice(["1.2.2", "2.2.4", *["2.15.0"] * 5, "3.3.3"]))
         except (KeyError, TypeError, AttributeError, ValueError):  # the writer needs each layer's name
             continue
         outcomes.append(converts(path))

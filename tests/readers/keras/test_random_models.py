@@ -40,7 +40,7 @@ def test_layer(flavour, kind, seed, tmp_path):
     if 3 <= rank <= 5 and m.pick(0, 1, 1):  # so that the layer's input lies channels-first
         x = getattr(m.layers, f"Conv{rank - 2}D")(6, 1)(x)
     outputs = kit.as_list(m.apply(kind, x))
-    if "float" in str(outputs[0].dtype):
+    if "float" in str(outputs[0].dtype) and None not in tuple(outputs[0].shape)[1:]:
         outputs.append(m.apply(m.pick(*AFTER), outputs[0]))
     check(m, m.keras.Model(start, outputs), [kit.noise(3, *shape, seed=seed)], tmp_path, seed)
 
@@ -68,6 +68,17 @@ def test_padded_sequences(flavour, seed, tmp_path):
     arrays = [padded(m, 3, 7), np.roll(padded(m, 3, 7, 4), 1, 0)]
     arrays[1][:, 0] = 0
     check(m, m.keras.Model([words, signal], outputs), arrays, tmp_path, seed >= 16)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_only_layers_that_keras_runs_after_attention_lose_its_inputs_mask(seed, tmp_path):
+    m = Maker("keras-3", "order", seed)
+    words = m.keras.Input((7,))
+    x, shared = m.layers.Embedding(9, 4, mask_zero=True)(words), m.layers.Dense(4)
+    ends = [m.layers.MultiHeadAttention(2, 3)(x, x), m.layers.GRU(4)(x), m.layers.GlobalAveragePooling1D()(x)]
+    for place in m.random.choices(range(3), k=seed % 4):
+        ends[place] = m.pick(shared, m.layers.Dense(4))(ends[place])
+    check(m, m.keras.Model(words, m.random.sample(ends, 3)), [padded(m, 3, 7)], tmp_path, False)
 
 
 @pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))])

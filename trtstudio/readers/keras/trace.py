@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
-import heapq
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +19,7 @@ from trtstudio.readers.keras.layers import Use, functions
 from trtstudio.readers.keras.layers.wrappers import distributed_result, fold_time
 from trtstudio.readers.keras.obstacles import find_obstacle
 from trtstudio.readers.keras.operations.plain import is_plain
+from trtstudio.readers.keras.order import in_order
 from trtstudio.readers.keras.serial import Link, leaves, substitute
 from trtstudio.readers.keras.tensors.emit import claim
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift
@@ -89,7 +88,7 @@ class Trace:
 
     def _follow(self, wiring: Wiring, scope: tuple[str, ...], given: Mapping[Link, _Flow], training: bool) -> _Flows:
         flows = _Flows(self, given)
-        for name, number in _in_order(wiring):
+        for name, number in in_order(wiring, self.context.dialect):
             layer, call = wiring.layers[name], wiring.calls[name][number]
             if Link(name, number, 0) not in given:
                 args, kwargs = substitute([call.args, call.kwargs], Link, flows.__getitem__)
@@ -191,28 +190,6 @@ class _Flows:
 
     def title(self, link: Link) -> str:
         return str(Port(self.made[link.layer, link.call], link.output))
-
-
-def _in_order(wiring: Wiring) -> list[tuple[str, int]]:
-    """Every call after those that it needs, and otherwise in the file's order, in which Keras runs them."""
-    needs = {
-        (name, number): [(link.layer, link.call) for link in leaves([call.args, call.kwargs], Link)]
-        for name, calls in wiring.calls.items()
-        for number, call in enumerate(calls)
-    }
-    places = {name: place for place, name in enumerate(wiring.layers)}
-    sorter, order = graphlib.TopologicalSorter(needs), []
-    ready: list[tuple[int, tuple[str, int]]] = []
-    try:
-        sorter.prepare()
-    except graphlib.CycleError as error:
-        raise damaged(f"'{error.args[1][0][0]}' depends on itself") from None
-    while sorter.is_active():
-        for call in sorter.get_ready():
-            heapq.heappush(ready, (places[call[0]], call))
-        order.append(heapq.heappop(ready)[1])
-        sorter.done(order[-1])
-    return order
 
 
 def _node_count(layer: Layer) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtstudio.readers.keras.architecture import Layer
+from trtstudio.readers.keras.dialect import Dialect
 from trtstudio.readers.keras.layers.merging import drops_masks
 from trtstudio.readers.keras.layers.rectifiers import masked_softmax, softmax_zeroes_masked
 from trtstudio.readers.keras.layers.table import Counts, Use, layer
@@ -73,6 +74,11 @@ def _attention(
     return [y, weights] if return_attention_scores else y
 
 
+def takes_masks_off(layer: Layer, dialect: Dialect) -> bool:
+    """Whether Keras strips the layer's inputs of their masks, also for the layers that run after it."""
+    return dialect.version >= (3, 8) and layer.kind == "MultiHeadAttention"
+
+
 def _head_counts(layer: Layer) -> Counts:
     return (4 + bool(layer.config.get("use_gate"))) * (1 + bool(layer.config.get("use_bias", True))), 0
 
@@ -108,8 +114,8 @@ def _multi_head_attention(
         given if given is not None else x.mask
         for given, x in ((query_mask, query), (value_mask, value), (key_mask, key))
     ]
-    if version >= (3, 8) and use.layer.kind == "MultiHeadAttention":
-        query.mask = value.mask = key.mask = None  # Keras takes them off, also for the layers that run later
+    if takes_masks_off(use.layer, use.dialect):
+        query.mask = value.mask = key.mask = None
     if version < (2, 10) and any(mask is not None for mask in masks):
         use.context.depart("MultiHeadAttention takes no notice of its inputs' masks")
         masks = [None] * 3

@@ -185,7 +185,7 @@ def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) 
 def _running_sum(x: Tensor, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
     x = reshape(x, [-1]) if axis is None else x.to("int32") if x.dtype == "bool" else x
     place = literal(x.places[x.axis(whole(axis) or 0)], np.int64)
-    return x.map("CumSum", place, exclusive=int(exclusive), reverse=int(reverse))
+    return x.map("CumSum", place, exclusive=1 if exclusive else 0, reverse=1 if reverse else 0)
 
 
 @operation(_SUMS, "top_k raw.TopKV2")

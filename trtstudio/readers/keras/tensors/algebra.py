@@ -23,7 +23,7 @@ def _reduced(
     kept = [axis for axis in range(x.rank) if keepdims or axis not in axes]
     shape = tuple(1 if axis in axes else x.shape[axis] for axis in kept)
     order = tuple(kept.index(axis) for axis in x.order if axis in kept)
-    return Tensor(apply(op, x.value, *inputs, keepdims=int(keepdims), **attributes), shape, dtype, order)
+    return Tensor(apply(op, x.value, *inputs, keepdims=1 if keepdims else 0, **attributes), shape, dtype, order)
 
 
 def reduce(op: str, x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
