@@ -24,7 +24,7 @@ def confirm(parent: QWidget, title: str, text: str, yes: str, no: str = "Cancel"
     return dialog.result() == QDialog.DialogCode.Accepted
 
 
-def inform(parent: QWidget, title: str, text: str, glyph: str = "info") -> None:
+def inform(parent: QWidget, title: str, text: str, glyph: str) -> None:
     dialog = QDialog(parent)
     _show(dialog, title, Glyph(glyph, "accent", 40), [Text(text)], row(STRETCH, button("Close", dialog.accept)))
 

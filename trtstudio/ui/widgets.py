@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from PySide6.QtCore import QSize, Qt
@@ -181,6 +181,11 @@ class Choice(QComboBox):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()
+
+
+def unset_choice(name: str, items: Sequence[str], picked: Callable[[str], object]) -> Choice:
+    """A choice with nothing picked in advance."""
+    return Choice(name, {item: item for item in items}, lambda item: picked(item) if item else None, f"{name}…")
 
 
 class Number(QSpinBox):

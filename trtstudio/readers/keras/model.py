@@ -52,7 +52,7 @@ class KerasModel:
             reading.outputs(reading.traces),
             tuple(port.node for port in reading.interface.outputs.values()),
             tuple(reading.questions),
-            () if options.custom_code else tuple(problems),
+            () if options.custom_code else reading.with_likely_results(problems, trace),
             tuple(changes),
         )
 

@@ -24,7 +24,7 @@ from trtstudio.readers.keras.obstacles import Explainer
 from trtstudio.readers.keras.sizes import Form, Shapes
 from trtstudio.readers.keras.tensors.nodes import from_size
 from trtstudio.readers.keras.tensors.tensor import Tensor, agreed_shape, lift
-from trtstudio.readers.keras.trace import Trace
+from trtstudio.readers.keras.trace import Port, Trace
 from trtstudio.runtime.spec import TensorSpec
 
 _SIZED_PROBLEMS = 4  # each costs several traces of the whole model
@@ -102,11 +102,6 @@ class Reading:
         problems = [
             explainer.problem(step.name, step.layer, step.call, step.failure) for step in failed if step.failure
         ]
-        for place, step in enumerate(failed[:_SIZED_PROBLEMS]):
-            size = sizes.likely_result(
-                step, trace, lambda cut: Trace(self.model, self._context(), {**trace.feeds, **cut})
-            )
-            problems[place] = replace(problems[place], likely_result=size)
         advice = (
             "Start the graph after the layers that turn the text into numbers (--input), and do that part yourself."
         )
@@ -118,6 +113,14 @@ class Reading:
             ),
             *problems,
         ]
+
+    def with_likely_results(self, problems: Sequence[Problem], trace: Trace) -> tuple[Problem, ...]:
+        def retrace(cut: dict[Port, Tensor]) -> Trace:
+            return Trace(self.model, self._context(), {**trace.feeds, **cut})
+
+        failed = [step for problem in problems if (step := trace.steps[problem.node]).failure]
+        found = {step.name: sizes.likely_result(step, trace, retrace) for step in failed[:_SIZED_PROBLEMS]}
+        return tuple(replace(problem, likely_result=found.get(problem.node, ())) for problem in problems)
 
     def outputs(self, traces: Sequence[Trace]) -> tuple[TensorSpec, ...]:
         specs = []

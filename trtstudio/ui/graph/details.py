@@ -19,7 +19,6 @@ from trtstudio.ui.icons import Glyph
 from trtstudio.ui.theme import Ink
 from trtstudio.ui.widgets import (
     STRETCH,
-    Choice,
     Fold,
     Part,
     Slot,
@@ -33,6 +32,7 @@ from trtstudio.ui.widgets import (
     row,
     scrolled,
     styled,
+    unset_choice,
 )
 
 WIDTH = 280
@@ -126,9 +126,8 @@ class Details(QFrame):
             parts.append(Text("Classic TensorRT would take it."))
         if problem.treat_choices:
             # Nothing is picked in advance: a type that merely fits would give wrong answers.
-            titles, name = {each: each for each in problem.treat_choices}, problem.treat_name
             parts.append(
-                Choice("Treat it as", titles, lambda to: self.treat_as.emit(name, to) if to else None, "Treat it as…")
+                unset_choice("Treat it as", problem.treat_choices, partial(self.treat_as.emit, problem.treat_name))
             )
         if problem.detail:
             parts.append(

@@ -29,6 +29,7 @@ from trtstudio.ui.widgets import (
     holder,
     icon_button,
     row,
+    unset_choice,
 )
 
 # The graph marks every node; the panel lists this many of each kind.
@@ -94,8 +95,7 @@ def node_link(commands: Commands, node: str) -> QWidget:
 def _remedies(commands: Commands, model: OpenModel, group: Sequence[Problem]) -> Iterator[QWidget]:
     unknown = {problem.treat_name: problem.treat_choices for problem in group if problem.treat_choices}
     for name, standards in list(unknown.items())[:LINKED_NODES]:
-        titles = {standard: standard for standard in standards}
-        yield Choice(f"Treat {name} as", titles, partial(_treat, commands, model, name), f"Treat {name} as…")
+        yield unset_choice(f"Treat {name} as", standards, partial(commands.treat, model, name))
     first = group[0]
     if not first.blocking:
         hint = "A small ONNX file with the error and versions, to send to someone who can help"
@@ -105,11 +105,6 @@ def _remedies(commands: Commands, model: OpenModel, group: Sequence[Problem]) ->
     if first.blocking and len(group) == 1:
         hint = "Your own program then has to compute this step, and give its result to the engine"
         yield button("Start the model after it", lambda: commands.start_here(model, first.node), "link", hint)
-
-
-def _treat(commands: Commands, model: OpenModel, name: str, standard: str | None) -> None:
-    if standard:
-        commands.treat(model, name, standard)
 
 
 def choices_made(commands: Commands, model: OpenModel) -> Iterator[QWidget]:
