@@ -7,7 +7,8 @@ import pytest
 from tests import models
 from tests.measure.test_tf32 import touchy
 from tests.pipeline.test_convert import answers, convert
-from trtstudio.measure.tf32 import _run_rounded
+from trtstudio.measure.rounding import run_rewritten
+from trtstudio.measure.tf32 import in_tf32
 from trtstudio.rewrite.full_precision import to_full_precision
 from trtstudio.runtime.spec import TensorSpec
 from trtstudio.tune.workbench import Workbench
@@ -34,7 +35,7 @@ def rounding_gpu(monkeypatch):
 
     def judge(bench, attempt, tolerance, on_cpu=None):
         bench.has_gpu = True
-        got = _run_rounded(attempt.folder, bench.interface, bench.samples)
+        got = run_rewritten(attempt.folder, bench.interface, bench.samples, in_tf32)
         comparison = bench.standard.compare(got, tolerance, "GPU", on_gpu=True)
         return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
 

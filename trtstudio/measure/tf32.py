@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,19 +11,18 @@ import onnx
 from trtstudio.core.events import tell
 from trtstudio.core.results import Comparison
 from trtstudio.core.summary import error_text
-from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import Standard
 from trtstudio.measure.devices import cpu_name
+from trtstudio.measure.rounding import PRODUCTS, run_rewritten
 from trtstudio.rewrite.editing import Editor
 from trtstudio.rewrite.full_precision import ten_bits
 from trtstudio.rewrite.shapes import Shapes
 from trtstudio.runtime.model import Model
-from trtstudio.runtime.spec import Arrays, Interface
+from trtstudio.runtime.spec import Arrays
 
 MARGIN = 3  # the GPU rounds and adds in its own way, so its error is only of the same order
 MOST_TOLERANCE = 0.1
 _SHRINK = 1 - 0.72 * 2**-11  # many kernels cut an activation's bits off, which on average shrinks it this much
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
 
 
 def compare_model(
@@ -44,7 +40,7 @@ def allowing_for_tf32(
     if failed.error is None or failed.error <= failed.tolerance:
         return failed
     tell("The engine's error is over the usual limit. Measuring how much of it the GPU's rounding explains.")
-    rounded = _run_rounded(model.folder, model.interface, inputs)
+    rounded = run_rewritten(model.folder, model.interface, inputs, in_tf32)
     expected = standard.compare(rounded, failed.tolerance, failed.device, on_gpu=False).error or 0.0
     if failed.error > MARGIN * expected:
         return failed
@@ -56,21 +52,10 @@ def allowing_for_tf32(
     return replace(again, remark=f"{why} {again.remark}".strip())
 
 
-def _run_rounded(folder: Path, interface: Interface, inputs: Sequence[Arrays]) -> list[Arrays]:
-    with tempfile.TemporaryDirectory() as scratch:
-        for segment in interface.segments:
-            if segment.engine:
-                save_model(_in_tf32(onnx.load(folder / segment.graph)), Path(scratch, segment.graph))
-            else:
-                shutil.copyfile(folder / segment.graph, Path(scratch, segment.graph))
-        with Model(scratch, cpu=True, interface=interface) as model:
-            return [model.run(sample) for sample in inputs]
-
-
-def _in_tf32(model: onnx.ModelProto) -> onnx.ModelProto:
+def in_tf32(model: onnx.ModelProto) -> onnx.ModelProto:
     shapes, editor = Shapes(model), Editor(model)
     shrink = editor.constant(np.asarray(_SHRINK, np.float32))
-    for graph, node in editor.nodes(*_PRODUCTS):
+    for graph, node in editor.nodes(*PRODUCTS):
         for position, name in enumerate(node.input[:2]):
             if shapes[name].element == onnx.TensorProto.FLOAT:
                 shrunk = name if name in editor.weights else editor.add(graph, node, "Mul", name, shrink)

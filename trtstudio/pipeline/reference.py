@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from trtstudio.core.errors import UserError
@@ -16,6 +15,7 @@ from trtstudio.ir.saving import save_model
 from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, Standard
 from trtstudio.measure.devices import cpu_name
 from trtstudio.measure.divergence import find_divergence
+from trtstudio.measure.rounding import rounding_allowance
 from trtstudio.measure.samples import Samples, made_up_samples, users_samples
 from trtstudio.pipeline.plan import Plan
 from trtstudio.rewrite.simplify import simplify
@@ -23,8 +23,6 @@ from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import Arrays
 
 OWN_GRAPH = "the model's FP32 graph as it was read"
-# FP32's own rounding, met at every layer, moves an answer several times further than one nudge of the inputs does.
-NUDGE, NUDGE_FACTOR = 2.0**-22, 10
 
 
 @dataclass(frozen=True)
@@ -57,29 +55,11 @@ def establish(plan: Plan, samples: Samples) -> Baseline:
         got = [model.run(sample) for sample in samples.batches]
         tolerance = GPU_TOLERANCE if plan.takes_steps else CPU_TOLERANCE
         on_cpu = standard.compare(got, tolerance, cpu_name(), on_gpu=False)
-        if on_cpu.outcome == "failed" and (allowance := _rounding_allowance(model, samples, got)) > tolerance:
+        if on_cpu.outcome == "failed" and (allowance := rounding_allowance(model, samples.batches, got)) > tolerance:
             on_cpu = standard.compare(got, allowance, cpu_name(), on_gpu=False)
     if on_cpu.outcome != "failed":
         return Baseline(samples, standard, reference, on_cpu)
     return Baseline(samples, standard, reference, on_cpu, *_divergence(plan, samples.batches[0], on_cpu.tolerance))
-
-
-def _rounding_allowance(model: Model, samples: Samples, got: list[Arrays]) -> float:
-    """What a model that magnifies rounding may be off by, judged from how far the last bits of its inputs move it."""
-    rng = np.random.default_rng(0)
-
-    def nudged(sample: Arrays) -> Arrays:
-        return {
-            name: np.asarray(array * (1 + NUDGE * rng.uniform(-1, 1, array.shape)), array.dtype)
-            if array.dtype.kind == "f" and (array != np.rint(array)).any()
-            else array
-            for name, array in sample.items()
-        }
-
-    moved = [model.run(nudged(sample)) for sample in samples.batches]
-    error = Standard(tuple(got), model.interface.detector).compare(moved, CPU_TOLERANCE, "", on_gpu=False).error
-    allowance = NUDGE_FACTOR * (error or 0.0)
-    return allowance if allowance <= GPU_TOLERANCE else 0.0  # past that, the model is random or chaotic
 
 
 def _divergence(plan: Plan, sample: Arrays, tolerance: float) -> tuple[str | None, dict[str, float]]:

@@ -1,0 +1,62 @@
+"""How far FP32's own rounding moves a model's answers. Two right implementations can differ by that much."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from trtstudio.ir.saving import save_model
+from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, Standard
+from trtstudio.rewrite.editing import Editor
+from trtstudio.rewrite.prune import prune
+from trtstudio.runtime.model import Model
+from trtstudio.runtime.spec import Array, Arrays, Interface
+
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN")
+# A long sum rounds at every term, which moves an answer several times further than one nudge of its factors does.
+NUDGE, NUDGE_FACTOR = 2.0**-22, 10
+
+
+def rounding_allowance(model: Model, inputs: Sequence[Arrays], got: Sequence[Arrays]) -> float:
+    """What a model may be off by, judged from how far the last bits of its inputs and weights move it."""
+    rng = np.random.default_rng(0)
+
+    def nudged(array: Array) -> Array:
+        if array.dtype.kind != "f" or (array == np.rint(array)).all():  # whole numbers may be indices
+            return array
+        return np.asarray(array * (1 + NUDGE * rng.uniform(-1, 1, array.shape)), array.dtype)
+
+    def with_nudged_weights(graph: onnx.ModelProto) -> onnx.ModelProto:
+        editor = Editor(graph)
+        for _, node in editor.nodes(*PRODUCTS):
+            for position, name in enumerate(node.input[:3]):
+                if name and (weights := editor.value(name)) is not None:
+                    node.input[position] = editor.constant(nudged(weights))
+        editor.finish()
+        prune(graph)
+        return graph
+
+    samples = [{name: nudged(array) for name, array in sample.items()} for sample in inputs]
+    moved = run_rewritten(model.folder, model.interface, samples, with_nudged_weights)
+    error = Standard(tuple(got), model.interface.detector).compare(moved, CPU_TOLERANCE, "", on_gpu=False).error
+    allowance = NUDGE_FACTOR * (error or 0.0)
+    return allowance if allowance <= GPU_TOLERANCE else 0.0  # past that, the model is random or chaotic
+
+
+def run_rewritten(
+    folder: Path, interface: Interface, inputs: Sequence[Arrays], rewrite: Callable[[onnx.ModelProto], onnx.ModelProto]
+) -> list[Arrays]:
+    """Run an export on the CPU, with the graph of each engine rewritten."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for segment in interface.segments:
+            if segment.engine:
+                save_model(rewrite(onnx.load(folder / segment.graph)), Path(scratch, segment.graph))
+            else:
+                shutil.copyfile(folder / segment.graph, Path(scratch, segment.graph))
+        with Model(scratch, cpu=True, interface=interface) as model:
+            return [model.run(sample) for sample in inputs]
