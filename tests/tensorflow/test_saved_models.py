@@ -113,3 +113,20 @@ def test_a_recurrent_keras_model(tmp_path, library, batch):
     feed = {"words": np.pad(np.random.default_rng(0).integers(1, 30, (2, 60), np.int32), [(0, 0), (0, 10)])}
     converted = Saved(tmp_path / "saved").convert(f"{batch}x70")
     converted.assert_one_engine_like(np.asarray(model(feed["words"])), feed, "output_0")
+
+
+def test_keras_3_saves_copies_of_the_variables_that_it_computes_with(tmp_path):
+    keras = pytest.importorskip("keras")
+    x = keras.Input((4,), name="x")
+    model = keras.Model(x, keras.layers.Dense(4)(keras.layers.BatchNormalization()(keras.layers.Dense(4)(x))))
+    model.set_weights([np.abs(numbers(*each.shape, seed=place)) for place, each in enumerate(model.weights)])
+    tf.saved_model.save(model, str(tmp_path / "saved"))
+    feed = {"inputs": numbers(1, 4)}
+    Saved(tmp_path / "saved").convert().assert_one_engine_like(np.asarray(model(feed["inputs"])), feed, "output_0")
+
+
+def test_every_open_size_is_named_at_once(tmp_path):
+    with saving(tmp_path) as saved:
+        result(tf.concat([tf.tanh(given((1, None), name=name)) for name in "ab"], 1))
+    with pytest.raises(UserError, match=r"(?s)--input a=1x.*--input b=1x"):
+        saved.convert()

@@ -11,9 +11,9 @@ __all__ = ["EngineDoesNotLoad", "MachineError", "OpenQuestion", "OutOfGpuMemory"
 class OpenQuestion(UserError):
     """The job cannot go on without an answer. The window asks; the command line names the flag."""
 
-    def __init__(self, question: Question) -> None:
-        super().__init__(question)
-        self.question = question
+    def __init__(self, question: Question, *others: Question) -> None:
+        super().__init__(question, *others)
+        self.question, self.others = question, others
 
     def __str__(self) -> str:
-        return f"{self.question.text} Answer with {self.question.flag}"
+        return "\n".join(f"{each.text} Answer with {each.flag}" for each in (self.question, *self.others))

@@ -33,4 +33,4 @@ def require_convertible(inspection: Inspection) -> None:
         others = f" and {count(len(blocking) - 1, 'other node')}" if len(blocking) > 1 else ""
         raise UserError(f"'{first.node}' ({first.op}){others} cannot be converted. {first.reason} {first.advice}")
     if inspection.questions:
-        raise OpenQuestion(inspection.questions[0])
+        raise OpenQuestion(*inspection.questions)

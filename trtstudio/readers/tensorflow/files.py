@@ -142,4 +142,14 @@ def checkpoint_keys(model: Model) -> dict[str, tuple[str, str]]:
             if graph[port.node].op == "RestoreV2":
                 lists = [graph[name].attributes["value"].tensor.string_val for name in graph[port.node].producers[1:]]
                 keys[node.inputs[0].node] = (lists[0][port.slot].decode(), lists[1][port.slot].decode())
-    return keys
+    return {original: keys[copy] for copy, original in _copies(graph).items() if copy in keys} | keys
+
+
+def _copies(graph: Graph) -> dict[str, str]:
+    """Under tf.saved_model.save, Keras 3 computes with one variable and saves another, which starts as its copy."""
+    return {
+        node.inputs[0].node: value.inputs[0].node
+        for node in graph.values()
+        if node.op == "AssignVariableOp"
+        and (value := graph[node.inputs[1].node]).name == f"{node.inputs[0].node}/Initializer/ReadVariableOp"
+    }
