@@ -129,6 +129,16 @@ def saving(folder, functions=False):
     saved.file.write_bytes(saved.graph.as_graph_def().SerializeToString())
 
 
+def frozen(function, shape, folder):
+    """As TensorFlow 2 freezes a function: it writes calls, loops and conditions out, with many control edges."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    traced = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape, name="x"))
+    saved = Saved(folder / "model.pb")
+    saved.file.write_bytes(convert_variables_to_constants_v2(traced).graph.as_graph_def().SerializeToString())
+    return saved
+
+
 @contextlib.contextmanager
 def edited(saved):
     content = v1.GraphDef.FromString(saved.file.read_bytes())

@@ -154,6 +154,20 @@ def test_dilation_at_a_free_size(tmp_path, dilated):
     assert len(told(converted, "dilated")) == 3
 
 
+def test_dilation_with_channels_first(tmp_path):
+    kernel = numbers(3, 3, 3, 4)
+    with saving(tmp_path) as saved:
+        result(tf.nn.atrous_conv2d(given((None, 9, 11, 3)), kernel, 2, "SAME"))
+    wanted = saved.answer(PICTURE)
+    with saving(tmp_path) as saved:
+        folded = tf.space_to_batch_nd(given((None, 3, 9, 11)), [1, 2, 2], [[0, 0], [2, 3], [2, 3]])
+        folded = tf.nn.conv2d(folded, kernel, 1, "VALID", "NCHW")
+        result(tf.batch_to_space(folded, [1, 2, 2], [[0, 0], [0, 1], [0, 1]]))
+    converted = saved.convert()
+    converted.assert_one_engine_like(wanted.transpose(0, 3, 1, 2), {"x": PICTURE["x"].transpose(0, 3, 1, 2)})
+    assert len(told(converted, "dilated")) == 3
+
+
 def packed(*shape):
     levels = np.random.default_rng(0).integers(0, 256, shape)
     return tf.constant(levels, tf.quint8), tf.constant(-0.7), tf.constant(0.9)

@@ -13,12 +13,12 @@ from trtstudio.readers.keras.architecture import Call, Layer
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.failures import FAILURES, MALFORMED, DoesNotFit, NotStandard, Unreadable
 from trtstudio.readers.keras.layers import LAYERS, Use, functions
-from trtstudio.readers.keras.layers.core import AUGMENTATIONS
 from trtstudio.readers.keras.layers.rectifiers import activation_of
 from trtstudio.readers.keras.layers.table import check_standard
 from trtstudio.readers.keras.serial import leaves
 from trtstudio.readers.keras.tensors import activations
 from trtstudio.readers.keras.tensors.tensor import Tensor
+from trtstudio.readers.keras_names import AUGMENTATIONS
 
 CUT = "cut the graph before or after it (--output, --input)"
 _CODE = "choose its author's Python file (--custom-code)"

@@ -24,9 +24,10 @@ def inline(graph: Graph, library: Message, names: Iterable[str]) -> Graph:
     """Write out the calls among `names`. Each stays as an IdentityN of its results, and scopes its function's nodes."""
     inliner = _Inliner(dict(graph), {function.signature.name: function for function in library.function})
     wanted = set(names)
+    has_loops = any(node.op in ("Enter", "RefEnter") for node in graph.values())
     for node in graph.values():
-        if node.name in wanted:
-            inliner.expand(node, 0)
+        if node.name in wanted:  # in a loop of TensorFlow 1, only its arguments tell that a call is inside
+            inliner.expand(replace(node, controls=(*node.controls, *node.producers)) if has_loops else node, 0)
     return inliner.graph
 
 
@@ -77,7 +78,8 @@ class _Inliner:
         for original in function.node_def:
             inputs = tuple(port(text) for text in original.input if not text.startswith("^"))
             controls = tuple(f"{scope}/{inner}" for inner in body[original.name].controls if inner in body)
-            if all(text in bound or text.startswith("^") for text in original.input):
+            is_call = original.op in CALLERS or original.op in self.functions  # which hands the pivot on
+            if is_call or all(text in bound or text.startswith("^") for text in original.input):
                 controls = (*controls, *pivot)
             node = replace(body[original.name], name=f"{scope}/{original.name}", inputs=inputs, controls=controls)
             self.graph[node.name] = node

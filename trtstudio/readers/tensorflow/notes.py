@@ -8,8 +8,9 @@ import numpy as np
 
 from trtstudio.core.findings import Change
 from trtstudio.readers.tensorflow import layouts
+from trtstudio.readers.tensorflow.augmentation import KERAS_FILE
 from trtstudio.readers.tensorflow.files import Model
-from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, Port, reach, small_constant
+from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node, Port, descendants, reach, small_constant
 from trtstudio.readers.tensorflow.settings import Dropout
 
 _PINS = "Removed the pins that tied nodes to a device of the computer that trained the model."
@@ -62,6 +63,28 @@ def repairs(
         *change(
             "TensorFlow does not run channels-first layers on every CPU. For the comparison alone, they are turned.",
             layouts.channels_first(kept),
+        ),
+    ]
+
+
+def randomness(
+    kept: Graph, outputs: Iterable[str], augmented: Sequence[Node], dropouts: Sequence[Dropout]
+) -> list[Change]:
+    data = {dropout.result: [dropout.data.node] for dropout in dropouts}
+    used = reach(outputs, lambda name: data.get(name, kept[name].producers))
+    seeded = [node for node in kept.values() if node.op == "StatelessRandomGetKeyCounter" and node.name in used]
+    from_state = descendants(kept, (node.name for node in kept.values() if node.op in VARIABLES)) if seeded else set()
+    return [
+        *change(
+            "The file was saved with augmentation switched on, so its own answers are random. "
+            "Removed it, as Keras does when it predicts.",
+            (node for node in augmented if node.name in kept),
+            warning=True,
+        ),
+        *change(
+            f"The model draws new random numbers on every call, and the engine always draws the same. {KERAS_FILE}",
+            (node for node in seeded if node.name in from_state),
+            warning=True,
         ),
     ]
 

@@ -6,6 +6,7 @@ import re
 
 from trtstudio.core.findings import Problem
 from trtstudio.readers.tensorflow import schema
+from trtstudio.readers.tensorflow.augmentation import KERAS_FILE
 from trtstudio.readers.tensorflow.files import Source
 from trtstudio.readers.tensorflow.graph import VARIABLES, Graph, Node
 
@@ -63,6 +64,8 @@ def _unsafe(node: Node) -> tuple[str, str]:
         return "It calls Python code, which is not in the file and which TRT Studio never runs.", _CUT
     if "Table" in node.op:
         return "It uses a lookup table, which is filled by start-up steps that TRT Studio never runs.", _CUT
+    if node.op.startswith("Rng"):
+        return "It draws new random numbers on every call, which an engine cannot do.", f"{KERAS_FILE} {_CUT}"
     if _FILES.fullmatch(node.op):
         return "It reads or writes files, which TRT Studio never lets a model do.", _CUT
     return "It keeps state between calls, or calls out of the graph, which an engine cannot do.", _CUT

@@ -11,7 +11,7 @@ from trtstudio.core.findings import Change, Problem, Question
 from trtstudio.core.graph import Shape, shape_text
 from trtstudio.core.options import Options
 from trtstudio.readers.inputs import given_shapes, settle
-from trtstudio.readers.tensorflow import eight_bit, interface, notes, schema, settings, soundness, trim
+from trtstudio.readers.tensorflow import augmentation, eight_bit, interface, notes, schema, settings, soundness, trim
 from trtstudio.readers.tensorflow.files import Model
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, consumers, reach, root
 from trtstudio.readers.tensorflow.guess import BATCH, input_form
@@ -69,6 +69,7 @@ def make_plan(model: Model, options: Options) -> Plan:
     _fix_values(plan, options, entries, {entries[port].node for port in named.values()})
     settled = trim.settle_branches(graph)
     replaced = eight_bit.to_floating_point(graph)
+    augmented = augmentation.remove(graph)
     plan.graph = trim.needed_part(graph, plan.outputs.values())
     plan.dropouts = [dropout for dropout in plan.dropouts if dropout.result in plan.graph]
     plan.eight_bit = any(node.name in plan.graph for node in replaced)
@@ -77,6 +78,9 @@ def make_plan(model: Model, options: Options) -> Plan:
     plan.problems = find_obstacles(plan.graph, model.source)
     _settle_inputs(plan, options, named, entries)
     plan.changes += notes.repairs(model, graph, plan.graph, settled, replaced, plan.dropouts)
+    plan.changes += notes.randomness(
+        plan.graph, (port.node for port in plan.outputs.values()), augmented, plan.dropouts
+    )
     plan.steering = _steering_inputs(plan)
     plan.questions = [] if options.samples else list(map(_value_question, plan.steering))
     return plan
@@ -204,6 +208,8 @@ def _settle_inputs(plan: Plan, options: Options, named: dict[str, Port], entries
             raise UserError(f"The outputs do not depend on '{name}', so it is not an input. Leave it out.")
     order = {name: place for place, name in enumerate(plan.graph)}
     true = {entry.name: entry for entry in entries.values() if entry.node in order and entry.node not in plan.fixed}
+    if plan.problems:  # freezing leaves a lookup table as a placeholder, which is reported with what reads it
+        true = {name: it for name, it in true.items() if plan.graph[it.node].get("dtype") != schema.RESOURCE}
     if not true and not plan.problems:
         raise UserError("The chosen outputs depend on no input. Say where the model starts (--input NAME=SHAPE).")
     items = [replace(item, name=item.name and entries[named[item.name]].name) for item in options.inputs]

@@ -85,6 +85,7 @@ def needed_part(graph: Graph, outputs: Iterable[Port]) -> Graph:
     for node in graph.values():
         if _is_pivot(graph, node):
             pivots.setdefault(flow.contexts[node.name], node.name)
+    testing = _test_starts(graph, flow)
     kept: Graph = {}
 
     def keep(name: str) -> list[str]:
@@ -92,12 +93,34 @@ def needed_part(graph: Graph, outputs: Iterable[Port]) -> Graph:
         held = any(graph[port.node].op != "Enter" and flow.context_of(port) == context for port in node.inputs)
         inner = [other for other in node.controls if context and not held and flow.contexts[other] == context]
         own = [other for other in inner if _is_pivot(graph, graph[other]) or _starts_round(graph, graph[other])]
-        controls = own or ([pivots[context]] if inner and context in pivots else [])
+        start = testing.get(name) or pivots.get(context)
+        controls = own or ([start] if inner and start else [])
         kept[name] = replace(node, controls=tuple(controls[:1]))
         return [*node.producers, *controls[:1]]
 
     reach((port.node for port in outputs), keep)
     return {name: kept[name] for name in graph if name in kept}
+
+
+def _test_starts(graph: Graph, flow: Flow) -> dict[str, str]:
+    """For each node of a loop's test, a Merge to wait for. The body's pivot will not do: it waits for the test."""
+    starts: dict[str, str] = {}
+    for loop in flow.loops.values():
+        if loop.test and loop.carried:
+            ends = {*loop.carried, *(enter.name for enter in loop.enters)}
+            read = _back_to(graph, loop.test, ends, waits=False)
+            merge = min(read & loop.carried.keys() or loop.carried)
+            context = flow.contexts[merge]
+            part = _back_to(graph, loop.test, ends, waits=True) - ends
+            starts |= {name: merge for name in part if flow.contexts.get(name) == context}
+    return starts
+
+
+def _back_to(graph: Graph, node: Node, ends: set[str], waits: bool) -> set[str]:
+    def before(name: str) -> list[str]:
+        return [] if name in ends else [*graph[name].producers, *(graph[name].controls if waits else ())]
+
+    return reach([node.name], before)
 
 
 def _is_pivot(graph: Graph, node: Node) -> bool:

@@ -13,6 +13,7 @@ from trtstudio.readers.keras.serial import substitute
 from trtstudio.readers.keras.tensors.algebra import any_of, einsum, project, reduce
 from trtstudio.readers.keras.tensors.shaping import expand_dims, gather, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, lift, unary
+from trtstudio.readers.keras_names import AUGMENTATIONS
 
 _DENSE, _IDLE = "Dense and embedding", "Passed through"
 
@@ -115,14 +116,6 @@ def _stochastic_depth(_: Use, x: Tensor, *, drop_path_rate: float) -> Tensor:
 def _identity(use: Use, x: Any) -> Any:
     loses_mask = use.layer.saved_as == "Identity" and use.dialect.major == 2
     return substitute(x, Tensor, lambda y: y.masked(None)) if loses_mask else x
-
-
-AUGMENTATIONS = (
-    "AugMix CutMix Equalization MixUp Mosaic RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter "
-    "RandomContrast RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight "
-    "RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness "
-    "RandomShear RandomTranslation RandomWidth RandomZoom Solarization"
-)
 
 
 @layer(_IDLE, f"Dropout SpatialDropout#D AlphaDropout GaussianDropout GaussianNoise {AUGMENTATIONS}", role="activation")

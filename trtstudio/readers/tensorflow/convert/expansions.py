@@ -55,6 +55,13 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
     return [-tf.reduce_sum(labels * tf.nn.log_softmax(logits), -1), tf.nn.softmax(logits) - labels]
 
 
+def _bucket(node: Node, x: Any) -> Any:
+    """Counts the boundaries that are not above the value, so NaN is in the last bucket, as in TensorFlow."""
+    values = x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
+    boundaries = tf.constant(node.get("boundaries"), values.dtype)
+    return tf.size(boundaries) - tf.reduce_sum(tf.cast(values[..., None] < boundaries, tf.int32), -1)
+
+
 _LEAST_INNER = 8
 _OLD = "Replaced an operator from an old version of TensorFlow with today's."
 _RETIRED: dict[str, Callable[..., Any]] = {
@@ -78,6 +85,9 @@ _SIMPLE: dict[str, Callable[..., Any]] = {
     "ZerosLike": lambda node, x: tf.fill(tf.shape(x), tf.zeros((), x.dtype)),
     "OnesLike": lambda node, x: tf.fill(tf.shape(x), tf.ones((), x.dtype)),
     "ToBool": lambda node, x: tf.cast(x, tf.bool) if x.shape.rank == 0 else tf.size(x) > 0,
+    "SparseMatMul": lambda node, a, b: tf.matmul(  # its inputs are dense: the name is a hint that many are zero
+        tf.cast(a, tf.float32), tf.cast(b, tf.float32), node.get("transpose_a"), node.get("transpose_b")
+    ),
     "LinSpace": lambda node, start, stop, count: tf.linspace(start, stop, count),
     "AddN": lambda node, *terms: functools.reduce(tf.add, terms),
     "SoftmaxCrossEntropyWithLogits": lambda node, logits, labels: _cross_entropy(logits, labels),
@@ -104,6 +114,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "TruncateMod": _truncated_remainder,
     "UnsortedSegmentSum": _segment_sum,
     "OneHot": _one_hot,
+    "Bucketize": _bucket,
     "FakeQuantWithMinMaxVars": rounding.faked,
     "FakeQuantWithMinMaxVarsPerChannel": rounding.faked,
     "QuantizeAndDequantizeV2": rounding.there_and_back,
@@ -153,6 +164,12 @@ def batch_norm(e: Emitter, node: Node, x: Value, *statistics: Value) -> Plain:
         return [tf.cast(result, given.dtype), tf.reshape(mean, [-1]), tf.reshape(unbiased, [-1])]
 
     return plain
+
+
+def bias(e: Emitter, node: Node, x: Value, added: Value) -> Plain:
+    if not node.get("data_format").startswith("NC"):
+        return None
+    return lambda tensor, vector: tensor + tf.reshape(vector, [-1] + [1] * (len(x.sizes) - 2))
 
 
 def select(e: Emitter, node: Node, test: Value, yes: Value, no: Value) -> Plain:
@@ -241,6 +258,7 @@ EXPANSIONS: dict[str, Callable[..., Plain]] = {
     "ResizeNearestNeighbor": pictures.resize_by_picking,
     "MirrorPad": pictures.mirror_pad,
     "MaxPool": pictures.pool_of_channels,
+    "BiasAdd": bias,
     "Squeeze": squeeze,
     "Reshape": reshape,
     "MatMul": product,

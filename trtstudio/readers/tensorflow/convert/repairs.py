@@ -24,31 +24,32 @@ def restore_dilation(graph: Graph, outputs: Iterable[Port]) -> tuple[Graph, list
     users, kept = consumers(graph), {port.node for port in outputs}
     repaired, touched = dict(graph), []
     for start in graph.values():
-        chain = _dilated(graph, users, start) if start.op in ("SpaceToBatchND", "SpaceToBatch") else None
+        block = _block(graph, start) if start.op in ("SpaceToBatchND", "SpaceToBatch") else None
+        if block is None:
+            continue
+        # With channels first, the block spans the channels too.
+        chain = _dilated(graph, users, start, [1, *block, 1]) or _dilated(graph, users, start, [1, *block])
         if chain and kept.isdisjoint(node.name for node in chain[:-1]):
             repaired.update((node.name, node) for node in chain)
             touched += [start, *(node for node in chain if node.op in _CONVOLUTIONS), chain[-1]]
     return repaired, touched
 
 
-def _dilated(graph: Graph, users: Mapping[str, Sequence[Node]], start: Node) -> list[Node] | None:
+def _dilated(graph: Graph, users: Mapping[str, Sequence[Node]], start: Node, folded: list[int]) -> list[Node] | None:
     """The nodes from a SpaceToBatch to its BatchToSpace, rewritten; None where anything else happens between them."""
-    block = _block(graph, start)
-    if block is None:
-        return None
-    gaps = [1, *block, 1]  # along each axis of the tensor, as it is at this point of the chain
+    gaps = folded  # along each axis of the tensor, as it is at this point of the chain
     chain: list[Node] = []
     node = start
     while len(users[node.name]) == 1 and users[node.name][0].inputs[0] == Port(node.name):
         node = users[node.name][0]
         if node.op in ("BatchToSpaceND", "BatchToSpace"):
-            if _block(graph, node) != block or gaps != [1, *block, 1]:
+            if _block(graph, node) != _block(graph, start) or gaps != folded:
                 return None
             pad = start.becomes(DILATION_PAD, [start.inputs[0], start.inputs[-1], node.inputs[-1]])
             return [pad, *chain, node.relaying(node.inputs[0])]
         if node.op in _CONVOLUTIONS:
             is_plain = node.get("padding") == "VALID" and {*node.get("strides"), *node.get("dilations")} == {1}
-            if not is_plain or not node.get("data_format").endswith("C") or len(gaps) != len(node.get("strides")):
+            if not is_plain or len(gaps) != len(node.get("strides")) or _spans_channels(node, gaps):
                 return None
             chain.append(replace(node, attributes={**node.attributes, "dilations": schema.attribute(list={"i": gaps})}))
         elif (changed := _moved_axes(graph, node, gaps)) is not None:
@@ -57,6 +58,10 @@ def _dilated(graph: Graph, users: Mapping[str, Sequence[Node]], start: Node) -> 
         else:
             return None
     return None
+
+
+def _spans_channels(node: Node, gaps: list[int]) -> bool:
+    return gaps[1 if node.get("data_format", "").startswith("NC") else -1] != 1
 
 
 def _block(graph: Graph, node: Node) -> list[int] | None:
@@ -69,10 +74,10 @@ def _block(graph: Graph, node: Node) -> list[int] | None:
 def _moved_axes(graph: Graph, node: Node, gaps: list[int]) -> list[int] | None:
     """The gaps after a node that treats every position alike, or adds or drops an axis of size 1."""
     if node.op in _POINTWISE or (node.op.startswith("FusedBatchNorm") and not node.get("is_training")):
-        return gaps
+        return None if "data_format" in node.attributes and _spans_channels(node, gaps) else gaps
     if node.op in ("Add", "AddV2", "Mul", "Sub"):
         shape = stored_shape(graph, node.inputs[1])
-        return gaps if shape is not None and len(shape) <= 1 else None
+        return gaps if shape is not None and len(shape) <= (gaps[-1] == 1) else None
     if node.op == "ExpandDims" and (axis := small_constant(graph, node.inputs[1])) is not None:
         place = axis.item() % (len(gaps) + 1)
         return [*gaps[:place], 1, *gaps[place:]] if place else None
