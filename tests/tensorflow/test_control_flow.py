@@ -8,6 +8,7 @@ from tests.tensorflow.graphs import (
     assert_close,
     conv,
     dense,
+    frozen,
     given,
     numbers,
     operators,
@@ -174,24 +175,71 @@ def by_number(x):
     return tf.switch_case(tf.argmax(x[0], output_type=tf.int32), [lambda: x + 1, lambda: x * 2, lambda: -x])
 
 
-@both_forms
-@pytest.mark.parametrize(
+def by_number_out_of_range(x):
+    def inner():
+        return tf.switch_case(tf.cast(x[0, 1] > 0, tf.int32), [lambda: x, lambda: tf.ones((5, 4))])
+
+    return tf.switch_case(tf.where(x[0, 0] > 0, 7, 2), [lambda: x + 1, lambda: x * 2, inner, lambda: -x])
+
+
+def halved(x):
+    return tf.function(lambda it: it / 2 + 1, autograph=False)(x)
+
+
+def calling_each_turn(x):
+    return tf.while_loop(lambda at, _: halved(at) < 3, lambda at, it: (at + 1, halved(tf.tanh(it))), (0.0, x))[1]
+
+
+def calling_in_a_branch_each_turn(x):
+    return tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: halved(row * 3), lambda: -row), x)
+
+
+def numbered_each_turn(x):
+    return tf.map_fn(lambda row: by_number(row[None] * 2), x)
+
+
+def choosing_in_the_test(x):
+    def goes_on(at, _):
+        return at < tf.cond(x[0, 0] > 0, lambda: 2, lambda: 4)
+
+    return tf.while_loop(goes_on, lambda at, it: (at + 1, it / 2 + 1), (0, x))[1]
+
+
+every_flow = pytest.mark.parametrize(
     "build",
     [
         until_large, counting_down, in_steps_of_three, never, growing, nested, backwards, reading_what_it_wrote,
         appending, ragged, choosing_each_turn, loop_in_a_branch, several_results, cases, by_number,
+        calling_each_turn, calling_in_a_branch_each_turn, numbered_each_turn, choosing_in_the_test,
+        by_number_out_of_range,
     ],
 )  # fmt: skip
+
+
+def assert_both_sides_give(lowered, answer):
+    """The ONNX form, and the reference that it would be checked against."""
+    assert not lowered.problems
+    for feed in ({"x": numbers(5, 4)}, {"x": -numbers(5, 4)}):
+        for got in (run_lowered(lowered, feed), lowered.original.open().run(feed)):
+            assert_close(*got.values(), answer(feed))
+
+
+@every_flow
+def test_it_gives_the_same_answers_frozen_by_tensorflow_2(tmp_path, build):
+    traced = tf.function(build, autograph=False, input_signature=[tf.TensorSpec((5, 4))])
+    assert_both_sides_give(frozen(build, (5, 4), tmp_path).lower(), lambda feed: traced(feed["x"]).numpy())
+
+
+@both_forms
+@every_flow
 def test_it_gives_tensorflows_answers_written_out_or_not(tmp_path, monkeypatch, build, functions):
     with saving(tmp_path, functions) as saved:
         result(build(given((5, 4))))
     forms = [saved.lower(outputs=("y",))]
     monkeypatch.setattr(loops, "SHORT", 0)
     forms.append(saved.lower())
-    for feed in ({"x": numbers(5, 4)}, {"x": -numbers(5, 4)}):
-        for lowered in forms:
-            assert not lowered.problems
-            assert_close(run_lowered(lowered, feed)["y"], saved.answer(feed))
+    for lowered in forms:
+        assert_both_sides_give(lowered, saved.answer)
 
 
 def test_a_condition_on_the_size_keeps_one_branch(tmp_path):

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from trtstudio.core import limits
 from trtstudio.core.errors import UserError
-from trtstudio.readers.tensorflow import functions, schema, soundness
+from trtstudio.readers.tensorflow import cases, functions, schema, soundness
 from trtstudio.readers.tensorflow.flow import Flow
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, reach
 from trtstudio.readers.tensorflow.schema import Message
@@ -100,7 +100,7 @@ def _assemble(source: Source, meta: Message) -> Model:
             raise soundness.damaged(
                 source.title, f"the node '{node.name}' reads '{missing[0]}', which is not in the file"
             )
-    written = soundness.mended(written)
+    written = cases.as_conditions(soundness.mended(written))
     signatures = _signatures(meta)
     signature = signatures[0] if signatures else Signature()
     called = ancestors(written, (port.node for port in signature.outputs.values())) if signatures else written
