@@ -1,7 +1,11 @@
+import shlex
+
 import pytest
 
 from trtstudio.app import dropped
 from trtstudio.app.guidance import without_flags
+
+NAME_WITH_QUOTES = """Ada's "act"(x)=NAME"""
 
 
 @pytest.mark.parametrize(
@@ -30,3 +34,4 @@ def test_an_exports_engine_or_manifest_stands_for_its_folder(tmp_path):
 def test_flags_leave_a_message_and_other_brackets_stay():
     assert without_flags("Cut it (--input NAME=SHAPE), at 'a' (Conv).") == "Cut it, at 'a' (Conv)."
     assert without_flags("Treat it (--treat 'act(x)=NAME'), or not.") == "Treat it, or not."
+    assert without_flags(f"Treat it (--treat {shlex.quote(NAME_WITH_QUOTES)}), or not.") == "Treat it, or not."

@@ -42,7 +42,7 @@ class Status:
 
 def without_flags(text: str) -> str:
     """Messages name the command line's flag in brackets, which is of no use in the window."""
-    return re.sub(r" ?\(--[a-z](?:'[^']*'|[^()'])*\)", "", text)
+    return re.sub(r""" ?\(--[a-z](?:'[^']*'|"'"|[^()'"])*\)""", "", text)
 
 
 def status(model: OpenModel) -> Status:

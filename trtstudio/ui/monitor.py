@@ -21,7 +21,7 @@ LOG, SPEED = range(2)
 def method_text(timings: Sequence[Timing]) -> str:
     first = timings[0]
     copies = "copies counted" if first.copies else "copies not counted"
-    return f"Median time of a run, batch {first.batch}, {copies}. Shorter is better."
+    return f"Median time of a run, batch {first.batch}, {copies}."
 
 
 class Monitor(QWidget):
