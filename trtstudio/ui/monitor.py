@@ -13,7 +13,7 @@ from trtstudio.core.results import Timing
 from trtstudio.ui.charts import TimingChart, save_button
 from trtstudio.ui.log_view import LogView
 from trtstudio.ui.memory_chart import MemoryView
-from trtstudio.ui.widgets import Line, Watch, column, frame, grows, holder, named, row
+from trtstudio.ui.widgets import Text, Watch, column, frame, grows, holder, named, row
 
 LOG, SPEED = range(2)
 
@@ -21,14 +21,14 @@ LOG, SPEED = range(2)
 def method_text(timings: Sequence[Timing]) -> str:
     first = timings[0]
     copies = "copies counted" if first.copies else "copies not counted"
-    return f"Median time of a run, batch {first.batch}, {copies}."
+    return f"Median time of a run, batch {first.batch}, {copies}. Shorter is better."
 
 
 class Monitor(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.log, self.speed, self.memory = LogView(), TimingChart(), MemoryView()
-        self._method = Line(look="small")
+        self._method = Text(look="small")
         self._watch = Watch()
         self.tabs = named(QTabBar(usesScrollButtons=False, expanding=False), "Log or speed")
         self._pages = QStackedWidget()
