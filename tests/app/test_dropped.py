@@ -5,7 +5,7 @@ import pytest
 from trtstudio.app import dropped
 from trtstudio.app.guidance import without_flags
 
-NAME_WITH_QUOTES = """Ada's "act"(x)=NAME"""
+NAME_WITH_QUOTES = """it's "act"(x)=NAME"""
 
 
 @pytest.mark.parametrize(

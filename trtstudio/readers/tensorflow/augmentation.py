@@ -12,12 +12,8 @@ from trtstudio.readers.tensorflow.schema import attribute
 KERAS_FILE = "If that is augmentation left on from training, convert the model's .keras or .h5 file instead."
 _DEFAULT_NAMES = "|".join(re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in AUGMENTATIONS.split())
 _LAYER = re.compile(rf"(?:^|/)(?:{_DEFAULT_NAMES})(?:_\d+)*/")
-_SEEDED = re.compile(r"Stateless(Random|Truncated|Multinomial|Shuffle).*|Rng.*")
+_RANDOM = re.compile(r"Random.*|Stateless(Random|Truncated|Multinomial|Shuffle).*|Rng.*")
 _SOURCES = {"Const", *VARIABLES}
-
-
-def _draws_numbers(node: Node) -> bool:
-    return node.op.startswith("Random") or bool(_SEEDED.fullmatch(node.op))
 
 
 def remove(graph: Graph) -> list[Node]:
@@ -32,7 +28,7 @@ def remove(graph: Graph) -> list[Node]:
                 given[maker].add(port)
                 taken[reader].add(port)
     removed = []
-    for layer in dict.fromkeys(layer for name, layer in layer_of.items() if _draws_numbers(graph[name])):
+    for layer in dict.fromkeys(layer for name, layer in layer_of.items() if _RANDOM.fullmatch(graph[name].op)):
         if len(taken[layer]) == len(given[layer]) == 1:
             (data,), (result,) = taken[layer], given[layer]
             before, after = graph[data.node].output_types[data.slot : data.slot + 1], graph[result.node].output_types

@@ -19,29 +19,37 @@ def as_conditions(graph: Graph) -> Graph:
     switches = [node for node in graph.values() if node.op == "_SwitchN"]
     if not switches:
         return graph
-    chained, moved = dict(graph), {}
+    chained = dict(graph)
+    rewire(chained, {Port(node.name, number): port for node in switches for number, port in enumerate(_ends(node))})
     for node in switches:
-        count = node.get("num_outs")
-        if count > limits.NESTING:
-            raise UserError(f"'{node.name}' chooses among more than {limits.NESTING} branches. Simplify the model.")
-        rest, index = node.inputs
-        for number in range(count - 1):
-            constant, test = _is_number(node, index, number)
-            name = f"{node.name}/flow.case{number}" if number else node.name
-            switch = node.becomes("Switch", [rest, Port(test.name)], T=node.attributes["T"])
-            chained.setdefault(constant.name, constant)
-            chained.setdefault(test.name, test)
-            chained[name] = replace(switch, name=name, origin=node.name if number else "", written_op=node.op)
-            moved[Port(node.name, number)], rest = Port(name, 1), Port(name)
-        moved[Port(node.name, count - 1)] = rest  # the last branch takes any other index
-        if count == 1:
-            chained[node.name] = node.relaying(rest)
-    links = {name: chained[name].inputs[0] for name in chained.keys() - graph.keys() if chained[name].op == "Switch"}
-    rewire(chained, moved)
-    chained |= {name: replace(chained[name], inputs=(port, chained[name].inputs[1])) for name, port in links.items()}
+        chained.update((it.name, it) for it in _chain(chained[node.name]))
     for node in [node for node in chained.values() if node.op == "Merge" and len(node.inputs) > 2]:
         chained.update((it.name, it) for it in _pairs(node))
     return chained
+
+
+def _link(switch: Node, number: int) -> str:
+    return f"{switch.name}/flow.case{number}" if number else switch.name
+
+
+def _ends(switch: Node) -> list[Port]:
+    """Where each branch gets its value. The last takes any other index."""
+    count = switch.get("num_outs")
+    if count > limits.NESTING:
+        raise UserError(f"'{switch.name}' chooses among more than {limits.NESTING} branches. Simplify the model.")
+    return [*(Port(_link(switch, number), 1) for number in range(count - 1)), Port(_link(switch, max(count - 2, 0)))]
+
+
+def _chain(switch: Node) -> Iterator[Node]:
+    rest, index = switch.inputs
+    if switch.get("num_outs") == 1:
+        yield switch.relaying(rest)
+    for number in range(switch.get("num_outs") - 1):
+        constant, test = _is_number(switch, index, number)
+        link = switch.becomes("Switch", [rest, Port(test.name)], T=switch.attributes["T"])
+        link = replace(link, name=_link(switch, number), origin=switch.name if number else "", written_op=switch.op)
+        yield from (constant, test, link)
+        rest = Port(link.name)
 
 
 def _is_number(switch: Node, index: Port, number: int) -> tuple[Node, Node]:

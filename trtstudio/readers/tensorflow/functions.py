@@ -24,9 +24,10 @@ def inline(graph: Graph, library: Message, names: Iterable[str]) -> Graph:
     """Write out the calls among `names`. Each stays as an IdentityN of its results, and scopes its function's nodes."""
     inliner = _Inliner(dict(graph), {function.signature.name: function for function in library.function})
     wanted = set(names)
-    has_loops = any(node.op in ("Enter", "RefEnter") for node in graph.values())
+    has_loops = any(node.op == "Enter" for node in graph.values())
     for node in graph.values():
-        if node.name in wanted:  # in a loop of TensorFlow 1, only its arguments tell that a call is inside
+        if node.name in wanted and inliner.is_call(node.op):
+            # In a loop of TensorFlow 1, only its arguments tell that a call is inside.
             inliner.expand(replace(node, controls=(*node.controls, *node.producers)) if has_loops else node, 0)
     return inliner.graph
 
@@ -36,8 +37,11 @@ class _Inliner:
         self.graph = graph
         self.functions = functions
 
+    def is_call(self, op: str) -> bool:
+        return op in CALLERS or op in self.functions
+
     def expand(self, node: Node, depth: int) -> None:
-        if node.op not in CALLERS and node.op not in self.functions:
+        if not self.is_call(node.op):
             return
         if node.op in self.functions:
             types = [output.type for output in self.functions[node.op].signature.output_arg]
@@ -78,8 +82,8 @@ class _Inliner:
         for original in function.node_def:
             inputs = tuple(port(text) for text in original.input if not text.startswith("^"))
             controls = tuple(f"{scope}/{inner}" for inner in body[original.name].controls if inner in body)
-            is_call = original.op in CALLERS or original.op in self.functions  # which hands the pivot on
-            if is_call or all(text in bound or text.startswith("^") for text in original.input):
+            # A call hands the pivot on to its own nodes.
+            if self.is_call(original.op) or all(text in bound or text.startswith("^") for text in original.input):
                 controls = (*controls, *pivot)
             node = replace(body[original.name], name=f"{scope}/{original.name}", inputs=inputs, controls=controls)
             self.graph[node.name] = node

@@ -70,10 +70,6 @@ def repairs(
 def randomness(
     kept: Graph, outputs: Iterable[str], augmented: Sequence[Node], dropouts: Sequence[Dropout]
 ) -> list[Change]:
-    data = {dropout.result: [dropout.data.node] for dropout in dropouts}
-    used = reach(outputs, lambda name: data.get(name, kept[name].producers))
-    seeded = [node for node in kept.values() if node.op == "StatelessRandomGetKeyCounter" and node.name in used]
-    from_state = descendants(kept, (node.name for node in kept.values() if node.op in VARIABLES)) if seeded else set()
     return [
         *change(
             "The file was saved with augmentation switched on, so its own answers are random. "
@@ -83,10 +79,21 @@ def randomness(
         ),
         *change(
             f"The model draws new random numbers on every call, and the engine always draws the same. {KERAS_FILE}",
-            (node for node in seeded if node.name in from_state),
+            _seeded_by_variables(kept, outputs, dropouts),
             warning=True,
         ),
     ]
+
+
+def _seeded_by_variables(kept: Graph, outputs: Iterable[str], dropouts: Sequence[Dropout]) -> list[Node]:
+    """Dropout is left out: the engine does not have it."""
+    seeded = [node for node in kept.values() if node.op == "StatelessRandomGetKeyCounter"]
+    if not seeded:
+        return []
+    data = {dropout.result: [dropout.data.node] for dropout in dropouts}
+    used = reach(outputs, lambda name: data.get(name, kept[name].producers))
+    from_state = descendants(kept, (node.name for node in kept.values() if node.op in VARIABLES))
+    return [node for node in seeded if node.name in used and node.name in from_state]
 
 
 def _drops(graph: Graph, dropout: Dropout) -> bool:

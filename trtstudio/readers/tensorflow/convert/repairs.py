@@ -77,7 +77,8 @@ def _moved_axes(graph: Graph, node: Node, gaps: list[int]) -> list[int] | None:
         return None if "data_format" in node.attributes and _spans_channels(node, gaps) else gaps
     if node.op in ("Add", "AddV2", "Mul", "Sub"):
         shape = stored_shape(graph, node.inputs[1])
-        return gaps if shape is not None and len(shape) <= (gaps[-1] == 1) else None
+        most_axes = 1 if gaps[-1] == 1 else 0  # a vector lies along the last axis, which must not be folded
+        return gaps if shape is not None and len(shape) <= most_axes else None
     if node.op == "ExpandDims" and (axis := small_constant(graph, node.inputs[1])) is not None:
         place = axis.item() % (len(gaps) + 1)
         return [*gaps[:place], 1, *gaps[place:]] if place else None
