@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 from PIL import Image, ImageColor
-from PySide6.QtCore import QEvent, Qt
+from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QHelpEvent, QTextDocumentFragment
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QComboBox, QLabel, QToolTip
@@ -152,6 +152,15 @@ def test_the_whole_picture_is_saved_as_it_is_folded_and_coloured(converted, tmp_
     with Image.open(tmp_path / "graph.PNG") as picture:
         assert picture.height > 2 * converted.scene.geometry.height
         assert ImageColor.getrgb(LIGHT.fill("heat4")) in {colour for _, colour in picture.getcolors(1 << 20)}
+
+
+@pytest.mark.parametrize(("name", "nodes"), [("graph.svg", 1500), ("graph.png", 150)])
+def test_the_window_goes_on_while_a_picture_is_saved(viewer, tmp_path, name, nodes):
+    viewer.show(Inspection((), graphs.irregular(nodes)))
+    seen = []
+    QTimer.singleShot(0, lambda: seen.append((tmp_path / name).exists()))
+    viewer.panel.export_picture(tmp_path / name)
+    assert seen == [False] and (tmp_path / name).exists()
 
 
 def test_a_picture_that_cannot_be_saved_says_why_and_leaves_no_file(viewer, tmp_path):

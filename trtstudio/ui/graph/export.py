@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from PIL import Image
-from PySide6.QtCore import QIODevice, QSaveFile
+from PySide6.QtCore import QCoreApplication, QEventLoop, QIODevice, QSaveFile
 from PySide6.QtGui import QImage, QPainter
 
 from trtstudio.core.errors import UserError
@@ -15,6 +17,7 @@ from trtstudio.layout.palette import palette_for
 from trtstudio.layout.scene import Scene
 from trtstudio.layout.svg import scene_svg
 from trtstudio.ui.graph.canvas import QtCanvas
+from trtstudio.ui.graph.preparer import sharing_the_interpreter
 
 SHARPEST = 2.0
 BLURRIEST = 0.5
@@ -25,13 +28,27 @@ MOST_PIXELS = 48_000_000
 def save_picture(scene: Scene, path: Path, dark: bool) -> None:
     if path.suffix.lower() not in (".png", ".svg"):
         raise UserError(f"A picture of the graph is saved as PNG or SVG. Give '{path.name}' one of those endings.")
-    content = scene_svg(scene, dark).encode() if path.suffix.lower() == ".svg" else _png(scene, dark)
+    if path.suffix.lower() == ".svg":
+        content = _while_the_window_paints(lambda: scene_svg(scene, dark).encode())
+    else:
+        image = _painted(scene, dark)
+        size, pixels = (image.width(), image.height()), image.constBits()
+        content = _while_the_window_paints(lambda: _png(size, pixels))
     file = QSaveFile(str(path))
     if not (file.open(QIODevice.OpenModeFlag.WriteOnly) and file.write(content) == len(content) and file.commit()):
         raise UserError(f"The picture could not be saved as {path}: {file.errorString()}. Choose another place.")
 
 
-def _png(scene: Scene, dark: bool) -> bytes:
+def _while_the_window_paints(work: Callable[[], bytes]) -> bytes:
+    """`work` runs on a thread, and so must not call Qt."""
+    with sharing_the_interpreter(), ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        while not wait([working], 0.005).done:
+            QCoreApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
+        return working.result()
+
+
+def _painted(scene: Scene, dark: bool) -> QImage:
     page = scene.page(QtCanvas())
     scale = min(SHARPEST, LONGEST_SIDE / max(page[2:]), math.sqrt(MOST_PIXELS / (page.width * page.height)))
     if scale < BLURRIEST:
@@ -42,6 +59,10 @@ def _png(scene: Scene, dark: bool) -> bytes:
         painter.scale(scale, scale)
         painter.translate(-page.x, -page.y)
         scene.draw_page(QtCanvas(painter), palette_for(dark))
+    return image
+
+
+def _png(size: tuple[int, int], pixels: bytes | bytearray | memoryview) -> bytes:
     content = io.BytesIO()
-    Image.frombytes("RGB", size, image.constBits(), "raw", "RGBX").save(content, "PNG", compress_level=3)
+    Image.frombytes("RGB", size, pixels, "raw", "RGBX").save(content, "PNG", compress_level=3)
     return content.getvalue()

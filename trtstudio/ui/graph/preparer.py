@@ -135,7 +135,7 @@ def prepare(wish: Wish, last: Scene | None) -> Prepared:
     """Make a scene, keeping whatever of the last one still holds."""
     assert wish.inspection
     graph = wish.inspection.graph
-    with _sharing_the_interpreter():
+    with sharing_the_interpreter():
         if last and _same_structure(last.outline.graph, graph):
             same = last.outline.graph is graph or last.outline.graph == graph
             outline = last.outline if same else Outline(graph)
@@ -166,7 +166,7 @@ def _same_structure(old: SourceGraph, new: SourceGraph) -> bool:
 
 
 @contextlib.contextmanager
-def _sharing_the_interpreter() -> Iterator[None]:
+def sharing_the_interpreter() -> Iterator[None]:
     """Hand the interpreter back to the window quickly."""
     interval = sys.getswitchinterval()
     sys.setswitchinterval(min(interval, 5e-4))
