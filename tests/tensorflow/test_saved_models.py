@@ -55,6 +55,12 @@ def test_functions_and_variables_under_the_signatures_names(tagger, folder):
     assert {"MatMul", "ResourceGather", "While"} <= {node.op for node in converted.inspection.graph.nodes}
 
 
+def test_the_calls_around_the_whole_model_are_not_groups(folder):
+    (product,) = (node for node in Saved(folder).scan().graph.nodes if node.op == "MatMul")
+    assert product.name.startswith("StatefulPartitionedCall")
+    assert product.scope[:2] == ("scan", "while")
+
+
 def test_the_folder_its_file_and_its_text_form_are_one_model(tagger, folder):
     binary = folder / "saved_model.pb"
     graph = Saved(folder).scan().graph

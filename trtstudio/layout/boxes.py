@@ -48,7 +48,7 @@ class BoxPainter:
         self._header(box, tone, base.op, facts.support.get(named) if tone != "input" else None)
         shapes = next(filter(None, map(shapes_text, reversed(block.stack))), "")
         in_scope = self.blocks[block.parent].subtitle if self.blocks[block.parent].kind == "scope" else ""
-        name = base.name.removeprefix(f"{in_scope}/") if in_scope else base.name
+        name = base.name.split(f"{in_scope}/", 1)[-1] if in_scope else base.name
         self._body(index, box, name, shapes)
         if steps := built_in_steps(base):
             row = row_rect(block, box, 0)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 
 from trtstudio.core.graph import Role, Shape, SourceGraph, SourceNode, shape_text
 from trtstudio.readers.tensorflow import schema
@@ -21,6 +23,7 @@ _NORMALISATIONS = {
     "BiasAdd",
 }
 _LONGEST_TEXT = 80
+_WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")  # saving puts these around a whole model
 
 
 def source_graph(model: Model, inputs: set[str]) -> SourceGraph:
@@ -37,7 +40,7 @@ def source_graph(model: Model, inputs: set[str]) -> SourceGraph:
             node.written_op or node.op,
             tuple(links[node.name]),
             "constant" if node.name in constants else _role(node, inputs),
-            tuple(node.name.split("/")[:-1]),
+            tuple(itertools.dropwhile(_WRAPPER.fullmatch, node.name.split("/")[:-1])),
             _shapes(node),
             _attributes(node),
             _parameters(node),
