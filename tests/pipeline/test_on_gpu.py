@@ -10,10 +10,14 @@ import pytest
 from tests import models
 from tests.pipeline.test_convert import answers, convert
 from tests.pipeline.test_precision import rows_file
+from trtstudio.build.engine import build_engine
 from trtstudio.core import summary
 from trtstudio.export.folder import read_export
+from trtstudio.runtime.cuda import open_gpu
+from trtstudio.runtime.engine import EngineRunner
+from trtstudio.runtime.lane import LARGE_BYTES
 from trtstudio.runtime.model import Model
-from trtstudio.runtime.spec import SizeRange
+from trtstudio.runtime.spec import SizeRange, TensorSpec
 
 pytestmark = pytest.mark.gpu
 
@@ -104,6 +108,18 @@ def test_changing_shapes_and_streaming_keep_each_answer_with_its_input(tmp_path)
         for got in ([runner.run(given) for given in inputs], list(runner.stream(inputs))):
             for given, outputs in zip(inputs, got, strict=True):
                 np.testing.assert_allclose(outputs["classes"], answers(model, **given), atol=5e-3)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_input_arrives_whole(tmp_path, cuda, order):
+    spec = TensorSpec("x", "float32", (1, 1001, 1001))
+    model = models.graph_of([spec], lambda add, _, x: {"y": add("negate", "Neg", x)})
+    inputs = [{"x": np.random.default_rng(seed).random(spec.shape, np.float32).copy(order)} for seed in range(8)]
+    assert inputs[0]["x"].nbytes > LARGE_BYTES
+    with EngineRunner(build_engine(model), open_gpu(library=cuda)) as runner:
+        for got in ([runner.run(given) for given in inputs], list(runner.stream(inputs))):
+            for given, outputs in zip(inputs, got, strict=True):
+                np.testing.assert_array_equal(outputs["y"], -given["x"])
 
 
 def test_a_long_folder_streams_through_either_library(tmp_path, cuda):

@@ -15,6 +15,7 @@ from onnx import TensorProto, helper
 from trtstudio.ir.builder import GraphBuilder
 from trtstudio.ir.lowered import Head
 from trtstudio.rewrite.suppress import pair_count, suppression
+from trtstudio.rewrite.top_k import top_k
 from trtstudio.runtime.detections import MOST_CANDIDATES
 from trtstudio.runtime.spec import Array, Arrays, Detector, Picture
 
@@ -71,11 +72,13 @@ def add_decoding(model: onnx.ModelProto, heads: Sequence[Head], picture: Picture
     declared = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
     grids = [_Grid(head, *(size.dim_value for size in declared[head.output][2:])) for head in heads]
     batch = declared[heads[0].output][0].dim_param or declared[heads[0].output][0].dim_value or None
-    count = min(sum(grid.cells for grid in grids), MOST_CANDIDATES)
+    cells = sum(grid.cells for grid in grids)
+    count = min(cells, MOST_CANDIDATES)
     graph = _DecodeBuilder(model.graph)
     scores, rows = zip(*(_cells_of(graph, grid) for grid in grids), strict=True)
     with graph.source(*(head.node for head in heads)):
-        _, chosen = graph.node("TopK", [graph.joined(scores, 1), graph.integers([count])], ["best", graph.fresh("top")])
+        best, chosen = top_k(graph, graph.joined(scores, 1), cells, count)
+        graph.node("Identity", [best], ["best"])
         graph.node("Cast", [chosen], ["cells"], to=TensorProto.INT32)
         candidates = _candidates(graph, grids, rows, chosen, picture)
         graph.node("Identity", [candidates], ["candidates"])

@@ -10,6 +10,7 @@ import functools
 from onnx import TensorProto
 
 from trtstudio.ir.builder import GraphBuilder
+from trtstudio.rewrite.top_k import top_k
 from trtstudio.runtime.spec import Detector
 
 MOST_PAIRS = 256  # of a box and one of its classes
@@ -29,7 +30,7 @@ def suppression(graph: GraphBuilder, candidates: str, rows: int, detector: Detec
         return op("Slice", tensor, integers([0, start]), integers([used, stop]), integers([1, 2]))
 
     every_score = op("Reshape", columns(candidates, 4, 4 + detector.classes), integers([-1, used * detector.classes]))
-    best = graph.node("TopK", [every_score, integers([pair_count(rows, detector)])], 2)
+    best = top_k(graph, every_score, used * detector.classes, pair_count(rows, detector))
     scores, places = (op("Unsqueeze", tensor, integers([2])) for tensor in best)
     row = op("Div", places, integers(detector.classes))
     classes = op("Cast", op("Sub", places, op("Mul", row, integers(detector.classes))), to=TensorProto.FLOAT)

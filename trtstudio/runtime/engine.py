@@ -56,7 +56,7 @@ class EngineRunner:
 
     def run(self, inputs: Arrays, borrow: bool = False) -> Arrays:
         """With `borrow`, the outputs are not copied, and hold only until the next batch is asked for."""
-        self.lane.start(inputs, alone=True)
+        self.lane.start(inputs)
         return self.lane.finish(borrow)
 
     def stream(self, batches: Iterable[Arrays], borrow: bool = False) -> Iterator[Arrays]:

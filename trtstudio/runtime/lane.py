@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +16,10 @@ from .errors import UserError
 from .flavours import TensorRT
 from .spec import Array, Arrays
 
-# Copying an input this large to pinned memory takes longer than sending it, and the driver can do both at once.
-LARGE_BYTES = 1 << 20
+# One thread copies to pinned memory far more slowly than the GPU fetches from it, so several share a large input.
+LARGE_BYTES = 1 << 21
+COPIERS = 4
+_copiers = ThreadPoolExecutor(COPIERS - 1, "copier")
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,15 @@ class Lane:
         self._replay: Callable[[], object] | None = None
         self._runs_at_this_shape = 0
 
-    def start(self, inputs: Arrays, alone: bool = False) -> None:
-        """Copy the inputs in and set the GPU going, without waiting for it. `alone`: no other lane is at work."""
+    def start(self, inputs: Arrays) -> None:
+        """Copy the inputs in and set the GPU going, without waiting for it."""
         if not self._inputs or any(inputs[name].shape != view.shape for name, view in self._inputs.items()):
             self._reshape(inputs)
         for name, view in self._inputs.items():
-            array = inputs[name]
             if view.nbytes < LARGE_BYTES:
-                view[...] = array
-            elif alone and array.dtype == view.dtype and array.flags.c_contiguous:
-                self.stream.upload(self._device[name], array)
+                view[...] = inputs[name]
             else:
-                view[...] = array
-                self.stream.upload(self._device[name], view)
+                self._send_in_pieces(inputs[name].reshape(-1), view.reshape(-1), self._device[name])
         if self._replay is None:
             self._runs_at_this_shape += 1
             # The first run at a shape compiles and allocates, which a CUDA graph cannot hold.
@@ -86,6 +86,18 @@ class Lane:
         """What launches the engine alone. It takes the place of the lane's own CUDA graph, which is made again."""
         self._replay, self._runs_at_this_shape = None, 1
         return (self._can_record() and self.stream.record(self.execute)) or self.execute
+
+    def _send_in_pieces(self, values: Array, pinned: Array, address: int) -> None:
+        """Each piece leaves for the GPU as soon as it is copied."""
+
+        def copy(start: int) -> int:
+            pinned[start : start + size] = values[start : start + size]
+            return start
+
+        size = math.ceil(len(values) / COPIERS)
+        others = _copiers.map(copy, range(size, len(values), size))
+        for start in itertools.chain([copy(0)], others):
+            self.stream.upload(address + start * pinned.itemsize, pinned[start : start + size])
 
     def _copy_and_execute(self) -> None:
         for name, view in self._inputs.items():
