@@ -137,6 +137,26 @@ def test_fp16_faults_come_out_mixed_and_verified(tmp_path, make, culprit):
     assert culprit in results.engine.fp32_nodes and "last" not in results.engine.fp32_nodes
 
 
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_a_precision_that_does_not_compile_is_never_exported(tmp_path, precision):
+    """TensorRT-RTX 1.6 builds this form of Mish in FP16, and then finds no kernel for it on an H200."""
+
+    def make(add, weight, x):
+        for number in range(3):
+            x = add(f"conv{number}", "Conv", x, weight(128, 128, 1, 1), weight(128))
+            gate = add(f"gate{number}", "Sigmoid", x)
+            part = add(f"part{number}", "Mul", gate, add(f"rest{number}", "Sub", 2.0, gate))
+            x = add(
+                f"mish{number}", "Mul", x, add(f"ratio{number}", "Div", part, add(f"whole{number}", "Sub", 2.0, part))
+            )
+        return {"y": add("last", "Conv", x, weight(16, 128, 3, 3))}
+
+    model = models.graph_of([TensorSpec("x", "float32", (1, 128, 52, 52))], make)
+    export = convert(model, tmp_path, precision=precision)
+    print(export.manifest.results.candidates)
+    assert export.manifest.results.verdict == "verified"
+
+
 def test_a_split_is_verified_and_timed_by_segment(tmp_path):
     results = convert(models.needing_a_split(), tmp_path).manifest.results
     assert results.verdict == "verified"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from trtstudio.core.findings import Question
-from trtstudio.runtime.errors import EngineDoesNotLoad, MachineError, OutOfGpuMemory, UserError
+from trtstudio.runtime.errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory, UserError
 
-__all__ = ["EngineDoesNotLoad", "MachineError", "OpenQuestion", "OutOfGpuMemory", "UserError"]
+__all__ = ["EngineDoesNotCompile", "EngineDoesNotLoad", "MachineError", "OpenQuestion", "OutOfGpuMemory", "UserError"]
 
 
 class OpenQuestion(UserError):

@@ -14,7 +14,7 @@ import numpy as np
 
 from . import flavours
 from .cuda import GPU_FULL, Gpu
-from .errors import EngineDoesNotLoad, MachineError, OutOfGpuMemory
+from .errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory
 from .flavours import Flavour
 from .lane import Lane, Port
 from .spec import Arrays
@@ -43,7 +43,7 @@ class EngineRunner:
         with trt.errors() as logged:
             self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
-            raise self._load_failure(logged)
+            raise self._load_failure(logged, EngineDoesNotLoad)
         self._config: Any = None
         self._cache: Any = None
         if flavour == "rtx":
@@ -123,7 +123,7 @@ class EngineRunner:
             else:
                 context = engine.create_execution_context(trt.api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if context is None:
-            raise self._load_failure(logged)
+            raise self._load_failure(logged, EngineDoesNotCompile)
         ports = self._ports(context)
         scratch = engine.device_memory_size_v2
         self._reserve(scratch + sum(port.most_bytes for port in ports))
@@ -176,8 +176,8 @@ class EngineRunner:
                 finally:
                     partial.unlink(missing_ok=True)
 
-    def _load_failure(self, logged: list[str]) -> MachineError:
+    def _load_failure(self, logged: list[str], kind: type[EngineDoesNotLoad]) -> MachineError:
         words = " ".join(dict.fromkeys(logged))
         if "outofmemory" in words.lower().replace(" ", "").replace("_", ""):
             return OutOfGpuMemory(GPU_FULL)
-        return EngineDoesNotLoad(f"{self.trt.title} does not load this engine on the {self.gpu.name}. It says: {words}")
+        return kind(f"{self.trt.title} does not load this engine on the {self.gpu.name}. It says: {words}")

@@ -15,3 +15,7 @@ class OutOfGpuMemory(MachineError):
 
 class EngineDoesNotLoad(MachineError):
     """TensorRT refuses this engine here; its ONNX graph can be built again."""
+
+
+class EngineDoesNotCompile(EngineDoesNotLoad):
+    """TensorRT takes the GPU and the file, but finds no kernel for a layer. Another precision may still run."""

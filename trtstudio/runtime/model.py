@@ -214,7 +214,7 @@ class Model:
                 segment_file(self.folder, segment.engine), self.gpu, self.interface.flavour, memory_limit
             )
         except EngineDoesNotLoad as error:
-            raise EngineDoesNotLoad(f"The engine was built for {self.interface.built_for}. {error}") from error
+            raise type(error)(f"The engine was built for {self.interface.built_for}. {error}") from error
 
 
 def find_detections(outputs: Arrays, sample: Sample, interface: Interface) -> tuple[Detection, ...] | None:

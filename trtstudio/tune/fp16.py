@@ -10,6 +10,7 @@ from dataclasses import replace
 from onnx import TensorProto
 
 from trtstudio.build.engine import Refused
+from trtstudio.core.errors import EngineDoesNotCompile
 from trtstudio.core.events import Progress, StageStarted, emit, tell
 from trtstudio.core.results import Candidate
 from trtstudio.ir.provenance import sources_of
@@ -91,9 +92,9 @@ def _passes(bench: Workbench, keep: set[str]) -> bool:
             return bench.compare_on_cpu(folder, GPU_TOLERANCE).outcome != "failed"
         try:
             build_segments(folder, bench.interface, bench.settings)
-        except Refused:
+            return bench.compare_on_gpu(folder, GPU_TOLERANCE).outcome != "failed"
+        except (Refused, EngineDoesNotCompile):
             return False
-        return bench.compare_on_gpu(folder, GPU_TOLERANCE).outcome != "failed"
 
 
 def _source_nodes(keep: set[str], sources: dict[str, tuple[str, ...]]) -> tuple[str, ...]:

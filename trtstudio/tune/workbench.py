@@ -14,7 +14,7 @@ import onnx
 
 from trtstudio.build.engine import build_engine
 from trtstudio.build.targets import BuildSettings
-from trtstudio.core.errors import EngineDoesNotLoad
+from trtstudio.core.errors import EngineDoesNotCompile, EngineDoesNotLoad
 from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Machine
 from trtstudio.core.results import Candidate, Comparison
@@ -115,7 +115,11 @@ class Workbench:
         assert attempt.folder
         title = PRECISION_TITLES[attempt.candidate.precision]
         timing = None
-        model = self._load(attempt.folder, title)
+        try:
+            model = self._load(attempt.folder, title)
+        except EngineDoesNotCompile:
+            remark = f"TensorRT builds this model in {title}, but cannot compile it for the {self.settings.card}."
+            return Attempt(replace(attempt.candidate, remark=remark))
         emit(StageStarted("verify", title))
         if model:
             with model:
@@ -138,6 +142,8 @@ class Workbench:
         try:
             return open_model(folder, self.interface, self.machine)
         except EngineDoesNotLoad as error:
+            if isinstance(error, EngineDoesNotCompile) and folder != self.folder:
+                raise  # the FP32 engine may well run
             self.has_gpu = False
             self.remarks.append(f"{error} The doctor can say more.")
             tell(self.remarks[-1], logging.WARNING)
