@@ -142,19 +142,15 @@ def test_a_precision_that_does_not_compile_is_never_exported(tmp_path, precision
     """TensorRT-RTX 1.6 builds this form of Mish in FP16, and then finds no kernel for it on an H200."""
 
     def make(add, weight, x):
-        for number in range(3):
-            x = add(f"conv{number}", "Conv", x, weight(128, 128, 1, 1), weight(128))
-            gate = add(f"gate{number}", "Sigmoid", x)
-            part = add(f"part{number}", "Mul", gate, add(f"rest{number}", "Sub", 2.0, gate))
-            x = add(
-                f"mish{number}", "Mul", x, add(f"ratio{number}", "Div", part, add(f"whole{number}", "Sub", 2.0, part))
-            )
-        return {"y": add("last", "Conv", x, weight(16, 128, 3, 3))}
+        x = add("first", "Conv", x, weight(512, 512, 3, 3), pads=[1] * 4)
+        x = add("conv", "Conv", x, weight(256, 512, 1, 1), weight(256))
+        gate = add("gate", "Sigmoid", x)
+        part = add("part", "Mul", gate, add("rest", "Sub", 2.0, gate))
+        x = add("mish", "Mul", x, add("ratio", "Div", part, add("whole", "Sub", 2.0, part)))
+        return {"y": add("pool", "MaxPool", x, kernel_shape=[5, 5], pads=[2] * 4)}
 
-    model = models.graph_of([TensorSpec("x", "float32", (1, 128, 52, 52))], make)
-    export = convert(model, tmp_path, precision=precision)
-    print(export.manifest.results.candidates)
-    assert export.manifest.results.verdict == "verified"
+    model = models.graph_of([TensorSpec("x", "float32", (1, 512, 13, 13))], make)
+    assert convert(model, tmp_path, precision=precision, timing=False).manifest.results.verdict == "verified"
 
 
 def test_a_split_is_verified_and_timed_by_segment(tmp_path):
