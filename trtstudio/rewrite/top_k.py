@@ -1,6 +1,6 @@
 """The best values of a long row, found in short pieces side by side.
 
-TensorRT gives each row of a TopK to one block of threads, which takes several times as long past a few thousand values.
+TensorRT's TopK takes about as long on many rows as on one, but several times as long on a row of 10,000 values or more.
 """
 
 from __future__ import annotations
