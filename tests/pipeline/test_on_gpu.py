@@ -122,6 +122,17 @@ def test_a_large_input_arrives_whole(tmp_path, cuda, order):
                 np.testing.assert_array_equal(outputs["y"], -given["x"])
 
 
+def test_the_first_run_at_a_shape_keeps_its_turn_between_the_copies(cuda):
+    spec = TensorSpec("x", "float32", (SizeRange(1, 8, 8), 1024, 1024))
+    model = models.graph_of([spec], lambda add, _, x: {"y": add("negate", "Neg", x)})
+    rng = np.random.default_rng(0)
+    inputs = [{"x": rng.random((rows, 1024, 1024), np.float32)} for rows in [7, 8] * 6]
+    with EngineRunner(build_engine(model, [spec]), open_gpu(library=cuda)) as runner:
+        for got in ([runner.run(given) for given in inputs], list(runner.stream(inputs))):
+            for given, outputs in zip(inputs, got, strict=True):
+                np.testing.assert_array_equal(outputs["y"], -given["x"])
+
+
 def test_a_long_folder_streams_through_either_library(tmp_path, cuda):
     photos = models.pictures(tmp_path / "photos", 11)
     folder = made_elsewhere(models.classifier(), tmp_path, "--preset", "0-1", "--batch", "2")

@@ -23,6 +23,9 @@ class Stream(Protocol):
     def upload(self, address: int, host: Array) -> None: ...
     def download(self, host: Array, address: int) -> None: ...
     def wait(self) -> None: ...
+    def warm_up(self, launch: Callable[[int], object]) -> None:
+        """Give `launch` a stream handle for work that is not recorded yet. That work keeps its turn in this stream."""
+
     def record(self, work: Callable[[], object]) -> Callable[[], object] | None:
         """Capture `work` as a CUDA graph and return what replays it, or None where it cannot be captured."""
 

@@ -78,14 +78,17 @@ class Lane:
 
     def execute(self) -> None:
         """Enqueue the engine alone, on whatever the input buffers hold."""
-        with self._trt.errors() as logged:
-            if not self.context.execute_async_v3(self.stream.handle):
-                raise gpu_error(" ".join(logged), "out of memory" in " ".join(logged).lower())
+        self._enqueue(self.stream.handle)
 
     def record_without_copies(self) -> Callable[[], object]:
         """What launches the engine alone. It takes the place of the lane's own CUDA graph, which is made again."""
         self._replay, self._runs_at_this_shape = None, 1
         return (self._can_record() and self.stream.record(self.execute)) or self.execute
+
+    def _enqueue(self, stream: int) -> None:
+        with self._trt.errors() as logged:
+            if not self.context.execute_async_v3(stream):
+                raise gpu_error(" ".join(logged), "out of memory" in " ".join(logged).lower())
 
     def _send_in_pieces(self, values: Array, pinned: Array, address: int) -> None:
         """Each piece leaves for the GPU as soon as it is copied."""
@@ -103,7 +106,10 @@ class Lane:
         for name, view in self._inputs.items():
             if view.nbytes < LARGE_BYTES:
                 self.stream.upload(self._device[name], view)
-        self.execute()
+        if self._runs_at_this_shape == 1:
+            self.stream.warm_up(self._enqueue)
+        else:
+            self.execute()
         for name, view in self._outputs.items():
             self.stream.download(view, self._device[name])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,24 @@ def _checked(result: tuple[Any, ...]) -> Any:
     if status:
         raise gpu_error(status.name, status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY)
     return result[1] if len(result) > 1 else None
+
+
+def _new_stream() -> Any:
+    return _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+
+@functools.cache
+def _shared_stream(context: int) -> Any:
+    return _new_stream()
+
+
+def _hold_back(stream: Any, until_done: Any) -> None:
+    event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        _checked(driver.cuEventRecord(event, until_done))
+        _checked(driver.cuStreamWaitEvent(stream, event, 0))
+    finally:
+        driver.cuEventDestroy(event)
 
 
 class Gpu:
@@ -57,7 +76,7 @@ class Gpu:
 
 class Stream:
     def __init__(self) -> None:
-        self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._stream = _new_stream()
         self.handle = int(self._stream)
         self._graph: Any = None
         self._owned = contextlib.ExitStack()
@@ -81,6 +100,15 @@ class Stream:
 
     def wait(self) -> None:
         _checked(driver.cuStreamSynchronize(self._stream))
+
+    def warm_up(self, launch: Callable[[int], object]) -> None:
+        # Launching kernels singly on several streams can slow every CUDA graph in the process, for good.
+        shared = _shared_stream(int(_checked(driver.cuCtxGetCurrent())))
+        _hold_back(shared, until_done=self._stream)
+        try:
+            launch(int(shared))
+        finally:
+            _hold_back(self._stream, until_done=shared)
 
     def record(self, work: Callable[[], object]) -> Callable[[], object] | None:
         self._drop_graph()

@@ -82,6 +82,9 @@ class Stream:
     def wait(self) -> None:
         self._stream.synchronize()
 
+    def warm_up(self, launch: Callable[[int], object]) -> None:
+        launch(self.handle)
+
     def record(self, work: Callable[[], object]) -> None:
         return None
 
