@@ -102,7 +102,7 @@ class Stream:
         _checked(driver.cuStreamSynchronize(self._stream))
 
     def warm_up(self, launch: Callable[[int], object]) -> None:
-        # Launching kernels singly on several streams can slow every CUDA graph in the process, for good.
+        # Launching kernels singly on several streams can slow every CUDA graph in the process, until it ends.
         shared = _shared_stream(int(_checked(driver.cuCtxGetCurrent())))
         _hold_back(shared, until_done=self._stream)
         try:
