@@ -12,6 +12,11 @@ from trtstudio.core.options import InputShape
 from trtstudio.runtime.spec import ImagePreprocessing, RunsOn, TaskSpec, TensorSpec
 
 Support: TypeAlias = Literal["supported", "repaired", "unsupported", "unneeded"]
+# Each names the field of Options that answers it. A "choice" goes in `values`; a "component" is its subject, to add.
+QuestionKind: TypeAlias = Literal[
+    "inputs", "values", "choice", "classes", "preset", "white_level", "data", "labels",
+    "trust_code", "custom_code", "anchors", "component",
+]  # fmt: skip
 BoxPoint: TypeAlias = Literal["center", "left_top", "right_bottom"]
 
 
@@ -35,7 +40,7 @@ class Problem:
 class Question:
     """Something that the files leave open. `kind` says which field of Options answers it."""
 
-    kind: Literal["inputs", "values", "choice", "classes", "preset", "white_level", "data", "labels"]
+    kind: QuestionKind
     subject: str  # the input's name, if it is about one; for "data", the field of DataOptions that answers it
     text: str
     flag: str  # such as "--input image=1x224x224x3"

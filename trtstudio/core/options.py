@@ -83,6 +83,8 @@ class Options:
     values: dict[str, str] = field(default_factory=dict)  # inputs fixed to a constant, as JSON; answers to choices
     treat: dict[str, str] = field(default_factory=dict)
     custom_code: Path | None = None
+    trust_code: bool = False  # the model's own files may run code; never kept for a later job
+    anchors: tuple[float, ...] = ()  # a width and a height for each, in the input's pixels
     classes: int | None = None
     task: TaskKind | None = None  # None takes the one that the graph suggests
     names: Path | None = None  # a file of class names

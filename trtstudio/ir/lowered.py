@@ -12,7 +12,18 @@ import onnx
 from trtstudio.core.findings import Change, Head, Problem
 from trtstudio.core.graph import Shape
 from trtstudio.runtime.runners.base import Runner
-from trtstudio.runtime.spec import SEED, Array, Arrays, Detector, ImagePreprocessing, State, TaskSpec, TensorSpec
+from trtstudio.runtime.spec import (
+    SEED,
+    Array,
+    Arrays,
+    Detector,
+    ImagePreprocessing,
+    State,
+    TaskKind,
+    TaskSpec,
+    TensorSpec,
+    TextPreprocessing,
+)
 
 # A region that only TensorFlow can run stays in the graph as one node of this kind. Its attributes are `graph_def`
 # (a serialised GraphDef) and `feeds` and `fetches` (tensors of it, one for each input and output of the node).
@@ -75,6 +86,9 @@ class Lowered:
     no_original: str = ""  # why there is none, as a sentence
     hints: dict[str, InputHint] = field(default_factory=dict)
     image: ImagePreprocessing | None = None  # only where the files settle it
+    text: TextPreprocessing | None = None
+    files: dict[str, bytes] = field(default_factory=dict)  # that the export needs beside its graphs, by name
+    declared_task: TaskKind | None = None  # where the files say it
     statistics: tuple[StoredStatistics, ...] = ()  # of the normalisations that the reader has folded already
     detector: Detector | None = None
     heads: tuple[Head, ...] = ()

@@ -24,7 +24,9 @@ def choose_task(lowered: Lowered, options: Options) -> TaskSpec:
         )
     else:
         named = tuple(filter(None, labels))
-        task = propose_task(lowered.model, named, options.task or ("raw" if lowered.detector else None))
+        task = propose_task(
+            lowered.model, named, options.task or ("raw" if lowered.detector else lowered.declared_task)
+        )
         own = [output for output in task.class_outputs if output.spatial == (task.kind == "segment")]
         if task.kind in ("classify", "segment") and not own:
             needs = "a score or a class for each pixel" if task.kind == "segment" else "a score for each class"

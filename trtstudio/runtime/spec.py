@@ -15,6 +15,10 @@ if TYPE_CHECKING:  # the window needs this module before its first paint, and Nu
 Array: TypeAlias = "NDArray[Any]"
 Arrays: TypeAlias = dict[str, Array]
 Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
+# The first two are Pillow's, which average all that they shrink. The others read only the four nearest pixels, and
+# differ in where they take the points to lie: OpenCV between pixel centres, Darknet between the corner pixels, and
+# TensorFlow 1 from the first pixel on.
+Resize: TypeAlias = Literal["bilinear", "bicubic", "opencv", "darknet", "tensorflow"]
 ANY_WHITE = float("inf")  # as a white level: the pixels' unit does not matter
 
 
@@ -115,16 +119,29 @@ class ImagePreprocessing:
     deviation: tuple[float, ...] = (1.0,)
     bgr: bool = False
     fit: Fit = "stretch"
-    resize: Literal["darknet", "bilinear"] = "bilinear"
+    resize: Resize = "bilinear"
     in_engine: bool = False
     white_level: float | None = None  # the value that stands for 255 in an image of more than 8 bits
     depth: int = 0  # pages, for a model that takes volumes
     per_picture: PictureScaling | None = None
+    short_side: int = 0  # what the shorter side is scaled to before a crop; a letterbox's is scaled to at most this
+    in_corner: bool = False  # a letterboxed image lies at the top left, and not in the middle
+    fill: tuple[float, ...] = (127.5,)  # around a letterboxed image: red, green and blue, from 0 to 255
 
     @property
     def white(self) -> float | None:
         """The white level to read pictures with."""
         return ANY_WHITE if self.per_picture else self.white_level
+
+
+@dataclass(frozen=True)
+class TextPreprocessing:
+    """How a text becomes the model's inputs. Each is padded or cut to the inputs' length."""
+
+    tokenizer: str  # a file of the export, as the tokenizers library saves it
+    ids: str  # the names of the inputs
+    mask: str = ""
+    type_ids: str = ""
 
 
 @dataclass(frozen=True)
@@ -219,3 +236,4 @@ class ExportSpec:
     states: tuple[State, ...] = ()
     seeded: bool = False  # the graph takes SEED, and computes its noise from that
     data: DataFacts = DataFacts()  # a run's defaults
+    text: TextPreprocessing | None = None
