@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from trtstudio.core.anchors import parse_anchors
 from trtstudio.core.errors import UserError
 from trtstudio.core.options import (
     Backend,
@@ -75,8 +76,14 @@ def option_flags(
     ] = None,
     custom_code: Annotated[
         Path | None,
-        _flag(_MODEL, "--custom-code", "RUN this file, which defines the author's Keras layers.", "FILE.py"),
+        _flag(_MODEL, "--custom-code", "RUN this file, which defines the model or its own layers.", "FILE.py"),
     ] = None,
+    trust_code: Annotated[
+        bool, _flag(_MODEL, "--trust-code", "RUN any code in the model's own files. Only if you trust their source.")
+    ] = False,
+    anchors: Annotated[
+        str, _flag(_MODEL, "--anchors", "A YOLO's anchor boxes in pixels, or a text file of them.", "W,H,W,H...")
+    ] = "",
     classes: Annotated[int | None, _flag(_MODEL, "--classes", "Replace a cfg's class count.", "N", min=1)] = None,
     task: Annotated[TaskKind | None, _flag(_MODEL, "--task", "What the outputs mean.")] = None,
     names: Annotated[Path | None, _flag(_MODEL, "--names", "The names of the classes, one a line.", "FILE")] = None,
@@ -133,6 +140,7 @@ def option_flags(
         shapes = tuple(map(InputShape.parse, inputs or ()))
         batch_size = None if not batch or batch == "auto" else parse_size(batch)
         means, deviations, ends = map(parse_numbers, (mean, deviation, percentiles))
+        anchor_sizes = parse_anchors(anchors) if anchors else ()
     except UserError as error:
         raise typer.BadParameter(str(error)) from error
     return Options(
@@ -142,6 +150,8 @@ def option_flags(
         values=_pairs("--set", values),
         treat=_pairs("--treat", treat),
         custom_code=custom_code,
+        trust_code=trust_code,
+        anchors=anchor_sizes,
         classes=classes,
         task=task,
         names=names,

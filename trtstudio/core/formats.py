@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 # What a signature is searched in: the start of the file, the names in a folder or a zip (one on each line), or the
-# name of a protobuf message. "numbers" is a file of bare numbers after a version.
-Container: TypeAlias = Literal["binary", "text", "hdf5", "numbers", "folder", "zip", "protobuf"]
+# name of a protobuf message. "numbers" is a file of bare numbers after a version. "name" is the name of a binary file
+# whose content says nothing, and "config" the config.json in a folder whose names match.
+Container: TypeAlias = Literal["binary", "text", "hdf5", "numbers", "folder", "config", "zip", "protobuf", "name"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,30 @@ SAVED_MODEL = FileKind(
 GRAPHDEF = FileKind((".pb",), {"protobuf": b"graphdef"})
 GRAPHDEF_TEXT = FileKind((".pbtxt",), {"text": rb"(?m)^[ \t]*node *:? *\{"})
 ONNX = FileKind((".onnx",), {"protobuf": b"onnx"})
+PT2 = FileKind((".pt2",), {"zip": rb"(?m)(^|/)(archive_format|serialized_exported_program\.json)$"})
+TORCH_ZIP = FileKind((".pt", ".pth", ".torchscript", ".ckpt", ".bin", ".tar"), {"zip": rb"(?m)(^|/)data\.pkl$"})
+TORCH_LEGACY = FileKind((".pt", ".pth"), {"binary": rb"(?s)\A\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9c"})
+PICKLE = FileKind(
+    (".pkl", ".pickle"), {"binary": rb"(?s)\A\x80[\x02-\x05][\x95c}\](].*?torch\.(nn|_utils|storage|_tensor)\b"}
+)
+SAFETENSORS = FileKind((".safetensors",), {"binary": rb'(?s)\A.{4}\0{4}\{\s*"'})
+HUB_FOLDER = FileKind(
+    (),
+    {
+        "folder": rb"(?m)^(model|pytorch_model)([-.][\w.-]+)?\.(safetensors|bin)$",
+        "config": rb'"(model_type|architectures?)"\s*:',
+    },
+)
+TFLITE = FileKind((".tflite", ".lite"), {"binary": rb"(?s)\A.{4}TFL3"})
+# Any one of its files. A folder of them is opened as those files.
+CHECKPOINT = FileKind(
+    (".meta", ".index"),
+    {
+        "binary": rb"(?s)\A(model_checkpoint_path:|\0\0.\x08.\x1a\x02\x08\x01)",
+        "protobuf": b"metagraph",
+        "name": rb"\.data-\d+-of-\d+$",
+    },
+)
 
 # The first signature that matches counts.
 FORMATS: dict[str, Format] = {
@@ -69,7 +94,7 @@ FORMATS: dict[str, Format] = {
         whole=(H5, KERAS_ARCHIVE),
         halves=(KERAS_JSON, H5),
         weights_ending=r"\.weights$",
-        options=("treat", "custom_code"),
+        options=("treat", "custom_code", "anchors"),
         libraries=("h5py",),
     ),
     "darknet": Format(
@@ -87,14 +112,35 @@ FORMATS: dict[str, Format] = {
         "TensorFlow",
         "trtstudio.readers.tensorflow.model",
         whole=(SAVED_MODEL, GRAPHDEF, GRAPHDEF_TEXT),
+        options=("anchors",),
         libraries=("tensorflow", "tf2onnx"),
     ),
     "onnx": Format(
         "ONNX",
         "trtstudio.readers.onnx.model",
         whole=(ONNX,),
+        options=("anchors",),
         no_reference="An ONNX file does not bring that program with it.",
+    ),
+    "pytorch": Format(
+        "PyTorch",
+        "trtstudio.readers.pytorch.model",
+        whole=(PT2, TORCH_ZIP, TORCH_LEGACY, PICKLE, SAFETENSORS),
+        options=("trust_code", "custom_code"),
+    ),
+    "huggingface": Format(
+        "Hugging Face", "trtstudio.readers.huggingface.model", whole=(HUB_FOLDER,), options=("trust_code",)
+    ),
+    "tflite": Format("TensorFlow Lite", "trtstudio.readers.tflite.model", whole=(TFLITE,), options=("anchors",)),
+    "checkpoint": Format(
+        "TensorFlow checkpoint",
+        "trtstudio.readers.checkpoint.model",
+        whole=(CHECKPOINT,),
+        options=("anchors",),
+        libraries=("tensorflow", "tf2onnx"),
     ),
 }
 _KINDS = (*(kind for entry in FORMATS.values() for kind in entry.kinds), NAMES)
 MODEL_SUFFIXES = tuple(dict.fromkeys(suffix for kind in _KINDS for suffix in kind.suffixes))
+# Other programs' files end in these too.
+SHARED_SUFFIXES = (".json", ".cfg", ".pbtxt", ".names", ".bin", ".tar", ".pkl", ".pickle", ".meta", ".index")

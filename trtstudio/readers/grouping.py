@@ -7,14 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtstudio.core.errors import UserError
-from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES, FileKind, Format
+from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES, FileKind, Format
 from trtstudio.readers.identify import files_in, kind_of
 
 _FOLDER_DEPTH = 3
 _MAX_LISTED = 6
 _MAX_ALIKE = 200  # More files of one ending in a folder are data or labels.
-# Other programs' files end in these too.
-_OWN_SUFFIXES = frozenset(MODEL_SUFFIXES) - {".json", ".cfg", ".pbtxt", ".names"}
+_OWN_SUFFIXES = frozenset(MODEL_SUFFIXES) - set(SHARED_SUFFIXES)
 
 
 def group_files(paths: Sequence[Path]) -> tuple[tuple[Path, ...], ...]:

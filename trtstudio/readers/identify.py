@@ -74,11 +74,15 @@ def _matching(container: Container, content: bytes) -> FileKind | None:
 
 
 def _folder(path: Path) -> FileKind | str:
-    if kind := _matching("folder", os.fsencode("\n".join(entry.name for entry in files_in(path) if entry.is_file()))):
+    kind = _matching("folder", os.fsencode("\n".join(entry.name for entry in files_in(path) if entry.is_file())))
+    if kind and ("config" not in kind.signatures or _has_config(path / "config.json", kind.signatures["config"])):
         return kind
-    if any(path.glob("*.index")) or (path / "checkpoint").is_file():
-        return unsupported_files.CHECKPOINT
     return f"is a folder with no model in it. {unsupported_files.TAKEN}"
+
+
+def _has_config(path: Path, signature: bytes) -> bool:
+    """The key may come after thousands of class names."""
+    return path.is_file() and path.stat().st_size <= limits.TEXT_BYTES and bool(re.search(signature, path.read_bytes()))
 
 
 def _file(path: Path) -> FileKind | str:
@@ -128,8 +132,6 @@ def _zip(path: Path) -> FileKind | str:
         return f"is an archive that {unsupported_files.CUT_OFF}"
     if kind := _matching("zip", "\n".join(names).encode()):
         return kind
-    if any(name.endswith("data.pkl") for name in names):
-        return unsupported_files.PYTORCH
     if not {"[Content_Types].xml", "mimetype"}.isdisjoint(names):
         return unsupported_files.DOCUMENT
     holds_arrays = names and all(name.endswith(".npy") for name in names)
@@ -151,14 +153,14 @@ def _text(path: Path, head: bytes, size: int) -> FileKind | str:
 
 def _binary(path: Path, head: bytes) -> FileKind | str:
     name = os.fsencode(path.name.lower())
+    if kind := _matching("name", name):
+        return kind
     by_name = next((text for pattern, text in unsupported_files.BY_NAME if pattern.search(name)), None)
     # Any file of bare numbers may start with zeros, so those count as a version only where the name says nothing else.
     is_numbers = _has_version_header(head, name.endswith(b".weights")) and (any(head[:12]) or not by_name)
     if is_numbers and (kind := _matching("numbers", head)):
         return kind
     message, cut_off = protobuf_sniffing.sniff(path)
-    if message == "metagraph":
-        return unsupported_files.CHECKPOINT
     if message and (kind := _matching("protobuf", message.encode())):
         return unsupported_files.CUT_OFF if cut_off else kind
     return by_name or (unsupported_files.CUT_OFF if len(head) < 16 else unsupported_files.UNKNOWN)

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import re
 
-TAKEN = "Choose a frozen graph (.pb), a SavedModel, a Darknet cfg and weights, a Keras file or an ONNX file."
+TAKEN = "Choose a PyTorch, Hugging Face, Keras, TensorFlow, TensorFlow Lite, Darknet or ONNX model."
 
 EMPTY = "is empty. The download or copy probably failed: get the file again."
 CUT_OFF = "is cut off: it ends in the middle of its data. The download or copy did not finish: get the file again."
 UNKNOWN = f"is not a kind of model file that TRT Studio reads, or it is damaged. {TAKEN}"
 ARCHIVE = "is an archive. Unpack it, and choose what is inside."
-CHECKPOINT = (
-    "is part of a TensorFlow checkpoint, which is for resuming training and is not a whole model. Load it with the "
-    "code that trained it, and save a SavedModel, a Keras file or a frozen graph."
-)
-PYTORCH = (
-    "is a PyTorch file, which needs its author's code to run. Export it with torch.onnx.export (for Ultralytics "
-    "YOLO: yolo export format=onnx), and choose the .onnx file."
-)
 NOT_ITS_KIND = (
     "is plain text, not a Darknet {} file. It may be an error message that was saved in place of the download: open "
     "it in an editor to see, and get the file again."
@@ -56,20 +48,9 @@ BY_SIGNATURE = _table(
     (rb'\{"payload":', WEB_PAGE),
     (rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ\0|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]", ARCHIVE),
     (
-        rb".{4}TFL3",
-        "is a TensorFlow Lite file. Choose the Keras file, SavedModel or frozen graph that it was made from, or "
-        "convert it with: python -m tf2onnx.convert --tflite FILE --output model.onnx",
-    ),
-    (rb"\x80\x02\x8a\x0al\xfc\x9c", PYTORCH),
-    (
         rb"\x80[\x02-\x05][\x95c}\](]",
-        "is a Python pickle (PyTorch or scikit-learn, perhaps), which would run its author's code if it were opened. "
-        "Export the model to ONNX, and choose the .onnx file.",
-    ),
-    (
-        rb'.{4}\0{4}\{"',
-        "is a safetensors file, which holds weights but no network. Export the model to ONNX with the code that "
-        "made it, and choose the .onnx file.",
+        "is a Python pickle with no PyTorch model in it (scikit-learn's, perhaps), so it was not opened. If it holds "
+        "a model, export that to ONNX, and choose the .onnx file.",
     ),
     (rb"GGUF", _OTHER_FRAMEWORK.format("GGUF")),
     (rb"7767517\s", _OTHER_FRAMEWORK.format("ncnn")),
@@ -84,7 +65,6 @@ BY_SIGNATURE = _table(
     (rb".{128}DICM", "is a DICOM image, which TRT Studio does not read. Save it as TIFF or PNG."),
     (rb"%PDF-", f"is a PDF document, not a model. {TAKEN}"),
     (rb"\0\x05\x16\x07", "is a macOS side file, not the model. Choose the file of the same name without the '._'."),
-    (rb"model_checkpoint_path:|\0\0.\x08.\x1a\x02\x08\x01", CHECKPOINT),
     (rb"\0{4096}", "holds only zeros where a model would start. The download did not finish: get the file again."),
 )
 
@@ -106,8 +86,8 @@ BY_TEXT = _table(
 
 # For a binary file whose content says nothing. Searched for in its name.
 BY_NAME = _table(
-    (rb"\.(data-\d+-of-\d+|index|meta|ckpt(-\d+)?)$", CHECKPOINT),
-    (rb"\.(pt|pth)$", PYTORCH),
+    (rb"\.(index|meta)$", "is named like a part of a TensorFlow checkpoint, but is damaged. Get the files again."),
+    (rb"\.(pt|pth|pt2)$", "is named like a PyTorch file, but is not one, or is damaged. Get the file again."),
     (rb"\.caffemodel$", _CAFFE),
     (rb"\.(mlmodel|mlpackage)$", _OTHER_FRAMEWORK.format("Core ML")),
     (rb"\.(pdmodel|pdiparams|pdparams)$", _OTHER_FRAMEWORK.format("PaddlePaddle")),
