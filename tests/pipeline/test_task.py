@@ -36,7 +36,7 @@ def test_the_task_and_its_names_reach_the_manifest_and_the_answers(tmp_path):
 @pytest.mark.parametrize(
     ("task", "names", "says"),
     [
-        ("detect", (), "only from a whole Darknet detector"),
+        ("detect", (), "only from a whole detector of a known kind"),
         ("segment", (), "No output of this model gives a score or a class for each pixel"),
         (None, "ab", "lists 2 names, and the model has 5 classes"),
         ("regress", "abcde", "no output is known to have those classes"),

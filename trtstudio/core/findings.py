@@ -66,17 +66,20 @@ class Change:
 
 @dataclass(frozen=True)
 class Head:
-    """A Darknet detection head, which reads one output of the lowered graph."""
+    """A detection head, which reads outputs of the lowered graph."""
 
     node: str
     output: str
-    kind: Literal["yolo", "gaussian", "region"]
+    kind: str  # a key of rewrite.heads.HEAD_KINDS
     classes: int
-    anchors: tuple[tuple[float, float], ...]  # the head's own: in cells for a region, and else in pixels
+    anchors: tuple[tuple[float, float], ...] = ()  # the head's own: in cells for a region, and else in pixels
     scale_xy: float = 1.0
     new_coords: bool = False
     point: BoxPoint = "center"
     softmax: bool = False
+    others: dict[str, str] = field(default_factory=dict)  # further outputs that it reads, by their role
+    layout: str = ""  # which of its kind's forms it has
+    numbers: dict[str, tuple[float, ...]] = field(default_factory=dict)  # whatever else its kind needs
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from trtstudio.measure.original import FrameworkRunner
 from trtstudio.readers.base import SourceModel
 from trtstudio.readers.inputs import shape_question
 from trtstudio.readers.tensorflow import schema
+from trtstudio.rewrite.heads import recognise_heads
 from trtstudio.rewrite.noise import seed_noise
 from trtstudio.runtime.spec import Arrays, Size, SizeRange, TensorSpec
 
@@ -37,7 +38,7 @@ _TENSORFLOWS_RANDOM = re.compile(
 
 def lower(source: SourceModel, scanned: Inspection, options: Options) -> Lowered:
     """Raises OpenQuestion where the file leaves axis 0 free, it is no batch, and the user gave no size for it."""
-    lowered = _seeded(source.lower(options))
+    lowered = _seeded(_read(source, options))
     if FORMATS[scanned.graph.format].always_batched or not lowered.inputs:
         return lowered
     flow = RowFlow(lowered)
@@ -56,7 +57,13 @@ def lower_with_rows(source: SourceModel, lowered: Lowered, options: Options, row
     """The model of one sample, read again with a batch. None where its file fixes the batch."""
     if len(_free_inputs(source, lowered, _with_rows(options, 2))) < len(lowered.inputs):
         return None
-    return source.lower(_with_rows(options, rows))
+    return _read(source, _with_rows(options, rows))
+
+
+def _read(source: SourceModel, options: Options) -> Lowered:
+    lowered = source.lower(options)
+    recognise_heads(lowered, options)
+    return lowered
 
 
 def _may_count_rows(scanned: Inspection, lowered: Lowered) -> bool:
@@ -129,7 +136,7 @@ def _trial_graphs(source: SourceModel, lowered: Lowered, options: Options, many:
         wider = _with_rows(options, rows)
         with contextlib.suppress(UserError):
             if _first_size(lowered) < rows and _free_inputs(source, lowered, wider):
-                yield _seeded(source.lower(wider))
+                yield _seeded(_read(source, wider))
     if _first_size(lowered) > 1:
         yield lowered
 

@@ -9,6 +9,7 @@ from trtstudio.core.options import Options
 from trtstudio.diagnose.task import class_count, propose_task
 from trtstudio.ir.lowered import Lowered
 from trtstudio.readers.names import read_names
+from trtstudio.rewrite.heads.base import with_thresholds
 from trtstudio.runtime.spec import TaskSpec
 
 
@@ -17,10 +18,12 @@ def choose_task(lowered: Lowered, options: Options) -> TaskSpec:
     labels = read_names(options.names, None) if options.names else lowered.labels
     detector = lowered.detector if lowered.image and not options.raw else None
     if detector and options.task in (None, "detect"):
-        task, classes = TaskSpec("detect", labels, detector=detector), detector.classes or None
+        task = TaskSpec("detect", labels, detector=with_thresholds(detector, options))
+        classes = detector.classes or None
     elif options.task == "detect":
         raise UserError(
-            "Boxes are decoded only from a whole Darknet detector that takes pictures. Choose another task (--task)."
+            "Boxes are decoded only from a whole detector of a known kind that takes pictures, and this is none. "
+            "Choose another task (--task)."
         )
     else:
         named = tuple(filter(None, labels))

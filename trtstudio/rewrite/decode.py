@@ -1,67 +1,23 @@
-"""Decodes a Darknet detector's heads inside the graph, and keeps only the best candidates.
-
-A cell is one anchor at one place of one head. Cells are numbered head by head, then by anchor, row and column.
-"""
+"""Decodes a detector's heads inside the graph, keeps only the best candidates, and suppresses among them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from trtstudio.core.findings import Head
-from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.graph import redirect
 from trtstudio.ir.lowered import Lowered
 from trtstudio.ir.nms import nms, pair_count
+from trtstudio.ir.provenance import all_nodes
 from trtstudio.ir.top_k import top_k
+from trtstudio.rewrite.heads import HEAD_KINDS
+from trtstudio.rewrite.heads.base import PREFIX as PREFIX
+from trtstudio.rewrite.heads.base import DecodeBuilder
 from trtstudio.runtime.detections import MAX_CANDIDATES, crowd, is_crowded
-from trtstudio.runtime.spec import EVERY_CELL, Array, Arrays, Detector, ImagePreprocessing
-
-PREFIX = "decode/"
-_TO_CENTRE = {"center": 0.0, "left_top": 0.5, "right_bottom": -0.5}  # in widths and heights of the box
-_LARGEST_EXPONENT = 20.0  # keeps the box of a hopeless cell finite; e^20 anchors is far beyond any image
-
-
-class _DecodeBuilder(GraphBuilder):
-    def fresh(self, hint: str) -> str:
-        with self.source():
-            return super().fresh(PREFIX + hint)
-
-    def part(self, tensor: str, axis: int, start: int, stop: int, step: int = 1) -> str:
-        return self.op("Slice", tensor, *(self.integers([value]) for value in (start, stop, axis, step)))
-
-    def reduce(self, op_type: str, tensor: str, axis: int) -> str:
-        return self.op(op_type, tensor, self.integers([axis]))
-
-    def joined(self, tensors: Sequence[str], axis: int) -> str:
-        return self.op("Concat", *tensors, axis=axis) if len(tensors) > 1 else tensors[0]
-
-
-@dataclass(frozen=True)
-class _AnchorGrid:
-    head: Head
-    height: int
-    width: int
-
-    @property
-    def cells(self) -> int:
-        return len(self.head.anchors) * self.height * self.width
-
-    @property
-    def objectness(self) -> int:
-        """Its place among a cell's values: the box comes before it, and the classes after."""
-        return 8 if self.head.kind == "gaussian" else 4
-
-    @property
-    def values(self) -> int:
-        return self.objectness + 1 + self.head.classes
-
-    @property
-    def formula(self) -> tuple[object, ...]:
-        """Heads that agree on this differ only in constants, and are decoded together."""
-        return self.head.kind, self.head.new_coords, self.head.softmax, self.head.point
+from trtstudio.runtime.spec import EVERY_CELL, PROTOTYPES, Arrays, Detector, ImagePreprocessing
 
 
 def add_decoding(lowered: Lowered) -> None:
@@ -69,142 +25,56 @@ def add_decoding(lowered: Lowered) -> None:
     model, heads, image, detector = lowered.model, lowered.heads, lowered.image, lowered.task.detector
     if not (image and detector):
         return
-    declared = {value.name: value.type.tensor_type.shape.dim for value in model.graph.output}
-    grids = [_AnchorGrid(head, *(size.dim_value for size in declared[head.output][2:])) for head in heads]
-    batch = declared[heads[0].output][0].dim_param or declared[heads[0].output][0].dim_value or None
-    cells = sum(grid.cells for grid in grids)
-    count = min(cells, MAX_CANDIDATES)
-    graph = _DecodeBuilder(model.graph)
-    scores, rows = zip(*(_cells_of(graph, grid) for grid in grids), strict=True)
-    model.graph.value_info.extend(model.graph.output)
-    del model.graph.output[:]
+    first = next(value for value in model.graph.output if value.name == heads[0].output).type.tensor_type.shape.dim[0]
+    batch = first.dim_param or first.dim_value or None
+    graph = DecodeBuilder(model.graph)
+    given: list[tuple[str, str, tuple[int, ...], int]] = []
 
     def output(name: str, tensor: str, *shape: int, dtype: int = TensorProto.FLOAT) -> None:
-        if tensor != name:
-            graph.node("Identity", [tensor], [name])
-        model.graph.output.append(helper.make_tensor_value_info(name, dtype, [batch, *shape]))
+        given.append((name, tensor, shape, dtype))
 
     with graph.source(*(head.node for head in heads)):
-        best, chosen = top_k(graph, graph.joined(scores, 1), cells, count)
+        cells = HEAD_KINDS[heads[0].kind].decode(graph, heads, image, detector)
+        count, width = min(cells.total, MAX_CANDIDATES), 4 + detector.classes + detector.extras
+        best, chosen = top_k(graph, cells.best, cells.total, count)
         output("best", best, count)
-        graph.node("Cast", [chosen], ["cells"], to=TensorProto.INT32)
-        output("cells", "cells", count, dtype=TensorProto.INT32)
-        candidates = _candidates(graph, grids, rows, chosen, image)
-        output("candidates", candidates, count, 4 + detector.classes)
-        output("boxes", nms(graph, candidates, count, detector), pair_count(count, detector), 7)
+        output("cells", graph.op("Cast", chosen, to=TensorProto.INT32), count, dtype=TensorProto.INT32)
+        output("candidates", candidates := cells.rows_at(chosen), count, width)
+        output("boxes", nms(graph, candidates, count, detector), pair_count(count, detector), 7 + detector.extras)
+        if prototypes := heads[0].others.get(PROTOTYPES):
+            output(PROTOTYPES, prototypes, *graph.sizes(prototypes))
         if count == MAX_CANDIDATES:
-            decoded = [
-                _decoded(graph, grid, own, graph.constant(_constants(grid, image)[None]))
-                for grid, own in zip(grids, rows, strict=True)
-            ]
-            output(EVERY_CELL, graph.joined(decoded, 1), cells, 4 + detector.classes)
+            output(EVERY_CELL, cells.every_row(), cells.total, width)
+        model.graph.value_info.extend(model.graph.output)
+        del model.graph.output[:]
+        moved = _make_way(graph, {name for name, *_ in given})
+        for name, tensor, shape, dtype in given:
+            graph.node("Identity", [moved.get(tensor, tensor)], [name])
+            model.graph.output.append(helper.make_tensor_value_info(name, dtype, [batch, *shape]))
 
 
-def _cells_of(graph: _DecodeBuilder, grid: _AnchorGrid) -> tuple[str, str]:
-    """A head's best score for each cell (N x cells), and its raw values (N x cells x values)."""
-    with graph.source(grid.head.node):
-        values = graph.reshape(grid.head.output, len(grid.head.anchors), grid.values, grid.height * grid.width)
-        classes = graph.part(values, 2, grid.objectness + 1, grid.values)
-        if grid.head.softmax:
-            best = graph.reduce("ReduceMax", graph.op("Softmax", classes, axis=2), 2)
-        else:  # the squashing keeps the order, so one class of each cell is enough
-            best = _squashed_classes(graph, grid.head, graph.reduce("ReduceMax", classes, 2))
-        score = graph.op("Mul", best, _confidence(graph, grid, values))
-        rows = graph.op("Transpose", values, perm=[0, 1, 3, 2])
-        return graph.reshape(score, grid.cells), graph.reshape(rows, grid.cells, grid.values)
-
-
-def _candidates(
-    graph: _DecodeBuilder, grids: Sequence[_AnchorGrid], rows: Sequence[str], chosen: str, image: ImagePreprocessing
-) -> str:
-    places = graph.op("Unsqueeze", chosen, graph.integers([2]))
-    constants = graph.op("Gather", graph.constant(np.concatenate([_constants(grid, image) for grid in grids])), chosen)
-    if len({grid.formula for grid in grids}) == 1:
-        return _decoded(graph, grids[0], graph.op("GatherND", graph.joined(rows, 1), places, batch_dims=1), constants)
-    # Each head decodes the chosen places as if all were its own, and later heads overwrite those that are theirs.
-    candidates, first = "", 0
-    for grid, own in zip(grids, rows, strict=True):
-        start = graph.integers(first)
-        inside = graph.op("Max", graph.op("Sub", places, start), graph.integers(0))
-        inside = graph.op("Min", inside, graph.integers(grid.cells - 1))
-        decoded = _decoded(graph, grid, graph.op("GatherND", own, inside, batch_dims=1), constants)
-        candidates = graph.op("Where", graph.op("Less", places, start), candidates, decoded) if first else decoded
-        first += grid.cells
-    return candidates
-
-
-def _constants(grid: _AnchorGrid, image: ImagePreprocessing) -> Array:
-    """For each cell, three (x, y) pairs in fractions of the input: its origin, its step and its anchor."""
-    head = grid.head
-    anchor, row, column = np.indices((len(head.anchors), grid.height, grid.width)).reshape(3, -1)
-    size = np.array([grid.width, grid.height])
-    origin = (np.stack([column, row], 1) - (head.scale_xy - 1) / 2) / size
-    anchors = np.array(head.anchors)[anchor] / (size if head.kind == "region" else (image.width, image.height))
-    step = np.broadcast_to(head.scale_xy / size, origin.shape)
-    return np.hstack([origin, step, anchors * (4 if head.new_coords else 1)])
-
-
-def _decoded(graph: _DecodeBuilder, grid: _AnchorGrid, rows: str, constants: str) -> str:
-    head, pair = grid.head, grid.objectness // 2
-    origin, step, anchor = (graph.part(constants, 2, start, start + 2) for start in (0, 2, 4))
-    offset, size = (graph.part(rows, 2, start, start + pair, pair // 2) for start in (0, pair))
-    if head.new_coords:
-        size = graph.op("Mul", size, size)
-    else:
-        offset = graph.op("Sigmoid", offset)
-        size = graph.op("Exp", graph.op("Min", size, graph.constant(_LARGEST_EXPONENT)))
-    size = graph.op("Mul", size, anchor)
-    centre = graph.op("Add", graph.op("Mul", offset, step), origin)
-    if _TO_CENTRE[head.point]:
-        centre = graph.op("Add", centre, graph.op("Mul", size, graph.constant(_TO_CENTRE[head.point])))
-    classes = graph.part(rows, 2, grid.objectness + 1, grid.values)
-    classes = graph.op("Softmax", classes, axis=2) if head.softmax else _squashed_classes(graph, head, classes)
-    return graph.op("Concat", centre, size, graph.op("Mul", classes, _confidence(graph, grid, rows)), axis=2)
-
-
-def _squashed_classes(graph: _DecodeBuilder, head: Head, classes: str) -> str:
-    return classes if head.new_coords or head.kind == "region" else graph.op("Sigmoid", classes)
-
-
-def _confidence(graph: _DecodeBuilder, grid: _AnchorGrid, values: str) -> str:
-    """What every class score of a cell is multiplied by. The cell's values lie along axis 2."""
-    objectness = graph.part(values, 2, grid.objectness, grid.objectness + 1)
-    confidence = objectness if grid.head.new_coords else graph.op("Sigmoid", objectness)
-    if grid.head.kind != "gaussian":
-        return confidence
-    uncertainty = graph.reduce("ReduceMean", graph.op("Sigmoid", graph.part(values, 2, 1, 8, 2)), 2)
-    return graph.op("Mul", confidence, graph.op("Sub", graph.constant(1), uncertainty))
+def _make_way(builder: DecodeBuilder, names: set[str]) -> dict[str, str]:
+    """Rename the model's own tensors that are called as our outputs are, as `boxes` often is."""
+    graph = builder.graph
+    moved = {name: builder.fresh(name) for node in graph.node for name in node.output if name in names}
+    redirect(list(all_nodes(graph)), moved)
+    for node in graph.node:
+        node.output[:] = [moved.get(name, name) for name in node.output]
+    for value in graph.value_info:
+        value.name = moved.get(value.name, value.name)
+    return moved
 
 
 def decode_reference(outputs: Arrays, heads: Sequence[Head], image: ImagePreprocessing, detector: Detector) -> Arrays:
     """What `add_decoding` must give, by plain arithmetic that shares none of its code. The host makes the boxes."""
-    cells = np.concatenate([_reference_cells(outputs[head.output], head, image) for head in heads], 1)
-    best = cells[..., -detector.classes :].max(2)
+    cells = HEAD_KINDS[heads[0].kind].reference(outputs, heads, image, detector).astype(np.float32, copy=False)
+    best = cells[..., detector.scores].max(2)
     order = np.argsort(-best, 1, kind="stable")[:, :MAX_CANDIDATES]
     chosen = {
         "best": np.take_along_axis(best, order, 1),
         "cells": order.astype(np.int32),
         "candidates": np.take_along_axis(cells, order[..., None], 1),
     }
+    if prototypes := heads[0].others.get(PROTOTYPES):
+        chosen[PROTOTYPES] = outputs[prototypes]
     return chosen | {"crowd": crowd(cells, detector)} if is_crowded(chosen["best"], detector) else chosen
-
-
-def _reference_cells(raw: Array, head: Head, image: ImagePreprocessing) -> Array:
-    batch, _, rows, columns = raw.shape
-    values = np.moveaxis(raw.astype(np.float32).reshape(batch, len(head.anchors), -1, rows, columns), 2, 0)
-    squashed = values if head.new_coords else 0.5 + 0.5 * np.tanh(values / 2)
-    x, y, w, h, objectness = range(0, 9, 2) if head.kind == "gaussian" else range(5)
-    confidence = squashed[objectness] * (1 - squashed[1:8:2].mean(0) if head.kind == "gaussian" else 1)
-    classes = (values if head.kind == "region" else squashed)[objectness + 1 :]
-    if head.softmax:
-        classes = np.exp(classes - classes.max(0))
-        classes /= classes.sum(0)
-    growth = 4 * values[[w, h]] ** 2 if head.new_coords else np.exp(np.minimum(values[[w, h]], _LARGEST_EXPONENT))
-    across, down = (columns, rows) if head.kind == "region" else (image.width, image.height)
-    anchor_width, anchor_height = np.array(head.anchors).T[..., None, None]
-    width, height = growth[0] * anchor_width / across, growth[1] * anchor_height / down
-    scale, shift = head.scale_xy, _TO_CENTRE[head.point]
-    centre_x = (np.arange(columns) + scale * squashed[x] - (scale - 1) / 2) / columns + shift * width
-    centre_y = (np.arange(rows)[:, None] + scale * squashed[y] - (scale - 1) / 2) / rows + shift * height
-    cells = np.stack([centre_x, centre_y, width, height, *(classes * confidence)], -1, dtype=np.float32)
-    return cells.reshape(batch, -1, 4 + head.classes)

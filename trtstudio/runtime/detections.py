@@ -1,4 +1,4 @@
-"""Turns a detector's outputs into detections, with Darknet's greedy suppression wherever the engine's falls short."""
+"""Turns a detector's outputs into detections, with the host's suppression wherever the engine's falls short."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ import numpy as np
 
 from .errors import UserError
 from .images import Placement
+from .overlaps import bhattacharyya, bhattacharyya_limit, iou_exceeds
 from .spec import EVERY_CELL, Array, Arrays, Detection, Detector, TaskSpec
 
 MAX_CANDIDATES = 1024
 _KEPT, _UNSETTLED = 1, 0.5
 _MAX_AT_ONCE = 256  # boxes that are held against all the others, which bounds the memory
+_ROTATED_AT_ONCE = 64
 
 
 class DetectorOutputs:
@@ -53,7 +55,7 @@ def is_crowded(best: Array, detector: Detector) -> bool:
 
 def crowd(cells: Array, detector: Detector) -> Array:
     """The output of that name, from every cell of each image. After the last cell comes a row of zeros."""
-    best = cells[..., 4:].max(2)
+    best = cells[..., detector.scores].max(2)
     count = int(np.count_nonzero(best > detector.score_threshold, axis=1).max()) + 1
     rows = np.take_along_axis(cells, np.argsort(-best, 1, kind="stable")[:, :count, None], 1)
     return np.pad(rows, ((0, 0), (0, count - rows.shape[1]), (0, 0)))
@@ -74,7 +76,7 @@ def with_equal_crowds(parts: Sequence[Arrays]) -> Sequence[Arrays]:
 def final_boxes(outputs: Arrays, detector: Detector) -> list[Array]:
     """For each image, M x 6, best first: left, top, right and bottom as fractions of the input, score and class.
 
-    They are the engine's own wherever those are exact. As in Darknet, boxes are not clipped.
+    The detector's extras follow. They are the engine's own wherever those are exact, and are not yet clipped.
     """
     if "boxes" not in outputs:
         return [_on_the_host(outputs, image, detector) for image in range(len(outputs["best"]))]
@@ -83,9 +85,12 @@ def final_boxes(outputs: Arrays, detector: Detector) -> list[Array]:
     state = boxes[..., 6] * passing
     exact = (~(passing[:, -1] | (state == _UNSETTLED).any(1))).tolist()
     kept = state == _KEPT
-    rows, ends = boxes[kept][:, :6], [0, *kept.sum(1).cumsum().tolist()]
+    rows, ends = boxes[kept], [0, *kept.sum(1).cumsum().tolist()]
+    rows = np.delete(rows, 6, 1) if detector.extras else rows[:, :6]
     return [
-        rows[ends[image] : ends[image + 1]] if exact[image] else _on_the_host(outputs, image, detector)
+        rows[ends[image] : ends[image + 1]][: detector.max_boxes]
+        if exact[image]
+        else _on_the_host(outputs, image, detector)
         for image in range(len(boxes))
     ]
 
@@ -116,7 +121,7 @@ def _passing(outputs: Arrays, image: int, detector: Detector) -> Array:
     count = np.count_nonzero(outputs["best"][image] > detector.score_threshold)
     if count < MAX_CANDIDATES:
         return outputs["candidates"][image, :count]
-    if "crowd" not in outputs or outputs["crowd"][image, -1, 4:].max() > detector.score_threshold:
+    if "crowd" not in outputs or outputs["crowd"][image, -1, detector.scores].max() > detector.score_threshold:
         raise UserError(
             f"In one picture more than {MAX_CANDIDATES:,} boxes pass the score threshold, and these outputs do not "
             "hold them all. Convert the model again, or raise the threshold."
@@ -127,15 +132,39 @@ def _passing(outputs: Arrays, image: int, detector: Detector) -> Array:
 
 def _on_the_host(outputs: Arrays, image: int, detector: Detector) -> Array:
     rows = _passing(outputs, image, detector)
-    # One box may pass for several classes, and each class is suppressed apart. Of equal scores, the earlier row wins.
-    boxes, classes = np.divmod(np.flatnonzero(rows[:, 4:] > detector.score_threshold), detector.classes)
-    scores = rows[boxes, classes + 4]
-    order = np.lexsort((-scores, classes))
+    every_score = rows[:, detector.scores]
+    if detector.best_class_only:
+        boxes = np.flatnonzero(every_score.max(1) > detector.score_threshold)
+        classes = every_score[boxes].argmax(1)
+    else:
+        boxes, classes = np.divmod(np.flatnonzero(every_score > detector.score_threshold), detector.classes)
+    scores = every_score[boxes, classes]
+    # Each group is suppressed apart. Of equal scores, the earlier row wins.
+    groups = np.zeros_like(classes) if detector.across_classes else classes
+    order = np.lexsort((-scores, groups))
     x, y, width, height = rows[boxes[order], :4].T
     left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     table = np.array([left, top, right, bottom, scores[order], classes[order]], np.float32)
-    kept = _nms(table[:4], classes[order], detector)
-    return table.T[kept[np.argsort(-table[4, kept], kind="stable")]]
+    if detector.extras:
+        table = np.vstack([table, rows[boxes[order], detector.scores.stop :].T])
+    if not detector.suppresses:
+        kept = np.arange(len(order))
+    elif detector.rotated:
+        kept = _unbeaten(table[[0, 1, 2, 3, 6]], groups[order], detector)
+    else:
+        kept = _nms(table[:4], groups[order], detector)
+    return table.T[kept[np.argsort(-table[4, kept], kind="stable")[: detector.max_boxes]]]
+
+
+def _unbeaten(boxes: Array, classes: Array, detector: Detector) -> Array:
+    """As `_nms`, for rotated boxes, among which even a box that is suppressed suppresses others."""
+    beaten = np.zeros(len(classes), bool)
+    for start in range(0, len(classes), _ROTATED_AT_ONCE):
+        own = np.arange(start, min(start + _ROTATED_AT_ONCE, len(classes)))
+        rivals = np.arange(np.searchsorted(classes, classes[start]), own[-1])
+        clashes = bhattacharyya(boxes[:, own], boxes[:, rivals], detector.aspect) < bhattacharyya_limit(detector)
+        beaten[own] = (clashes & (rivals < own[:, None]) & (classes[rivals] == classes[own, None])).any(1)
+    return np.flatnonzero(~beaten)
 
 
 def _nms(corners: Array, classes: Array, detector: Detector) -> Array:
@@ -149,7 +178,7 @@ def _nms(corners: Array, classes: Array, detector: Detector) -> Array:
         if stop - start > _MAX_AT_ONCE:
             kept += _survivors_of_many(corners, classes, np.arange(start, stop), detector)
         else:
-            clashes = _iou_exceeds(corners[:, start:stop], corners[:, start:stop], detector)
+            clashes = iou_exceeds(corners[:, start:stop], corners[:, start:stop], detector)
             if classes[start] != classes[stop - 1]:
                 clashes &= classes[start:stop, None] == classes[start:stop]
             kept += _greedy(clashes, start)
@@ -161,7 +190,7 @@ def _survivors_of_many(corners: Array, classes: Array, left: Array, detector: De
     """Settle the best few among themselves, drop all that their survivors clash with, and repeat."""
 
     def clashes(some: Array, others: Array) -> Array:
-        pairs = _iou_exceeds(corners.take(some, 1), corners.take(others, 1), detector)
+        pairs = iou_exceeds(corners.take(some, 1), corners.take(others, 1), detector)
         pairs &= classes[some, None] == classes[others]
         return pairs
 
@@ -172,29 +201,6 @@ def _survivors_of_many(corners: Array, classes: Array, left: Array, detector: De
         kept += best.tolist()
         left = left[~clashes(best, left).any(0)]
     return kept
-
-
-def _iou_exceeds(some: Array, others: Array, detector: Detector) -> Array:
-    """For each of some boxes and each of the others, whether they overlap by more than the threshold."""
-    common = np.minimum(some[2:, :, None], others[2:, None])
-    common -= np.maximum(some[:2, :, None], others[:2, None])
-    np.maximum(common, np.float32(0), out=common)
-    shared = common[0] * common[1]
-    sides, other_sides = some[2:] - some[:2], others[2:] - others[:2]
-    union = (sides[0] * sides[1])[:, None] + other_sides[0] * other_sides[1]
-    union -= shared
-    clashes: Array = shared > detector.iou_threshold * union
-    if detector.distance_exponent is not None:
-        # The distance only ever lowers the measure, so it matters only where the overlap is enough.
-        pairs = np.flatnonzero(clashes)
-        rows, columns = np.divmod(pairs, others.shape[1])
-        one, other = some.take(rows, 1), others.take(columns, 1)
-        offset = one - other
-        apart = np.square(offset[:2] + offset[2:]).sum(0) / 4
-        diagonal = np.square(np.maximum(one[2:], other[2:]) - np.minimum(one[:2], other[:2])).sum(0)
-        measure = shared.take(pairs) / union.take(pairs) - (apart / diagonal) ** detector.distance_exponent
-        clashes.put(pairs, measure > detector.iou_threshold)
-    return clashes
 
 
 def _greedy(clashes: Array, first: int) -> list[int]:

@@ -91,6 +91,7 @@ OWN_PREFIX = "trtstudio/"
 STATE_IN, STATE_OUT = f"{OWN_PREFIX}state_in/", f"{OWN_PREFIX}state_out/"
 SEED = TensorSpec(f"{OWN_PREFIX}seed", "int32", (2,))  # any two numbers that are not negative
 EVERY_CELL = f"{OWN_PREFIX}every_cell"  # a detector's `candidates` before the best are chosen; downloaded on demand
+PROTOTYPES = "prototypes"  # a detector's output, of which each mask is a weighted sum
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class ImagePreprocessing:
     depth: int = 0  # pages, for a model that takes volumes
     per_picture: PictureScaling | None = None
     short_side: int = 0  # what the shorter side is scaled to before a crop; a letterbox's is scaled to at most this
+    rounds_margin: bool = False  # half of a crop's odd margin is rounded to even, as torchvision does, and not down
     in_corner: bool = False  # a letterboxed image lies at the top left, and not in the middle
     fill: tuple[float, ...] = (127.5,)  # around a letterboxed image: red, green and blue, from 0 to 255
 
@@ -158,12 +160,39 @@ class Detector:
 
     Where more than K cells of an image pass the threshold, a run also gives `crowd` (N x M x 4+classes), which is
     `candidates` continued until a row does not pass.
+
+    The rows of all three end with the same `extras`: an angle, or points (x and y as fractions of the input, and
+    perhaps a score), or the coefficients by which a mask is made from the output `prototypes` (N x M x H x W).
     """
 
     classes: int
     score_threshold: float = 0.25
     iou_threshold: float = 0.45
     distance_exponent: float | None = None  # None compares by IoU alone
+    suppresses: bool = True  # False where the model gives each object once
+    across_classes: bool = False  # a box suppresses those of other classes too
+    best_class_only: bool = False  # else a box counts once for each class that passes
+    clipped: bool = False  # to the picture, after suppression
+    max_boxes: int | None = None  # of one picture
+    of_picture: bool = False  # the fractions are of the picture itself, without a letterbox's margins
+    ranked: bool = False  # the model orders its cells by score, so rounding may move them
+    rotated: bool = (
+        False  # about the centre, clockwise, in radians. Any better box that overlaps by ProbIoU suppresses.
+    )
+    aspect: float = 1.0  # the input's width over its height, without which fractions cannot be turned
+    points: int = 0
+    point_values: int = 3
+    point_names: tuple[str, ...] = ()
+    mask_coefficients: int = 0
+
+    @property
+    def extras(self) -> int:
+        return self.rotated + self.points * self.point_values + self.mask_coefficients
+
+    @property
+    def scores(self) -> slice:
+        """Their place in a candidate's row."""
+        return slice(4, 4 + self.classes)
 
 
 @dataclass(frozen=True)
