@@ -2,12 +2,14 @@
 
 from trtstudio.core.options import Options
 from trtstudio.ir.lowered import Lowered
-from trtstudio.rewrite.heads import darknet
+from trtstudio.rewrite.heads import darknet, detr, ssd
 from trtstudio.rewrite.heads.base import HeadKind
 
 # By `Head.kind`, in the order in which they try to recognise themselves.
 HEAD_KINDS: dict[str, HeadKind] = {
     **dict.fromkeys(("yolo", "gaussian", "region"), darknet.KIND),
+    "detr": detr.KIND,
+    "ssd": ssd.KIND,
 }
 
 
