@@ -26,22 +26,27 @@ def round_to_tf32(editor: Editor, graph: onnx.GraphProto, beside: onnx.NodeProto
     return add("Sub", scaled, add("Clip", add("Sub", scaled, tensor), *limits))
 
 
+def split_product(editor: Editor, graph: onnx.GraphProto, node: onnx.NodeProto) -> None:
+    """Make one product with stored weights three."""
+    weights = editor.value(node.input[1])
+    if weights is None or weights.dtype != np.float32:
+        return
+    rounded = ((weights.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+    add = functools.partial(editor.add, graph, node)
+    product = functools.partial(add, node.op_type, **attributes(node))
+    high, high_weights = round_to_tf32(editor, graph, node, node.input[0]), editor.constant(rounded)
+    low = add("Sub", node.input[0], high)
+    rest = add("Add", product(low, high_weights), product(high, editor.constant(weights - rounded)))
+    result = node.output[0]
+    node.input[0], node.input[1], node.output[0] = high, high_weights, editor.fresh("high")
+    add("Add", node.output[0], rest, output=result)
+
+
 def to_full_precision(model: onnx.ModelProto) -> onnx.ModelProto:
     """Rewrite, in place, every convolution and dense layer."""
     editor = Editor(model)
     for graph, node in editor.nodes("Conv", "ConvTranspose", "Gemm", "MatMul"):
-        weights = editor.value(node.input[1])
-        if weights is None or weights.dtype != np.float32:
-            continue
-        rounded = ((weights.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
-        add = functools.partial(editor.add, graph, node)
-        product = functools.partial(add, node.op_type, **attributes(node))
-        high, high_weights = round_to_tf32(editor, graph, node, node.input[0]), editor.constant(rounded)
-        low = add("Sub", node.input[0], high)
-        rest = add("Add", product(low, high_weights), product(high, editor.constant(weights - rounded)))
-        result = node.output[0]
-        node.input[0], node.input[1], node.output[0] = high, high_weights, editor.fresh("high")
-        add("Add", node.output[0], rest, output=result)
+        split_product(editor, graph, node)
     editor.finish()
     prune(model)
     return model
