@@ -1,4 +1,4 @@
-"""The detection heads. Their decoding is added later, by rewrite/decode.py."""
+"""The detection heads. Their decoding is added later, by rewrite/heads/."""
 
 from __future__ import annotations
 

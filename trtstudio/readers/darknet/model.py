@@ -22,6 +22,7 @@ from trtstudio.readers.darknet.plan import FeatureMap
 from trtstudio.readers.darknet.selection import Selection, select, sized_network
 from trtstudio.readers.darknet.weights import WeightsFile
 from trtstudio.readers.inputs import shape_question
+from trtstudio.rewrite.heads.base import with_thresholds
 from trtstudio.runtime.spec import Detector, Fit, ImagePreprocessing, TaskSpec
 
 
@@ -158,7 +159,7 @@ def _detector(selection: Selection, options: Options) -> Detector | None:
     if not (_detects(selection) and last.plan and last.plan.head):
         return None
     exponent = heads.distance_exponent(last.section)
-    return Detector(last.plan.head.classes, options.score_threshold, options.iou_threshold, exponent)
+    return with_thresholds(Detector(last.plan.head.classes, distance_exponent=exponent), options)
 
 
 def _image(selection: Selection, options: Options) -> ImagePreprocessing | None:
