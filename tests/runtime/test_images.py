@@ -105,3 +105,32 @@ def test_a_cut_off_image_is_named(tmp_path):
     file.write_bytes(file.read_bytes()[:900])
     with pytest.raises(UserError, match=r"a\.jpg cannot be read as a picture"):
         open_image(file)
+
+
+@pytest.mark.parametrize(("rounds_margin", "top", "left"), [(False, 5, 45), (True, 6, 46)])
+def test_a_crop_is_cut_from_the_middle_after_the_short_side_is_scaled(rounds_margin, top, left):
+    pixels = noise(470, 631) // 2 + 64
+    settings = {"fit": "crop", "resize": "bicubic", "short_side": 235, "rounds_margin": rounds_margin}
+    got, _ = fitted(pixels, height=224, width=224, **settings)
+    whole = np.asarray(Image.fromarray(pixels).resize((315, 235), Image.Resampling.BICUBIC))
+    np.testing.assert_allclose(got, whole[top : top + 224, left : left + 224], atol=1.01)
+
+
+@pytest.mark.parametrize(("size", "scaled"), [((480, 640), (80, 106)), ((900, 300), (133, 44)), ((133, 133), (80, 80))])
+def test_a_letterbox_in_the_corner_scales_the_short_side_as_far_as_the_long_one_fits(size, scaled):
+    settings = {"fit": "letterbox", "resize": "bilinear", "short_side": 80, "in_corner": True, "fill": (1, 2, 3)}
+    pixels = noise(*size)
+    got, placement = fitted(pixels, height=133, width=133, **settings)
+    wanted = np.full((133, 133, 3), (1, 2, 3))
+    wanted[: scaled[0], : scaled[1]] = Image.fromarray(pixels).resize(scaled[::-1], Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(got, wanted, atol=1e-3)
+    assert astuple(placement) == pytest.approx((0, 0, 133 * size[1] / scaled[1], 133 * size[0] / scaled[0]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "wanted"),
+    [("opencv", [0, 25, 75, 100]), ("tensorflow", [0, 50, 100, 100]), ("darknet", [0, 100 / 3, 200 / 3, 100])],
+)
+def test_each_library_takes_its_points_from_other_places(kind, wanted):
+    pixels = np.array([[[0] * 3, [100] * 3]], np.uint8)
+    np.testing.assert_allclose(fitted(pixels, height=1, width=4, resize=kind)[0][0, :, 0], wanted, atol=1e-3)

@@ -16,9 +16,10 @@ from .pages.base import unreadable
 from .pages.opening import open_stack
 from .pages.pictures import not_one_picture
 from .pages.pixels import PixelReader
-from .spec import Array, ImagePreprocessing
+from .spec import Array, ImagePreprocessing, Resize
 
 LETTERBOX_FILL = 127.5  # Darknet's 0.5
+SMOOTH_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow weighs 8-bit colours
 
 
@@ -67,7 +68,7 @@ def fit_image(pixels: Array, image: ImagePreprocessing) -> tuple[Array, Placemen
     """One sample with no batch axis: H x W x C of the pixels' type for `image.in_engine`, else the model's input."""
     is_deep = pixels.dtype != np.uint8
     levels = levels_of(pixels, image)
-    fill = levels.middle if levels else LETTERBOX_FILL
+    fill = levels.middle if levels else np.array(image.fill, np.float32)
     pixels, placement = (fit_volume if image.depth else fit_pixels)(np.asarray(pixels), image, fill)
     if not image.in_engine:
         return normalised(pixels, image, levels), placement
@@ -102,9 +103,8 @@ def fit_volume(pixels: Array, image: ImagePreprocessing, fill: Array | float) ->
     pages = [fit_pixels(page, image, fill) for page in pixels]
     volume = np.stack([page for page, _ in pages])
     if len(volume) != image.depth:
-        flat = _resize_smoothly(
-            volume.reshape(len(volume), -1, 1), (image.depth, volume[0].size), range(image.depth), range(volume[0].size)
-        )
+        size = image.depth, volume[0].size
+        flat = _resize_smoothly(volume.reshape(len(volume), -1, 1), size, range(size[0]), range(size[1]), "bilinear")
         volume = flat.reshape(image.depth, *volume.shape[1:])
     return volume, pages[0][1]
 
@@ -127,33 +127,29 @@ def with_channels(pixels: Array, channels: int) -> Array:
 def fit_geometry(height: int, width: int, image: ImagePreprocessing) -> FitGeometry:
     scaled_height, scaled_width = _scaled_size(height, width, image)
     # Where the input starts on the scaled image: inside it for a crop, and before it for a letterbox.
-    top, left = int((scaled_height - image.height) / 2), int((scaled_width - image.width) / 2)
+    margins = (0, 0) if image.in_corner else ((scaled_height - image.height) / 2, (scaled_width - image.width) / 2)
+    top, left = (round(margin) if image.rounds_margin else int(margin) for margin in margins)
     rows = range(max(top, 0), min(top + image.height, scaled_height))
     columns = range(max(left, 0), min(left + image.width, scaled_width))
-    # Darknet maps boxes back as if an odd margin were split evenly.
     across, down = width / scaled_width, height / scaled_height
-    placement = Placement(
-        (scaled_width - image.width) / 2 * across,
-        (scaled_height - image.height) / 2 * down,
-        image.width * across,
-        image.height * down,
-    )
+    # Darknet maps boxes back as if an odd margin were split evenly.
+    y, x = margins if image.resize in ("darknet", "bilinear") and not image.short_side else (top, left)
+    placement = Placement(x * across, y * down, image.width * across, image.height * down)
     return FitGeometry((scaled_height, scaled_width), rows, columns, max(-top, 0), max(-left, 0), placement)
 
 
-def fit_pixels(
-    pixels: Array, image: ImagePreprocessing, fill: Array | float = LETTERBOX_FILL
-) -> tuple[Array, Placement]:
+def fit_pixels(pixels: Array, image: ImagePreprocessing, fill: Array | float | None = None) -> tuple[Array, Placement]:
     """At the model's size and with its channels, but not yet scaled."""
     height, width = pixels.shape[:2]
     pixels, geometry = with_channels(pixels, image.channels), fit_geometry(height, width, image)
-    if (height, width) == (image.height, image.width):
+    if (height, width) == (image.height, image.width) == geometry.size:
         return pixels, geometry.placement
     size, rows, columns, top, left, placement = geometry
-    fitted = (_resize_as_darknet if image.resize == "darknet" else _resize_smoothly)(pixels, size, rows, columns)
+    resize = _resize_smoothly if image.resize in SMOOTH_FILTERS else _resize_by_points
+    fitted = resize(pixels, size, rows, columns, image.resize)
     if fitted.shape[:2] == (image.height, image.width):
         return fitted, placement
-    canvas = np.full((image.height, image.width, image.channels), fill, np.float32)
+    canvas = np.full((image.height, image.width, image.channels), image.fill if fill is None else fill, np.float32)
     canvas[top : top + len(rows), left : left + len(columns)] = fitted
     return canvas, placement
 
@@ -161,30 +157,40 @@ def fit_pixels(
 def _scaled_size(height: int, width: int, image: ImagePreprocessing) -> tuple[int, int]:
     if image.fit == "stretch":
         return image.height, image.width
+    if image.short_side:
+        short, long = sorted((height, width))
+        scaled: float = image.short_side
+        if image.fit == "letterbox":
+            scaled = min(scaled, min(image.height * short / height, image.width * short / width))
+        sides = max(round(scaled), 1), int(scaled * long / short)
+        return sides if height <= width else sides[::-1]
+    if image.resize in ("opencv", "tensorflow"):
+        factor = (min if image.fit == "letterbox" else max)(image.height / height, image.width / width)
+        return max(round(height * factor), 1), max(round(width * factor), 1)
     is_wider = image.width * height < image.height * width
     if is_wider == (image.fit == "letterbox"):
         return max(height * image.width // width, 1), image.width
     return image.height, max(width * image.height // height, 1)
 
 
-def _resize_smoothly(pixels: Array, size: tuple[int, int], rows: range, columns: range) -> Array:
+def _resize_smoothly(pixels: Array, size: tuple[int, int], rows: range, columns: range, kind: Resize) -> Array:
     down, across = pixels.shape[0] / size[0], pixels.shape[1] / size[1]
     right, bottom = min(columns.stop * across, pixels.shape[1]), min(rows.stop * down, pixels.shape[0])
     box = (columns.start * across, rows.start * down, right, bottom)
 
     def resized(plane: Array) -> Array:
-        return np.asarray(Image.fromarray(plane).resize((len(columns), len(rows)), Image.Resampling.BILINEAR, box))
+        return np.asarray(Image.fromarray(plane).resize((len(columns), len(rows)), SMOOTH_FILTERS[kind], box))
 
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return resized(pixels)
     return np.dstack([resized(plane) for plane in pixels.transpose(2, 0, 1)])  # Pillow's floats have one channel
 
 
-def _resize_as_darknet(pixels: Array, size: tuple[int, int], rows: range, columns: range) -> Array:
-    """Bilinear with aligned corners and no smoothing, so only the four pixels around each point are read."""
+def _resize_by_points(pixels: Array, size: tuple[int, int], rows: range, columns: range, kind: Resize) -> Array:
+    """Bilinear with no smoothing, so only the four pixels around each point are read."""
     height, width, channels = pixels.shape
-    above, below, down = _taps(height, size[0], rows, 1)
-    before, after, across = _taps(width, size[1], columns, channels)
+    above, below, down = _taps(height, size[0], rows, 1, kind)
+    before, after, across = _taps(width, size[1], columns, channels, kind)
     flat = pixels.reshape(height, width * channels)
 
     def along(lines: Array) -> Array:
@@ -205,10 +211,18 @@ def _blend(first: Array, second: Array, share: Array) -> Array:
     return blended
 
 
+def sampling(source: int, target: int, kind: Resize) -> tuple[float, float]:
+    """Where the first point lies among the source's pixels, and the step to each next one."""
+    if kind == "darknet":
+        return 0, (source - 1) / max(target - 1, 1)
+    return 0 if kind == "tensorflow" else (source / target - 1) / 2, source / target
+
+
 @functools.lru_cache(maxsize=32)
-def _taps(source: int, target: int, wanted: range, channels: int) -> tuple[Array, Array, Array]:
+def _taps(source: int, target: int, wanted: range, channels: int, kind: Resize) -> tuple[Array, Array, Array]:
     """For each wanted point and channel: the value before it, the value after it, and the latter's share."""
-    points = np.array(wanted) * (source - 1) / max(target - 1, 1)
+    start, step = sampling(source, target, kind)
+    points = (start + np.array(wanted) * step).clip(0, source - 1)
     before = points.astype(np.intp)
     after = np.minimum(before + 1, source - 1)
     first, second = ((index[:, None] * channels + np.arange(channels)).ravel() for index in (before, after))

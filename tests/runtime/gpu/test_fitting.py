@@ -56,7 +56,7 @@ def test_the_kernels_compile_for_every_kind_of_card():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("resize", ["bilinear", "darknet"])
+@pytest.mark.parametrize("resize", ["bilinear", "darknet", "opencv", "tensorflow"])
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("image", [IN_ENGINE, SCALED, replace(IN_ENGINE, channels=1)], ids=["bytes", "scaled", "grey"])
 def test_resizing_is_within_a_grey_level_of_the_hosts(image, fit, resize):
@@ -67,6 +67,23 @@ def test_resizing_is_within_a_grey_level_of_the_hosts(image, fit, resize):
     level = 1 if image.in_engine else 1 / 255 / 0.2
     for own, pixels in zip(got, pictures, strict=True):
         np.testing.assert_allclose(own, fit_image(pixels, image)[0], atol=1.1 * level, err_msg=str(pixels.shape))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"resize": "bicubic"},
+        {"resize": "bicubic", "fit": "crop", "short_side": 141, "rounds_margin": True},
+        {"fit": "letterbox", "short_side": 60, "in_corner": True, "fill": (124, 116, 104)},
+    ],
+)
+def test_the_fits_of_pytorchs_libraries_match_the_hosts(settings):
+    image = replace(IN_ENGINE, **settings)
+    pictures = [photo(*size) // 2 + 64 for size in [(128, 96), (1920, 1080), (333, 777), (40, 25), (5000, 300)]]
+    got, _ = on_the_gpu(pictures, image, "uint8", decodes=False)
+    for own, pixels in zip(got, pictures, strict=True):
+        np.testing.assert_allclose(own, fit_image(pixels, image)[0], atol=1.1, err_msg=str(pixels.shape))
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from ..cores import usable_cores
 from ..cuda import Gpu
 from ..errors import MachineError, UserError
-from ..images import as_uint8, fit_geometry, fit_pixels
+from ..images import SMOOTH_FILTERS, as_uint8, fit_geometry, fit_pixels, sampling
 from ..jpeg import decode_jpeg, upright_pixels
 from ..prediction import DeviceImage, Image, Jpeg, upright_size
 from ..spec import Array, ImagePreprocessing, TensorSpec
@@ -22,7 +22,7 @@ from .buffers import Arena
 from .kernels import SPAN, KernelModule
 from .nvjpeg import HybridDecoder, NvJpeg, NvJpegError
 
-JOB, INPUT = struct.Struct("2Q7i4i4f6fi"), struct.Struct("8i6f")
+JOB, INPUT = struct.Struct("2Q7i4i4f6fi"), struct.Struct("8i9f")
 MAX_STEP = SPAN // 4  # source pixels for each pixel of the input
 MIN_SIDE = 16  # so that no video frame needs a longer step
 UPLOAD_BYTES, MAX_UPLOAD_BYTES = 1 << 24, 1 << 27
@@ -147,7 +147,7 @@ class ImageFitter:
             return self._upload(row, upright_pixels(jpeg))
         # What a smooth resize averages away need not be decoded.
         rows, columns = fit_geometry(height, width, self._image).size
-        pixels = decode_jpeg(jpeg, (2 * columns, 2 * rows) if self._image.resize == "bilinear" else None)
+        pixels = decode_jpeg(jpeg, (2 * columns, 2 * rows) if self._image.resize in SMOOTH_FILTERS else None)
         if pixels.nbytes > MAX_UPLOAD_BYTES:
             return self._upload(row, upright_pixels(jpeg))
         return self._upload(row, pixels, jpeg.orientation, size)
@@ -203,8 +203,9 @@ def _describe_input(image: ImagePreprocessing, spec: TensorSpec) -> bytes:
         factor *= image.scale / np.array(image.deviation)
         offset -= np.array(image.mean) / np.array(image.deviation)
     layout = (image.channels_first and not image.in_engine, image.bgr and not image.in_engine)
-    kind = image.resize == "bilinear", image.in_engine, spec.dtype == "float32"
-    return INPUT.pack(image.width, image.height, image.channels, *layout, *kind, *factor, *offset)
+    kind = {"bilinear": 1, "bicubic": 2}.get(image.resize, 0), image.in_engine, spec.dtype == "float32"
+    fill = np.broadcast_to(image.fill, 3)
+    return INPUT.pack(image.width, image.height, image.channels, *layout, *kind, *factor, *offset, *fill)
 
 
 def _steps(
@@ -212,13 +213,13 @@ def _steps(
 ) -> Sequence[float]:
     (height, width), rows, columns, top, left, _ = fit_geometry(size[1], size[0], image)
     factor = round(max(size) / max(held))
-    if image.resize == "darknet":
-        across, down = (size[0] - 1) / max(width - 1, 1), (size[1] - 1) / max(height - 1, 1)
+    if image.resize in SMOOTH_FILTERS:
+        x, y, across, down = 0.0, 0.0, size[0] / factor / width, size[1] / factor / height
     else:
-        across, down = size[0] / factor / width, size[1] / factor / height
+        (x, across), (y, down) = sampling(size[0], width, image.resize), sampling(size[1], height, image.resize)
     # A reduced image ends in a part of a pixel, which comes first where the image is mirrored.
-    x = columns.start * across + (held[0] - size[0] / factor) * (orientation in (2, 3, 6, 7))
-    y = rows.start * down + (held[1] - size[1] / factor) * (orientation in (3, 4, 7, 8))
+    x += columns.start * across + (held[0] - size[0] / factor) * (orientation in (2, 3, 6, 7))
+    y += rows.start * down + (held[1] - size[1] / factor) * (orientation in (3, 4, 7, 8))
     return left, top, len(columns), len(rows), x, y, across, down
 
 

@@ -27,8 +27,8 @@ struct Job {  // as fitting.JOB packs it
 };
 
 struct Input {  // as fitting.INPUT packs it
-    int width, height, channels, channels_first, bgr, smooth, rounds, is_float;
-    float factor[3], offset[3];
+    int width, height, channels, channels_first, bgr, lobes, rounds, is_float;
+    float factor[3], offset[3], fill[3];
 };
 
 __device__ float to_byte(float value) { return floorf(fminf(fmaxf(value, 0.f), 255.f) + .5f); }
@@ -59,23 +59,29 @@ __device__ float3 pixel(const Job& job, int x, int y, bool grey) {
     return c;
 }
 
-// A triangle filter. Pillow's is as wide as a step; Darknet's reads only the two nearest pixels.
+// Pillow's filters reach one step (a triangle) or two (a cubic). With no lobes, only the two nearest pixels are read.
 struct Window {
-    int first, end;
+    int first, end, lobes;
     float centre, reach;
-    __device__ Window(float start, float step, int index, int size, bool smooth) {
-        centre = smooth ? start + (index + .5f) * step - .5f : start + index * step;
-        reach = smooth ? fmaxf(step, 1.f) : 1.f;
+    __device__ Window(float start, float step, int index, int size, int lobes) : lobes(lobes) {
+        centre = lobes ? start + (index + .5f) * step - .5f : start + index * step;
+        reach = lobes ? lobes * fmaxf(step, 1.f) : 1.f;
         first = min(max((int)floorf(centre - reach) + 1, 0), size - 1);
         end = max(min((int)ceilf(centre + reach), size), first + 1);
     }
-    __device__ float weight(int at) const { return fmaxf(1.f - fabsf(at - centre) / reach, 1e-7f); }
+    __device__ float weight(int at) const {
+        float x = fabsf(at - centre) / reach;
+        if (lobes < 2) return fmaxf(1.f - x, 1e-7f);
+        x *= 2;
+        return x < 1 ? (1.5f * x - 2.5f) * x * x + 1 : ((2.5f - .5f * x) * x - 4) * x + 2;
+    }
 };
 
 __device__ void store(const Input& in, void* batch, const Job& job, int x, int y, float3 colour) {
     float values[3] = {in.bgr ? colour.z : colour.x, colour.y, in.bgr ? colour.x : colour.z};
     for (int c = 0; c < in.channels; c++) {
-        float value = (in.rounds && !job.is_float ? to_byte(values[c]) : values[c]) * in.factor[c] + in.offset[c];
+        bool is_byte = (in.rounds || in.lobes == 2) && !job.is_float;  // a cubic overshoots
+        float value = (is_byte ? to_byte(values[c]) : values[c]) * in.factor[c] + in.offset[c];
         size_t area = (size_t)in.width * in.height, at = (size_t)y * in.width + x;
         at = job.row * area * in.channels + (in.channels_first ? c * area + at : at * in.channels + c);
         if (in.is_float) ((float*)batch)[at] = value;
@@ -97,16 +103,16 @@ extern "C" __global__ void fit(const Job* jobs, const Input* input, void* batch)
     bool inside = y >= job.top && y < job.top + job.rows;
     for (int x = threadIdx.x; x < in.width; x += blockDim.x)
         if (!inside || x < job.left || x >= job.left + job.columns)
-            store(in, batch, job, x, y, {127.5f, 127.5f, 127.5f});
+            store(in, batch, job, x, y, {in.fill[0], in.fill[1], in.fill[2]});
     if (!inside) return;
     int width = job.orientation > 4 ? job.height : job.width, height = job.orientation > 4 ? job.width : job.height;
-    Window rows(job.y0, job.down, y - job.top, height, in.smooth);
+    Window rows(job.y0, job.down, y - job.top, height, in.lobes);
     float step = fmaxf(job.across, 1.f);
-    int at_once = (SPAN - 4) / step - 2;
+    int at_once = max((int)((SPAN - 4) / step) - 2 * max(in.lobes, 1), 1);
     for (int start = 0; start < job.columns; start += at_once) {
         int stop = min(start + at_once, job.columns);
-        int first = Window(job.x0, job.across, start, width, in.smooth).first;
-        int end = Window(job.x0, job.across, stop - 1, width, in.smooth).end;
+        int first = Window(job.x0, job.across, start, width, in.lobes).first;
+        int end = Window(job.x0, job.across, stop - 1, width, in.lobes).end;
         for (int x = first + threadIdx.x; x < end; x += blockDim.x) {
             float3 sum = {0, 0, 0};
             float total = 0;
@@ -120,7 +126,7 @@ extern "C" __global__ void fit(const Job* jobs, const Input* input, void* batch)
         }
         __syncthreads();
         for (int x = start + threadIdx.x; x < stop; x += blockDim.x) {
-            Window columns(job.x0, job.across, x, width, in.smooth);
+            Window columns(job.x0, job.across, x, width, in.lobes);
             float3 sum = {0, 0, 0};
             float total = 0;
             for (int u = columns.first; u < columns.end; u++) {
