@@ -38,6 +38,8 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")
+    if item.get_closest_marker("pytorch") and not os.environ.get("TRTSTUDIO_PYTORCH"):
+        pytest.skip("TRTSTUDIO_PYTORCH names no Python that has PyTorch")
 
 
 @pytest.fixture(scope="session", autouse=True)

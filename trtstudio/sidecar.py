@@ -36,18 +36,29 @@ class SidecarBug(Exception):
     """An unexpected exception in the child; the message is its traceback."""
 
 
-def command(module: str, function: str) -> list[str]:
-    """-P keeps a model's folder, which may hold anyone's code, off the import path."""
-    package_parent = str(Path(__file__).resolve().parent.parent)
-    start = f"import sys; sys.path.append({package_parent!r}); from {module} import {function}; {function}()"
+def command(module: str, function: str, python: str = sys.executable) -> list[str]:
+    """-P keeps a model's folder, which may hold anyone's code, off the import path.
+
+    Our package is found by its file, so that another environment's Python sees none of the libraries beside it.
+    """
+    package = str(Path(__file__).resolve().with_name("__init__.py"))
+    start = (
+        f"import sys, importlib.util as u; s = u.spec_from_file_location('trtstudio', {package!r}); "
+        "sys.modules[s.name] = m = u.module_from_spec(s); s.loader.exec_module(m); "
+        f"from {module} import {function}; {function}()"
+    )
     # The children of Windows's pythonw would each open a console. Those of python share its hidden one.
-    return [sys.executable.replace("pythonw.exe", "python.exe"), "-P", "-c", start]
+    return [python.replace("pythonw.exe", "python.exe"), "-P", "-c", start]
 
 
-def spawn(module: str, environment: Mapping[str, str], *preload: str, **popen: Any) -> subprocess.Popen[bytes]:
+def spawn(
+    module: str, environment: Mapping[str, str], *preload: str, python: str = sys.executable, **popen: Any
+) -> subprocess.Popen[bytes]:
     """Start a module's `serve` with pipes to it. It imports `preload` while it waits for its first request."""
+    if python != sys.executable:
+        environment = {"PYTHONPATH": "", "PYTHONHOME": "", **environment}
     return subprocess.Popen(
-        [*command(module, "serve"), *preload],
+        [*command(module, "serve", python), *preload],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONIOENCODING": "utf-8", **environment},
@@ -100,13 +111,13 @@ def attach_to_parent(
 class Sidecar(contextlib.AbstractContextManager["Sidecar"]):
     """A child that starts by the first call and keeps its state between calls. After a crash it starts afresh."""
 
-    def __init__(self, title: str, environment: Mapping[str, str] | None = None) -> None:
-        self._title = title
+    def __init__(self, title: str, environment: Mapping[str, str] | None = None, python: str = sys.executable) -> None:
+        self._title, self._python = title, python
         self._environment = environment or {}
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self, *preload: str) -> subprocess.Popen[bytes]:
-        self._process = self._process or spawn(__name__, self._environment, *preload)
+        self._process = self._process or spawn(__name__, self._environment, *preload, python=self._python)
         return self._process
 
     def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -92,6 +92,8 @@ class OtherFramework:
     model: onnx.ModelProto | None
     title = "Another framework"
 
+    framework = "tensorflow"
+
     def open(self):
         if self.model is None:
             raise UserError("It cannot be opened.")
@@ -108,7 +110,7 @@ class OtherFramework:
 
 
 def test_a_misreading_shows_against_the_framework_and_without_one_the_baseline_stands_in(tmp_path, monkeypatch):
-    monkeypatch.setattr("trtstudio.measure.original.tensorflow_sidecar", lambda: OtherFramework(None))
+    monkeypatch.setattr("trtstudio.measure.original.framework_sidecar", lambda _: OtherFramework(None))
     assert parting(tmp_path, spoiled, OtherFramework(spoiled(network(), squash="Softsign")))[0] == "squash"
     assert parting(tmp_path, lambda model: spoiled(model, y="Tanh"), OtherFramework(None))[0] == "y"
 

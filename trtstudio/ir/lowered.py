@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 import onnx
 
@@ -30,6 +30,7 @@ from trtstudio.runtime.spec import (
 # The types and shapes of its outputs are declared in the graph.
 FOREIGN_DOMAIN = "trtstudio"
 FOREIGN_OP = "TensorFlowGraph"
+FrameworkName: TypeAlias = Literal["tensorflow", "pytorch", "litert"]  # the keys of readers.frameworks.FRAMEWORKS
 
 
 class OriginalRunner(Runner):
@@ -42,9 +43,19 @@ class OriginalRunner(Runner):
     def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
         """The first output of each source node that can be fetched."""
 
+    def move_to_gpu(self, index: int) -> None:
+        """Before it is timed. A runner that cannot use one stays on the CPU."""
+
+    def gpu_use(self) -> tuple[str, int] | None:
+        """The name of the card that it has run on, and the most memory that it took there."""
+        return None
+
 
 class Original(Protocol):
-    """A picklable recipe, opened in the TensorFlow process."""
+    """A picklable recipe, opened in its framework's process."""
+
+    @property
+    def framework(self) -> FrameworkName: ...
 
     def open(self) -> OriginalRunner:
         """Raises UserError, with the reason, where the framework cannot open the model."""

@@ -16,31 +16,33 @@ from trtstudio.core.results import Timing
 from trtstudio.ir.lowered import Original, OriginalRunner
 from trtstudio.measure.bare_graph import hidden_inputs_of
 from trtstudio.measure.timing import time_runner
+from trtstudio.readers.frameworks import FRAMEWORKS, framework_sidecar
 from trtstudio.runtime.runners.base import Runner
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
 from trtstudio.runtime.spec import Arrays
-from trtstudio.sidecar import Sidecar, tensorflow_sidecar
+from trtstudio.sidecar import Sidecar
 
-_opened: dict[int, OriginalRunner] = {}  # in the TensorFlow process, by the id of the FrameworkRunner
+_opened: dict[int, OriginalRunner] = {}  # in the framework's process, by the id of the FrameworkRunner
 
 
 class FrameworkRunner(OriginalRunner):
-    """Passes each call to the TensorFlow process. Raises UserError where that is missing or cannot run the model."""
+    """Passes each call to the framework's process. Raises UserError where that is missing or cannot run the model."""
 
     def __init__(self, original: Original) -> None:
-        self.title = tensorflow_sidecar().call(_open, id(self), original)
+        self._sidecar = framework_sidecar(getattr(original, "framework", "tensorflow"))
+        self.title = self._sidecar.call(_open, id(self), original)
 
     def run(self, inputs: Arrays) -> Arrays:
-        return dict(tensorflow_sidecar().call(_call, id(self), "run", inputs))
+        return dict(self._sidecar.call(_call, id(self), "run", inputs))
 
     def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
-        return dict(tensorflow_sidecar().call(_call, id(self), "trace", inputs, nodes))
+        return dict(self._sidecar.call(_call, id(self), "trace", inputs, nodes))
 
     def reset(self, seed: int | None = None) -> None:
-        tensorflow_sidecar().call(_call, id(self), "reset", seed)
+        self._sidecar.call(_call, id(self), "reset", seed)
 
     def close(self) -> None:
-        tensorflow_sidecar().call(_close, id(self))
+        self._sidecar.call(_close, id(self))
 
 
 def _open(key: int, original: Original) -> str:
@@ -57,13 +59,15 @@ def _close(key: int) -> None:
 
 
 def time_original(original: Original | None, baseline: Path, sample: Arrays, batch: int, gpu: int) -> Timing | None:
-    """TensorFlow, on the GPU where it sees one; else the baseline graph in ONNX Runtime; None if neither can run it."""
+    """In its framework, on the GPU where that sees one; else as the baseline graph; None if neither can run."""
     if original is not None:
+        framework = FRAMEWORKS[getattr(original, "framework", "tensorflow")]
+        timer = _time_tensorflow if getattr(original, "framework", "tensorflow") == "tensorflow" else _time_framework
         try:
-            with Sidecar("TensorFlow", {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}) as sidecar:
-                return sidecar.call(_time_tensorflow, original, sample, batch, gpu)
+            with framework.child(gpu=True) as sidecar:
+                return sidecar.call(timer, original, sample, batch, gpu)
         except UserError as error:
-            tell(f"TensorFlow cannot time the original, so ONNX Runtime stands in. {error}")
+            tell(f"{framework.title} cannot time the original, so ONNX Runtime stands in. {error}")
     try:
         with Sidecar("ONNX Runtime") as sidecar:
             return sidecar.call(_time_baseline, baseline, sample, batch)
@@ -76,7 +80,16 @@ def _resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
+def _time_framework(original: Original, sample: Arrays, batch: int, gpu: int) -> Timing:
+    before = _resident_bytes()
+    runner = original.open()
+    runner.move_to_gpu(gpu)
+    timing = _time_on_cpu(runner, sample, batch, before)
+    return replace(timing, device=used[0], memory_bytes=used[1]) if (used := runner.gpu_use()) else timing
+
+
 def _time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -> Timing:
+    """TensorFlow's card is chosen before the model is opened."""
     import tensorflow as tf
 
     cards = tf.config.list_physical_devices("GPU")[gpu : gpu + 1]

@@ -22,14 +22,12 @@ from trtstudio.measure.original import FrameworkRunner
 from trtstudio.measure.samples import Samples
 from trtstudio.pipeline.fingerprints import fingerprints
 from trtstudio.readers import open_model
+from trtstudio.readers.frameworks import FRAMEWORKS
 from trtstudio.rewrite.decode import decode_reference
 from trtstudio.rewrite.image_input import source_input
 from trtstudio.runtime.manifest import segment_file
 from trtstudio.runtime.runners.base import Runner
 from trtstudio.runtime.spec import Arrays, ExportSpec, TensorSpec
-from trtstudio.sidecar import has_tensorflow
-
-NO_TENSORFLOW = "TensorFlow is not installed here."
 
 
 @dataclass
@@ -41,8 +39,8 @@ class OriginalModel:
     heads: tuple[Head, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.original and not has_tensorflow():
-            self.original, self.no_original = None, NO_TENSORFLOW
+        if self.original and not (framework := FRAMEWORKS[getattr(self.original, "framework", "tensorflow")]).python():
+            self.original, self.no_original = None, framework.missing
 
     def own_inputs(self, sample: Arrays, export_spec: ExportSpec) -> Arrays:
         image = export_spec.image
@@ -100,10 +98,11 @@ def source_of(export: Export) -> OriginalModel:
     manifest, files = export.manifest, export.inspection.files
     source = OriginalModel(segment_file(export.folder, BASELINE.as_posix()), heads=manifest.heads)
     references = (manifest.results.reference, *([manifest.stored.reference] if manifest.stored else []))
-    if any(reference.independent for reference in references) and has_tensorflow():
+    if any(reference.independent for reference in references):
         with contextlib.suppress(UserError, OSError):
             if fingerprints(files) == manifest.sources:
-                # Consent to run an author's Python file is given for one conversion, not by a manifest.
-                lowered = open_model(files).lower(replace(manifest.options, custom_code=None, names=None))
+                # Consent to run code is given for one conversion, not by a manifest.
+                options = replace(manifest.options, custom_code=None, trust_code=False, names=None)
+                lowered = open_model(files).lower(options)
                 return replace(source, inputs=lowered.inputs, original=lowered.original)
     return replace(source, inputs=tuple(map(tensor_spec, onnx.load(source.baseline).graph.input)))

@@ -1,0 +1,1 @@
+"""PyTorch models. The modules of `child/` import PyTorch, and so load only in its process."""

@@ -1,0 +1,77 @@
+"""Keeps the one model that the process works on, ready for inference."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.graph import shortened
+from trtstudio.readers.base import require_weights_within_limit
+from trtstudio.readers.pytorch.calls import Recipe
+from trtstudio.readers.pytorch.loader import LoadedModel
+from trtstudio.runtime.spec import TensorSpec
+
+_kept: list[tuple[Recipe, LoadedModel]] = []
+
+
+def loaded(recipe: Recipe) -> LoadedModel:
+    if not (_kept and _kept[0][0] == recipe):
+        _kept.clear()
+        warnings.simplefilter("ignore")
+        model = recipe.loader.load()
+        if model.program is None:  # whose types and mode are written into its graph
+            model.module.eval().float()
+        weights = (*model.module.parameters(), *model.module.buffers())
+        require_weights_within_limit("The model", sum(weight.numel() * weight.element_size() for weight in weights))
+        _kept.append((recipe, model))
+    return _kept[0][1]
+
+
+def words_of(error: BaseException) -> str:
+    """A library's message, on one line. TorchScript puts its own traceback before it."""
+    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    return shortened(" ".join(lines[-1 if "TorchScript" in lines[0] else 0].split()), 300).rstrip(".")
+
+
+def tensors_in(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each tensor of a nested result, with the keys that lead to it."""
+    if isinstance(value, torch.Tensor):
+        yield path, value
+        return
+    items: Any = ()
+    if isinstance(value, Mapping):
+        items = value.items()
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = vars(value).items()
+    elif isinstance(value, list | tuple):
+        items = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
+    for key, item in items:
+        yield from tensors_in(item, (*path, str(key)))
+
+
+def named_outputs(result: Any) -> dict[str, Any]:
+    found = list(tensors_in(result))
+    if not found:
+        raise UserError(f"The model gives a {type(result).__name__} with no tensor in it. Let it return its tensors.")
+    if len(found) == 1 and all(map(str.isdecimal, found[0][0])):
+        return {"output": found[0][1]}
+    return {"_".join(("output",) * path[0].isdecimal() + path): tensor for path, tensor in found}
+
+
+def examples(model: LoadedModel, inputs: Sequence[TensorSpec]) -> tuple[Any, ...]:
+    """Inputs that any model takes. A mask has both of its values, so that no short cut for a full one is traced."""
+    generator, made = torch.Generator().manual_seed(0), []
+    for spec in inputs:
+        dtype, hint = getattr(torch, spec.dtype), model.facts.hints.get(spec.name)
+        if dtype.is_floating_point:
+            made.append(torch.rand(spec.opt_shape, generator=generator, dtype=dtype))
+            continue
+        made.append(torch.full(spec.opt_shape, int(hint is None or hint.high != 0), dtype=dtype))
+        if "mask" in spec.name and len(spec.opt_shape) > 1 and spec.opt_shape[-1] > 1:
+            made[-1][..., -1] = 0
+    return tuple(made)
