@@ -15,7 +15,7 @@ _HOW = "Give a width and a height in pixels for each, as in 10,13, 16,30, 33,23,
 
 def parse_anchors(given: str) -> tuple[float, ...]:
     """`given` is the numbers, or the path of a file with nothing else in it."""
-    text, source = given, f"'{given}'"
+    text, source = given, f"'{given[:60]}'"
     if os.path.isfile(given):  # noqa: PTH113  # Path raises for a list too long to be a name
         source = Path(given).name
         try:

@@ -25,6 +25,8 @@ class SortedDrop:
     damaged: tuple[Path, ...] = ()  # named like models, for Check to explain
     exports: tuple[Path, ...] = ()
     names: NamesFile | None = None
+    anchors: tuple[float, ...] = ()
+    code: Path | None = None  # a Python file. Dropping it is no consent to run it.
     data: tuple[Path, ...] = ()
     with_data: tuple[Path, ...] = ()  # folders of models that also hold what may be data
     counts: dict[str, int] = field(default_factory=dict)  # of the data's files, by `data_kinds.kind_by_name`

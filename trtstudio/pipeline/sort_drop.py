@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from trtstudio.core.anchors import parse_anchors
 from trtstudio.core.drops import NamesFile, SortedDrop, UnusablePath
 from trtstudio.core.errors import UserError
-from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES
+from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES
 from trtstudio.readers import unsupported_files
+from trtstudio.readers.bundles import run_weights, stand_ins
 from trtstudio.readers.grouping import entries_under, group_files, is_damaged
 from trtstudio.readers.identify import LIST_SUFFIXES, examine, kind_of, read_text
 from trtstudio.runtime.data_kinds import kind_by_name
@@ -19,7 +22,8 @@ from trtstudio.runtime.prediction import InputFile
 
 MAX_CHARTS = 2  # pictures that training itself leaves beside a model
 _BY_CONTENT = {unsupported_files.PICTURE: "images", unsupported_files.ARRAYS: "arrays"}
-_OTHER_MODELS = (".pt", ".pth", ".tflite", ".safetensors", ".caffemodel", ".engine", ".zip", ".index")
+_OTHER_MODELS = (".caffemodel", ".engine", ".zip", ".pkl")
+_MODEL_NAMES = {*MODEL_SUFFIXES} - {*SHARED_SUFFIXES} | {".cfg", ".pbtxt"}
 NEITHER = (
     "is neither a model nor data that TRT Studio reads. It takes pictures, video, microscopy stacks and slides, "
     "CSV and Excel tables, sound and NumPy arrays."
@@ -28,7 +32,7 @@ NEITHER = (
 
 def sort_drop(paths: Sequence[Path]) -> SortedDrop:
     sorter = _Sorter()
-    for path in dict.fromkeys(paths):
+    for path in stand_ins(paths):
         if folder := export_folder(path):
             sorter.exports.append(folder)
         elif path.is_dir() and not kind_of(path):
@@ -56,6 +60,8 @@ class _Sorter:
         self._sources: list[Path] = []
         self._damaged: list[Path] = []
         self._lists: list[Path] = []
+        self._code: list[Path] = []
+        self._anchors: tuple[float, ...] = ()
         self._data: list[Path] = []
         self._with_data: list[Path] = []
         self._counts: collections.Counter[str] = collections.Counter()
@@ -64,11 +70,15 @@ class _Sorter:
     def add_file(self, path: Path) -> None:
         suffix, kind = path.suffix.lower(), kind_by_name(path.name)
         found = None if kind and path.is_file() else examine(path)
-        if found is NAMES and suffix in ("", *LIST_SUFFIXES):
+        if suffix == ".py" and found in (NAMES, unsupported_files.PYTHON):
+            self._code.append(path)
+        elif found is NAMES and not self._anchors and (anchors := _anchors_in(path)):
+            self._anchors = anchors
+        elif found is NAMES and suffix in ("", *LIST_SUFFIXES):
             self._lists.append(path)
         elif found and found is not NAMES and not isinstance(found, str):
             self._sources.append(path)
-        elif suffix in MODEL_SUFFIXES and suffix not in (".json", *LIST_SUFFIXES):
+        elif suffix in _MODEL_NAMES or suffix in NAMES.suffixes:
             self._damaged.append(path)
         elif kind := _BY_CONTENT.get(str(found)) if found else kind:
             self._data.append(path)
@@ -91,7 +101,8 @@ class _Sorter:
             files, cause = [], str(error)
         else:
             cause = files[0].problem
-        counts = count_kinds(files)
+        runs = [entry.parent.parent for entry in entries if run_weights(entry.parent.parent) == entry]
+        counts = count_kinds(file for file in files if not (runs and any(map(file.path.is_relative_to, runs))))
         if has_models or exports or damaged:
             if counts.total() > min(counts["images"], MAX_CHARTS):
                 self._with_data.append(folder)
@@ -123,11 +134,15 @@ class _Sorter:
         lists = [path for path in self._lists if not any(path in group for group in models)]
         for path in lists if lists[1:] else ():
             self._refuse(path, f"{path.name} is one of several text files. If it lists class names, drop it alone.")
+        for path in self._code if self._code[1:] else ():
+            self._refuse(path, f"{path.name} is one of several Python files. If it defines the model, drop it alone.")
         return SortedDrop(
             tuple(models),
             tuple(damaged),
             tuple(dict.fromkeys(self.exports)),
             _names_file(lists[0]) if len(lists) == 1 else None,
+            self._anchors,
+            self._code[0] if len(self._code) == 1 else None,
             tuple(self._data),
             tuple(self._with_data),
             dict(self._counts),
@@ -142,6 +157,15 @@ def _cause(path: Path) -> str:
     found = examine(path)
     is_known = isinstance(found, str) and not found.endswith(unsupported_files.TAKEN)
     return f"{path.name} {found if is_known else NEITHER}"
+
+
+def _anchors_in(path: Path) -> tuple[float, ...]:
+    """Classes may be named by numbers too, but not with commas between them."""
+    with contextlib.suppress(UserError):
+        anchors = parse_anchors(str(path))
+        if "anchor" in path.name.lower() or "," in read_text(path, "replace"):
+            return anchors
+    return ()
 
 
 def _is_of_a_model(path: Path) -> bool:

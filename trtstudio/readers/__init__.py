@@ -10,6 +10,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.formats import FORMATS, NAMES
 from trtstudio.readers import unsupported_files
 from trtstudio.readers.base import SourceModel
+from trtstudio.readers.bundles import stand_ins
 from trtstudio.readers.grouping import group_files
 from trtstudio.readers.identify import identify, kind_of
 
@@ -18,7 +19,7 @@ __all__ = ["group_files", "open_model"]
 
 def open_model(paths: Sequence[Path]) -> SourceModel:
     """Open the files of one model, given in any order and under any names, or the folder that holds them."""
-    unique = {file.resolve(): file for path in paths for file in _files_of(path)}
+    unique = {file.resolve(): file for path in stand_ins(paths) for file in _files_of(path)}
     files = {file: identify(file) for file in unique.values()}
     formats = {name: file for file, kind in files.items() for name, entry in FORMATS.items() if kind in entry.kinds}
     if len(formats) > 1:

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtstudio.core.errors import UserError
-from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES, FileKind, Format
+from trtstudio.core.formats import CHECKPOINT, FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES, FileKind, Format
+from trtstudio.readers.bundles import checkpoints, run_weights, stand_ins
 from trtstudio.readers.identify import files_in, kind_of
 
 _FOLDER_DEPTH = 3
@@ -19,7 +20,7 @@ _OWN_SUFFIXES = frozenset(MODEL_SUFFIXES) - set(SHARED_SUFFIXES)
 def group_files(paths: Sequence[Path]) -> tuple[tuple[Path, ...], ...]:
     """One group a model. A path that fits none is a group alone, so that opening it explains why."""
     kinds: dict[Path, FileKind | None] = {}
-    for path in paths:
+    for path in (paths := stand_ins(paths)):
         kinds |= _models_under(path) or {path: kind_of(path)}
 
     def of(kind: FileKind) -> list[Path]:
@@ -36,7 +37,10 @@ def group_files(paths: Sequence[Path]) -> tuple[tuple[Path, ...], ...]:
                 [path for path in of(kind) if path in paths or weights not in entry.whole] for kind in entry.halves
             )
             pairs |= _paired(entry, paths, *halves)
-    groups = {path: (path,) for path in kinds if path not in descriptions and kinds[path] is not NAMES} | pairs
+    for folder in {path.parent for path in of(CHECKPOINT)}:
+        pairs |= {group[-1]: group for group in checkpoints([path for path in of(CHECKPOINT) if path.parent == folder])}
+    alone = (path for path in kinds if path not in descriptions and kinds[path] not in (NAMES, CHECKPOINT))
+    groups = {path: (path,) for path in alone} | pairs
     used = {path for group in groups.values() for path in group}
     # A folder often holds many stock cfgs beside the one that was trained. They count only if nothing else does.
     spare = [path for path in descriptions if path not in used]
@@ -49,12 +53,22 @@ def _models_under(path: Path) -> dict[Path, FileKind | None]:
     """Names files are left out: a reader looks for its own. Damaged files count only if nothing else does."""
     entries = list(entries_under(path)) if path.is_dir() and kind_of(path) is None else []
     found: dict[Path, FileKind | None] = {it: kind for it in entries if (kind := kind_of(it)) not in (None, NAMES)}
+    # Training leaves checkpoints beside the model that it made, and those with no graph anywhere near it.
+    if finished := [it for it in found if found[it] is not CHECKPOINT]:
+        graphs = {it.parent for it in found if it.suffix == ".meta"}
+        own = {folder for folder in graphs if not any(it.is_relative_to(folder) for it in finished)}
+        found = {it: kind for it, kind in found.items() if kind is not CHECKPOINT or it.parent in own}
     return found or dict.fromkeys(filter(is_damaged, entries))
 
 
 def entries_under(folder: Path, depth: int = _FOLDER_DEPTH) -> Iterator[Path]:
     """The files that are worth opening in a search for models, and the folders that are models themselves."""
+    if weights := run_weights(folder):
+        yield weights
+        return
     entries = files_in(folder)
+    if (folder / "snapshots").is_dir():  # Hugging Face's cache, whose snapshots are links to its blobs
+        entries = [entry for entry in entries if entry.name != "blobs"]
     counts = collections.Counter(entry.suffix for entry in entries)
     for entry in entries:
         if entry.is_dir() and not kind_of(entry):

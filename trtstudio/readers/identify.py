@@ -95,6 +95,8 @@ def _file(path: Path) -> FileKind | str:
         return _too_large(size, limits.FILE_BYTES)
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
+    if _CONTROL.search(head) and (kind := _matching("name", os.fsencode(path.name))):
+        return kind
     for offset in _HDF5_OFFSETS:
         if head.startswith(_HDF5, offset) and (kind := _matching("hdf5", head)):
             return unsupported_files.CUT_OFF if size < _hdf5_length(head[offset:]) else kind
@@ -153,8 +155,6 @@ def _text(path: Path, head: bytes, size: int) -> FileKind | str:
 
 def _binary(path: Path, head: bytes) -> FileKind | str:
     name = os.fsencode(path.name.lower())
-    if kind := _matching("name", name):
-        return kind
     by_name = next((text for pattern, text in unsupported_files.BY_NAME if pattern.search(name)), None)
     # Any file of bare numbers may start with zeros, so those count as a version only where the name says nothing else.
     is_numbers = _has_version_header(head, name.endswith(b".weights")) and (any(head[:12]) or not by_name)

@@ -21,6 +21,10 @@ WEB_PAGE = (
     "is a web page that was saved in place of the model. Open the link in a browser, and use the page's Download "
     "(on GitHub, Raw) button."
 )
+PYTHON = (
+    "is Python code, and was not run. If it defines the model, open the trained weights, and give this file with them "
+    "(--custom-code)."
+)
 _CAFFE = "is a Caffe file. Convert the model to ONNX, and choose the .onnx file."
 _OTHER_FRAMEWORK = "belongs to another framework ({}). Export the model from there to ONNX, and choose the .onnx file."
 
@@ -74,13 +78,18 @@ BY_TEXT = _table(
         rb'"modelTopology"',
         "is a TensorFlow.js model. Convert it with tensorflowjs_converter --output_format keras, and choose that file.",
     ),
+    (
+        rb'"(model_type|architectures?)"\s*:',
+        "describes a Hugging Face or timm model, whose weights are not beside it. Put it in one folder with "
+        "model.safetensors or pytorch_model.bin, under the name config.json.",
+    ),
     (rb'\A\s*[\[{]\s*["{\[\]}]', f"is a JSON file, but not a Keras architecture. {TAKEN}"),
     (rb"(?m)^[ \t]*layers? *\{", _CAFFE),
     (
         rb"(?m)^[ \t]*(names|train|valid) *=[^\n]*\.(names|txt|list)\b",
         "is a Darknet .data file, which only lists other files. Choose the cfg, the weights and the names file.",
     ),
-    (rb"(?m)^(import \w|from [\w.]+ import )", f"is Python code. Run it to save the trained model first. {TAKEN}"),
+    (rb"(?m)^(import \w|from [\w.]+ import )", PYTHON),
     (rb"\A\s*<[?!\w]", WEB_PAGE),
 )
 

@@ -13,11 +13,17 @@ import platformdirs
 from trtstudio.core.renaming import patiently
 
 APP = "trtstudio"
+COMPONENTS_VARIABLE = "TRTSTUDIO_COMPONENTS"
 
 
 def home() -> Path:
     """The folder of the settings and the history. TRTSTUDIO_HOME moves it, for example to a larger disk."""
     return Path(os.environ.get("TRTSTUDIO_HOME") or platformdirs.user_data_dir(APP, appauthor=False))
+
+
+def components_folder() -> Path:
+    """For what is installed apart from the app. On a server it outlasts the job, whose home does not."""
+    return Path(os.environ.get(COMPONENTS_VARIABLE) or home() / "components")
 
 
 def default_export_folder() -> Path:

@@ -1,0 +1,67 @@
+"""Folders in which a framework saves one model among many side files, and which file or folder stands for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from trtstudio.core.formats import HUB_FOLDER, SAVED_MODEL
+from trtstudio.readers.identify import kind_of
+from trtstudio.runtime.data_kinds import kind_by_name
+
+_HUB_FILE = re.compile(
+    r"(.*config|tokenizer.*|vocab|special_tokens_map|added_tokens|modules|.*\.index|trainer_state)\.json"
+    r"|(vocab|merges)\.txt|(tokenizer|spiece|spm|sentencepiece.*)\.model|(configuration|modeling)_.*\.py"
+    r"|(model|pytorch_model)([-.][\w.-]+)?\.(safetensors|bin)|training_args\.bin|README\.md|\.gitattributes"
+)
+_RUN_SETTINGS = ("args.yaml", "opt.yaml")  # Ultralytics', and YOLOv5's
+_CHECKPOINT_PART = re.compile(r"(.*)\.(meta|index|data-\d+-of-\d+)")
+
+
+def stand_ins(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each bundle's files replaced by what opens it. Another model in it counts if chosen alone."""
+    found = {}
+    for path in paths:
+        if _HUB_FILE.fullmatch(path.name) and path.exists() and kind_of(path.parent) is HUB_FOLDER:
+            found[path.parent] = path.parent
+        elif weights := run_weights(run := path.parent if path.name in _RUN_SETTINGS else path):
+            found[run] = weights
+
+    def stand_in(path: Path) -> Path:
+        if path in found:
+            return found[path]
+        if (model := found.get(path.parent)) and not (model == path.parent and kind_by_name(path.name)):
+            return model  # a run's pictures and table are its own; those in a hub folder are the user's data
+        return _saved_model_of(path, paths) or path
+
+    return list(dict.fromkeys(map(stand_in, paths)))
+
+
+def run_weights(folder: Path) -> Path | None:
+    """Of an Ultralytics training run: its best epoch, or else its last."""
+    if not any((folder / name).is_file() for name in _RUN_SETTINGS):
+        return None
+    return next(filter(Path.is_file, (folder / "weights" / name for name in ("best.pt", "last.pt"))), None)
+
+
+def _saved_model_of(path: Path, given: Sequence[Path]) -> Path | None:
+    """Its variables are a checkpoint, but no model of their own."""
+    variables = path.parent if path.name.startswith("variables.") else path
+    if variables.name != "variables" or kind_of(variables.parent) is not SAVED_MODEL:
+        return None
+    return next((it for it in given if it.parent == variables.parent and it.stem == "saved_model"), variables.parent)
+
+
+def checkpoints(files: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """One folder's checkpoint files, by model. Of several steps, the file `checkpoint` names the one that counts."""
+    steps: dict[str, list[Path]] = {}
+    for file in sorted(files, key=lambda file: file.suffix != ".meta"):
+        if part := _CHECKPOINT_PART.fullmatch(file.name):
+            steps.setdefault(part[1], []).append(file)
+    others = [(file,) for file in files if not _CHECKPOINT_PART.fullmatch(file.name)]
+    graphs = [step for step in steps.values() if [file.suffix for file in step] == [".meta"]]
+    if len(graphs) == 1 and len(steps) > 1:  # a graph that was saved once, for every step
+        shared = graphs[0]
+        steps = {name: it if it[0].suffix == ".meta" else shared + it for name, it in steps.items() if it != shared}
+    return others if others and len(steps) != 1 else list(map(tuple, steps.values()))
