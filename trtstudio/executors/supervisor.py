@@ -58,7 +58,7 @@ class Supervisor(Generic[Result]):
         self._ending = threading.RLock()
 
     def run(self) -> Result | Failure:
-        """Block until the job ends. Whatever the end, no process and no temporary file is left."""
+        """Block until the job ends. Whatever the end, no process is left, and no file but a failure's log."""
         with contextlib.ExitStack() as stack:
             try:
                 scratch.clear_abandoned()
@@ -68,6 +68,10 @@ class Supervisor(Generic[Result]):
                 return _not_started(error)
             stack.callback(self._close_log)
             outcome = self._attempt(stack)
+        if not isinstance(outcome, Failure) or outcome.kind == "cancelled" or outcome.question:
+            with contextlib.suppress(OSError):
+                self.log_path.unlink()
+            self.log_path = None
         if not isinstance(outcome, Failure):
             return outcome
         failure = replace(outcome, stage=self._stage, log=self.log_path)
