@@ -46,6 +46,11 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def names(files):
+    """Without the kernels that the runtime caches beside an engine once it has run there."""
+    return {path.as_posix() for path in files if path.suffix != ".kernels"}
+
+
 def job_folders():
     return list(Path(tempfile.gettempdir()).glob("trtstudio-job-*"))
 
@@ -79,7 +84,8 @@ def kill_at_each(deaths, new_user, model, folder):
         assert not list(folder.rglob(".trtstudio-*")), moment
         assert (contents(exported), contents(earlier.folder)) == before, moment
         for export in (*user.exports.iterdir(), *user.session.history.folder.glob("*/export")):
-            assert contents(export).keys() == before[0].keys(), moment
+            differing = sorted(names(contents(export)) ^ names(before[0]))
+            assert not differing, f"{moment}: {export} and {exported} differ in {differing}"
             assert read_export(export).manifest.name == model.stem
         newest = user.session.history.runs()[0]
         assert newest.status == ("done" if newest.export.exists() else "interrupted"), moment
