@@ -30,6 +30,7 @@ from trtstudio.core.run_record import (
 from trtstudio.runtime.cells import plain_text
 from trtstudio.runtime.spec import Array, TaskSpec
 
+csv.field_size_limit(2**31 - 1)  # a cell may hold an object's mask
 NO_CLASS = -1
 MASK_CLASSES = 64  # that can be filtered by
 # `in_mask` has a bit for each class with any pixels; `opens` marks the first row of a picture, frame, page or window.

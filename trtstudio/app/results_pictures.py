@@ -9,6 +9,7 @@ import csv
 import functools
 import glob
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,15 +17,18 @@ import numpy as np
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.run_record import side_name
+from trtstudio.runtime.box_columns import detection_in
 from trtstudio.runtime.data_kinds import kind_by_name
-from trtstudio.runtime.spec import Array
+from trtstudio.runtime.spec import Array, Detection
 
 if TYPE_CHECKING:
     from trtstudio.runtime.datasets.video.reader import VideoReader
 
 Region: TypeAlias = tuple[int, int, int, int]  # left, top, width and height
+csv.field_size_limit(2**31 - 1)  # a cell may hold an object's mask
 NO_BOXES = np.empty((0, 6), np.float32)
 KEPT_FOR_THUMBNAIL, THUMBNAIL_SIDE = 200, 500
+MAX_DETAILED = 5000
 
 
 class BoxRows(NamedTuple):
@@ -35,6 +39,7 @@ class BoxRows(NamedTuple):
     end: int
     columns: tuple[int, ...]  # of left, top, right, bottom, class and score
     tiles: bool = False  # each is a tile, with its class
+    answers: tuple[str, ...] = ()  # the table's last columns, where a box has a mask, points or an angle
 
 
 class PictureRequest(NamedTuple):
@@ -56,6 +61,7 @@ class Rendering(NamedTuple):
     mask: Array | None = None  # uint8
     boxes: Array = NO_BOXES  # left, top, right, bottom, class and score; the best first
     tiled: bool = False
+    details: Sequence[Detection] = ()  # of the first boxes, where they have masks, points or angles
 
 
 def render(request: PictureRequest) -> Rendering:
@@ -68,9 +74,9 @@ def render(request: PictureRequest) -> Rendering:
         raise UserError(f"{path.name} cannot be read: {error.strerror or error}.") from None
     region, boxes = request.region or (0, 0, *size), request.boxes
     mask = _mask(*request.masks, dict(request.place), region, rgb.shape[1]) if request.masks else None
-    found = _boxes(boxes) if boxes and not request.region else NO_BOXES
-    found = found[:KEPT_FOR_THUMBNAIL] if request.side <= THUMBNAIL_SIDE else found
-    return Rendering(np.ascontiguousarray(rgb), size, region, mask, found, bool(boxes and boxes.tiles))
+    most = KEPT_FOR_THUMBNAIL if request.side <= THUMBNAIL_SIDE else None
+    found, details = _boxes(boxes, most) if boxes and not request.region else (NO_BOXES, [])
+    return Rendering(np.ascontiguousarray(rgb), size, region, mask, found, bool(boxes and boxes.tiles), details)
 
 
 def _pixels(path: Path, request: PictureRequest) -> tuple[Array, tuple[int, int]]:
@@ -101,13 +107,15 @@ def _video(path: Path, _changed: int) -> VideoReader:
     return VideoReader(path)
 
 
-def _boxes(rows: BoxRows) -> Array:
+def _boxes(rows: BoxRows, most: int | None) -> tuple[Array, list[Detection]]:
     with rows.table.open("rb") as stream:
         stream.seek(rows.start)
         text = io.StringIO(stream.read(rows.end - rows.start).decode(errors="replace"), newline="")
-    picked = ([cells[at] for at in rows.columns] for cells in csv.reader(text))
-    boxes = np.array([cells for cells in picked if all(cells)], np.float32).reshape(-1, 6)
-    return boxes[np.argsort(-boxes[:, 5], kind="stable")]
+    table = [cells for cells in csv.reader(text) if all(cells[at] for at in rows.columns)]
+    boxes = np.array([[cells[at] for at in rows.columns] for cells in table], np.float32).reshape(-1, 6)
+    order = np.argsort(-boxes[:, 5], kind="stable")[:most]
+    detailed = (table[at][-len(rows.answers) :] for at in order[: MAX_DETAILED * bool(rows.answers)])
+    return boxes[order], [detection_in(dict(zip(rows.answers, cells, strict=True))) for cells in detailed]
 
 
 def _mask(folder: Path, name: str, place: dict[str, str], region: Region, width: int) -> Array | None:

@@ -10,10 +10,10 @@ from trtstudio.app.results_index import NO_CLASS, area_columns, shown_table
 from trtstudio.app.results_pictures import BoxRows, PictureRequest
 from trtstudio.app.results_selection import RowSelection
 from trtstudio.core.run_record import MASKS, TILE_COLUMNS, RunRecord
+from trtstudio.runtime.box_columns import EDGES
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.wording import count
 
-BOX_COLUMNS = ("left", "top", "right", "bottom")
 LISTED_VALUES, LISTED_CLASSES = 6, 12
 
 
@@ -74,11 +74,12 @@ class ResultSample:
         results, record, entry = self._results, self._record, self.entry
         if not is_picture(entry.location):
             return None
-        edges, boxes = TILE_COLUMNS if self._has_tiles else BOX_COLUMNS, None
+        edges, boxes = TILE_COLUMNS if self._has_tiles else EDGES, None
         if (self._has_tiles or record.task.detector) and {*edges, "class", "score"} <= set(record.columns):
             columns = tuple(map(record.columns.index, (*edges, "class", "score")))
             start, end = results.offset(self.rows.start), results.offset(self.rows.stop)
-            boxes = BoxRows(results.folder / shown_table(record), start, end, columns, self._has_tiles)
+            answers = record.answer_columns if record.task.detector and record.task.detector.extras else ()
+            boxes = BoxRows(results.folder / shown_table(record), start, end, columns, self._has_tiles, answers)
         masks = (results.folder / MASKS, entry.name) if area_columns(record) else None
         version, options = (record.started, record.generation, entry.modified), record.options
         place = tuple(self.place.items())

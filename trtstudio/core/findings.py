@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from trtstudio.core.graph import Shape, SourceGraph
 from trtstudio.core.options import InputShape
-from trtstudio.runtime.spec import ImagePreprocessing, RunsOn, TaskSpec, TensorSpec
+from trtstudio.runtime.spec import ImagePreprocessing, RunsOn, TaskSpec, TensorSpec, TextPreprocessing
 
 Support: TypeAlias = Literal["supported", "repaired", "unsupported", "unneeded"]
 # Each names the field of Options that answers it. A "choice" goes in `values`; a "component" is its subject, to add.
@@ -117,6 +117,7 @@ class Inspection:
     support: dict[str, Support] = field(default_factory=dict)
     segments: tuple[SegmentOutline, ...] = ()
     proposed_cut: Cut | None = None
+    text: TextPreprocessing | None = None
 
     @property
     def tensorrt_share(self) -> float:

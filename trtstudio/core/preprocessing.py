@@ -38,9 +38,9 @@ def _from_preset(
     inputs: tuple[TensorSpec, ...], settled: ImagePreprocessing | None, options: Options
 ) -> ImagePreprocessing | None:
     if settled:
-        if options.preset:
+        if options.preset and not _scales_alike(settled, _from_preset(inputs, None, options)):
             raise UserError("This model's own files say how it wants pictures, so leave the picture preset out.")
-        return replace(settled, in_engine=not options.raw)
+        return replace(settled, in_engine=not (options.raw or settled.per_picture))
     layout = image_layout(inputs)
     if layout:
         layout = replace(layout, fit=options.fit or "stretch")
@@ -70,6 +70,11 @@ def _from_preset(
         per_picture=preset.per_picture,
         in_engine=in_engine,
     )
+
+
+def _scales_alike(one: ImagePreprocessing, other: ImagePreprocessing | None) -> bool:
+    names = "scale", "mean", "deviation", "bgr", "per_picture"
+    return all(getattr(one, name) == getattr(other, name, None) for name in names)
 
 
 def chosen_preset(options: Options, channels: int) -> Preset:

@@ -17,7 +17,7 @@ def choose_task(lowered: Lowered, options: Options) -> TaskSpec:
     """The user's choice, or else what the files and the graph suggest."""
     labels = read_names(options.names, None) if options.names else lowered.labels
     detector = lowered.detector if lowered.image and not options.raw else None
-    if detector and options.task in (None, "detect"):
+    if detector and options.task in (None, "detect", "segment" if detector.mask_coefficients else None):
         task = TaskSpec("detect", labels, detector=with_thresholds(detector, options))
         classes = detector.classes or None
     elif options.task == "detect":

@@ -8,8 +8,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from trtstudio.core.errors import UserError
 from trtstudio.results.reading import ResultsReader
+from trtstudio.runtime.box_columns import detection_in, point_names
+from trtstudio.runtime.spec import ObjectMask
 
 
 def write_coco(reader: ResultsReader, file: Path) -> None:
@@ -17,11 +21,12 @@ def write_coco(reader: ResultsReader, file: Path) -> None:
     if task.detector is None:
         raise UserError("COCO JSON holds a detector's boxes, and these results have none. Save them as .csv or .xlsx.")
     names = [*task.labels, *map(str, range(len(task.labels), task.detector.classes))]
+    points = {"keypoints": point_names(task.detector), "skeleton": ()} if task.detector.points else {}
     least = record.options.score_threshold if reader.filter.score_threshold is None else reader.filter.score_threshold
     info = {"description": record.export_name, "export_hash": record.export_hash, "score_threshold": least}
     with file.open("w", encoding="ascii") as stream:
         stream.write(f'{{"info": {json.dumps(info | {"date_created": record.started})}, "licenses": []')
-        _write_list(stream, "categories", ({"id": index, "name": name} for index, name in enumerate(names)))
+        _write_list(stream, "categories", ({"id": index, "name": name} | points for index, name in enumerate(names)))
         _write_list(stream, "images", (image for image, _ in _images(reader)))
         _write_list(stream, "annotations", _annotations(reader))
         stream.write("}\n")
@@ -42,9 +47,32 @@ def _images(reader: ResultsReader) -> Iterator[tuple[dict[str, Any], list[list[s
 
 
 def _annotations(reader: ResultsReader) -> Iterator[dict[str, Any]]:
-    boxes = ((image["id"], row[reader.first_answer :]) for image, rows in _images(reader) for row in rows if row[-1])
-    for number, (image, (index, _, *cells)) in enumerate(boxes, 1):
-        score, left, top, right, bottom = map(float, cells)
+    boxes = ((image, row[reader.first_answer :]) for image, rows in _images(reader) for row in rows if row[-1])
+    for number, (image, cells) in enumerate(boxes, 1):
+        found = detection_in(dict(zip(reader.record.answer_columns, cells, strict=True)))
+        left, top, right, bottom = found.box
         width, height = round(right - left, 2), round(bottom - top, 2)
-        box = {"bbox": [left, top, width, height], "area": round(width * height, 2), "score": score, "iscrowd": 0}
-        yield {"id": number, "image_id": image, "category_id": int(index), **box}
+        own = {"bbox": [left, top, width, height], "area": round(width * height, 2), "score": found.score, "iscrowd": 0}
+        if box := found.rotated:
+            outline = [round(value, 2) for corner in box.corners for value in corner]
+            own |= {"segmentation": [outline], "area": round(box.width * box.height, 2)}
+        if found.points:
+            seen = {at for at, _, _ in found.seen_points}
+            points = [value for at, point in enumerate(found.points) for value in (*point[:2], 1 + (at in seen))]
+            own |= {"keypoints": points, "num_keypoints": len(found.points)}
+        if found.mask:
+            own |= {
+                "segmentation": _runs_by_column(found.mask, image["width"], image["height"]),
+                "area": found.mask.area,
+            }
+        yield {"id": number, "image_id": image["id"], "category_id": found.class_id, **own}
+
+
+def _runs_by_column(mask: ObjectMask, width: int, height: int) -> dict[str, list[int]]:
+    """COCO's uncompressed run lengths, which go down each column of the whole image."""
+    width, height = max(width, mask.left + mask.width), max(height, mask.top + mask.height)
+    columns, rows = np.nonzero(np.diff(mask.pixels.T, prepend=False, append=False))
+    changes, times = np.unique((columns + mask.left) * height + rows + mask.top, return_counts=True)
+    # A run that goes on in the next column ends and starts at one place.
+    changes = changes[(times == 1) & (changes < width * height)]
+    return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}

@@ -37,7 +37,9 @@ def write_workbook(reader: ResultsReader, file: Path) -> None:
 
     with tempfile.TemporaryDirectory(dir=file.parent) as work:
         book = xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": work, "use_zip64": True})
-        _add_sheets(book, "Results", record.columns, reader.rows())
+        width = len(record.columns) - bool(record.task.detector and record.task.detector.mask_coefficients)
+        # The last column of a table of masks can be longer than Excel's cells.
+        _add_sheets(book, "Results", record.columns[:width], (row[:width] for row in reader.rows()))
         _add_sheets(book, "Summary", ("file", "class", "label", "count"), summary())
         keys = sorted((key for key in totals if key[0]), key=lambda key: (int(key[0]), key[1]))
         if keys:

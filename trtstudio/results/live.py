@@ -89,7 +89,7 @@ class _LiveSink(Sink[FinishedBatch]):
             rows = tuple(start | row for row in _by_column(sample, sample.rows.candidates or sample.rows.lines))
             masks = [
                 mask_bytes(np.asarray(Image.fromarray(mask).resize(image.size, Image.Resampling.NEAREST)))
-                for mask in list(sample.rows.masks.values())[:1]
+                for mask in list(sample.rows.masks.values())[: not self._task.spec.detector]
             ]
             jpeg, mask = (base64.b64encode(it).decode() for it in (jpeg_bytes(image, PREVIEW_QUALITY), b"".join(masks)))
             emit(LiveFrame(jpeg, pixels.shape[1], pixels.shape[0], rows, mask))

@@ -1,15 +1,16 @@
-"""Draws boxes, labels and masks on an image."""
+"""Draws boxes, points, labels and masks on an image."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from .colours import box_colour, mask_colour
-from .spec import Array
+from .spec import Array, Detection, ObjectMask
 
 MASK_OPACITY = 115  # of 255
 MAX_LABEL = 60  # characters
@@ -39,16 +40,40 @@ class ImageCanvas:
         self._draw = ImageDraw.Draw(self.image)
         self._captions = 0
 
-    def box(self, edges: tuple[float, ...], index: int, text: str) -> None:
+    def detections(self, found: Sequence[Detection]) -> None:
+        """The first comes to lie on top, and no mask hides a label."""
+        for own in reversed(found):
+            if own.mask:
+                self._tint(own.mask, box_colour(own.class_id))
+        for own in reversed(found):
+            self.box(own.box, own.class_id, f"{own.label} {own.score:.2f}", own.rotated.corners if own.rotated else ())
+            for number, x, y in own.seen_points:
+                x, y, radius = x * self._scale, y * self._scale, max(self._size // 4, 2)
+                self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), box_colour(number), "white")
+
+    def _tint(self, mask: ObjectMask, colour: Colour) -> None:
+        size = max(round(mask.width * self._scale), 1), max(round(mask.height * self._scale), 1)
+        opacity = Image.fromarray(mask.pixels * np.uint8(MASK_OPACITY)).resize(size, Image.Resampling.NEAREST)
+        self.image.paste(colour, (round(mask.left * self._scale), round(mask.top * self._scale)), opacity)
+
+    def box(self, edges: tuple[float, ...], index: int, text: str, corners: Sequence[tuple[float, float]] = ()) -> None:
+        """A rotated one has `corners`."""
         if not np.isfinite(edges).all():
             return
         limits = self.image.size * 2
         scaled = (min(max(round(edge * self._scale), 0), limit - 1) for edge, limit in zip(edges, limits, strict=True))
         left, top, right, bottom = scaled
         colour, thickness = box_colour(index), max(self._size // 7, 1)
-        self._draw.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=thickness)
+        if corners:
+            line = [(x * self._scale, y * self._scale) for x, y in corners]
+            self._draw.line(line + line[:2], colour, thickness, "curve")
+            x, y = min(line, key=lambda corner: corner[1])
+            anchor = round(x), max(round(y), 0)
+        else:
+            self._draw.rectangle((left, top, max(left, right), max(top, bottom)), outline=colour, width=thickness)
+            anchor = left, top
         if text and (self._scale == 1 or right - left >= self._size):  # on an overview, words would hide small boxes
-            tag = self._tag(text, colour)
+            tag, (left, top) = self._tag(text, colour), anchor
             top -= tag.height * (top >= tag.height)
             self.image.paste(tag, (max(min(left, self.image.width - tag.width), 0), top))
 

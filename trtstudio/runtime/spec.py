@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -19,6 +20,7 @@ Fit: TypeAlias = Literal["stretch", "letterbox", "crop"]
 # differ in where they take the points to lie: OpenCV between pixel centres, Darknet between the corner pixels, and
 # TensorFlow 1 from the first pixel on.
 Resize: TypeAlias = Literal["bilinear", "bicubic", "opencv", "darknet", "tensorflow"]
+_CORNERS = (1, 1), (1, -1), (-1, -1), (-1, 1)
 ANY_WHITE = float("inf")  # as a white level: the pixels' unit does not matter
 
 
@@ -138,12 +140,18 @@ class ImagePreprocessing:
 
 @dataclass(frozen=True)
 class TextPreprocessing:
-    """How a text becomes the model's inputs. Each is padded or cut to the inputs' length."""
+    """How a text, or a pair of them, becomes the model's inputs."""
 
     tokenizer: str  # a file of the export, as the tokenizers library saves it
     ids: str  # the names of the inputs
     mask: str = ""
     type_ids: str = ""
+    limit: int = 0  # the most tokens that the model itself reads; 0 where it has no limit
+    pad_id: int = 0
+    pads_left: bool = False
+    prompt: str = ""  # goes before each text
+    takes_pairs: bool = False  # one text alone means nothing to it
+    by_word: bool = False  # it answers for each token, and a word's answer is its first token's
 
 
 @dataclass(frozen=True)
@@ -176,9 +184,7 @@ class Detector:
     max_boxes: int | None = None  # of one picture
     of_picture: bool = False  # the fractions are of the picture itself, without a letterbox's margins
     ranked: bool = False  # the model orders its cells by score, so rounding may move them
-    rotated: bool = (
-        False  # about the centre, clockwise, in radians. Any better box that overlaps by ProbIoU suppresses.
-    )
+    rotated: bool = False  # about the centre, clockwise, in radians; overlap is then ProbIoU
     aspect: float = 1.0  # the input's width over its height, without which fractions cannot be turned
     points: int = 0
     point_values: int = 3
@@ -224,12 +230,67 @@ class State:
     output: str
 
 
+@dataclass(frozen=True)
+class RotatedBox:
+    x: float  # of the centre
+    y: float
+    width: float
+    height: float
+    angle: float  # of the width, in degrees clockwise
+
+    @property
+    def corners(self) -> list[tuple[float, float]]:
+        cos, sin = math.cos(math.radians(self.angle)), math.sin(math.radians(self.angle))
+        halves = [(along * self.width / 2, across * self.height / 2) for along, across in _CORNERS]
+        return [(self.x + along * cos - across * sin, self.y + along * sin + across * cos) for along, across in halves]
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        across, down = zip(*self.corners, strict=True)
+        return min(across), min(down), max(across), max(down)
+
+
+@dataclass(frozen=True)
+class ObjectMask:
+    """Which pixels in a window of the image are the object's. Row by row, `runs` of others and its own take turns."""
+
+    left: int
+    top: int
+    width: int
+    height: int
+    runs: tuple[int, ...]
+
+    @property
+    def area(self) -> int:
+        return sum(self.runs[1::2])
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """Its rows and columns, to index the image with."""
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+    @property
+    def pixels(self) -> Array:
+        """Of the window, as booleans."""
+        import numpy as np
+
+        return (np.arange(len(self.runs)) % 2 == 1).repeat(self.runs).reshape(self.height, self.width)
+
+
 @dataclass(slots=True, unsafe_hash=True)  # a frozen one takes three times as long to make, and a run makes millions
 class Detection:
     class_id: int
     label: str
     score: float
     box: tuple[float, float, float, float]  # left, top, right, bottom, in the image's pixels
+    points: tuple[tuple[float, ...], ...] = ()  # each one's x and y, and its score if the model gives one
+    rotated: RotatedBox | None = None  # `box` is then the upright one around it
+    mask: ObjectMask | None = None
+
+    @property
+    def seen_points(self) -> list[tuple[int, float, float]]:
+        """The number, x and y of those that the model takes to be in sight."""
+        return [(number, x, y) for number, (x, y, *score) in enumerate(self.points) if min(score, default=1) >= 0.5]
 
 
 @dataclass(frozen=True)

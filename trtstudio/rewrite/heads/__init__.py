@@ -2,7 +2,7 @@
 
 from trtstudio.core.options import Options
 from trtstudio.ir.lowered import Lowered
-from trtstudio.rewrite.heads import darknet, detr, ssd
+from trtstudio.rewrite.heads import darknet, detr, ssd, ultralytics
 from trtstudio.rewrite.heads.base import HeadKind
 
 # By `Head.kind`, in the order in which they try to recognise themselves.
@@ -10,12 +10,13 @@ HEAD_KINDS: dict[str, HeadKind] = {
     **dict.fromkeys(("yolo", "gaussian", "region"), darknet.KIND),
     "detr": detr.KIND,
     "ssd": ssd.KIND,
+    "ultralytics": ultralytics.KIND,
 }
 
 
 def recognise_heads(lowered: Lowered, options: Options) -> None:
     """Find the heads of a detector whose reader knows of none, unless the user wants its outputs as they are."""
-    if options.raw or options.task not in (None, "detect"):
+    if options.raw or options.task not in (None, "detect", "segment", "classify"):
         return
     for kind in dict.fromkeys(HEAD_KINDS.values()):
         if kind.recognise and not lowered.detector:

@@ -12,8 +12,9 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from trtstudio.app.results_pictures import Rendering
-from trtstudio.app.results_samples import BOX_COLUMNS, LISTED_CLASSES, LegendEntry
+from trtstudio.app.results_samples import LISTED_CLASSES, LegendEntry
 from trtstudio.core.events import LiveFrame
+from trtstudio.runtime.box_columns import detection_in
 from trtstudio.runtime.cameras import SCHEMES, CameraDevice, is_address, list_cameras
 from trtstudio.runtime.spec import Array
 from trtstudio.ui.run.background import Background
@@ -78,16 +79,16 @@ class LiveView(QWidget):
         self._shown = shown
         rgb = _values(QImage.fromData(base64.b64decode(live.jpeg)).convertToFormat(QImage.Format.Format_RGB888), 3)
         mask = _values(QImage.fromData(base64.b64decode(live.mask)), 1)[..., 0] if live.mask else None
-        boxed = [cells for cells in live.rows if cells.get("left") and cells.get("score")]
-        boxes = np.array([[cells[name] for name in (*BOX_COLUMNS, "class", "score")] for cells in boxed], np.float32)
+        details = [detection_in(cells) for cells in live.rows if cells.get("left") and cells.get("score")]
+        boxes = np.array([(*it.box, it.class_id, it.score) for it in details], np.float32).reshape(-1, 6)
         size = live.width, live.height
-        self.picture.show_whole(Rendering(rgb, size, (0, 0, *size), mask, boxes := boxes.reshape(-1, 6)))
+        self.picture.show_whole(Rendering(rgb, size, (0, 0, *size), mask, boxes, details=details))
         self.picture.show_overlay(overlay)
         if mask is not None:
             shares = np.bincount(mask[::4, ::4].ravel()) / mask[::4, ::4].size
             entries = [LegendEntry(at, f"{overlay.label(at)}: {it:.0%}") for at, it in enumerate(shares) if at and it]
         elif live.rows and "left" in live.rows[0]:
-            found = collections.Counter(passing(boxes, overlay)[:, 4].astype(int).tolist())
+            found = collections.Counter(boxes[passing(boxes, overlay), 4].astype(int).tolist())
             entries = [LegendEntry(at, f"{overlay.label(at)} ×{total}") for at, total in sorted(found.items())]
         else:
             scored = ((int(it["class"]), float(it["score"])) for it in live.rows if it.get("class") and it.get("score"))

@@ -1,21 +1,24 @@
-"""Paints a picture with its mask and boxes, at any scale."""
+"""Paints a picture with its masks, boxes and points, at any scale."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPen, QTransform
+from PySide6.QtGui import QColor, QImage, QPainter, QPen, QPolygonF, QTransform
 
 from trtstudio.app.results_pictures import Rendering
 from trtstudio.runtime.colours import box_colour, mask_colour
+from trtstudio.runtime.spec import Detection, ObjectMask
 from trtstudio.ui.charts import chart_font
 
 DRAWN_BOXES = 1500
 LABELLED_BOXES = 30
 MASK_ALPHA = 125
+MASK_SIDE = 768  # of one object, at most
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,9 @@ class Painting:
 
 
 def passing(boxes: np.ndarray, overlay: Overlay) -> np.ndarray:
+    """Their places."""
     kept = boxes[:, 5] > np.float32(overlay.threshold)
-    return boxes[kept if overlay.only_class is None else kept & (boxes[:, 4] == overlay.only_class)]
+    return np.flatnonzero(kept if overlay.only_class is None else kept & (boxes[:, 4] == overlay.only_class))
 
 
 def paint_boxes(
@@ -73,10 +77,17 @@ def paint_boxes(
     """Gives how many of those in sight were left out."""
     if not (overlay.shown and len(rendering.boxes)):
         return 0
-    boxes = passing(rendering.boxes, overlay)
+    rows = passing(rendering.boxes, overlay)
+    boxes = rendering.boxes[rows]
     seen = to_screen.inverted()[0].mapRect(screen)
     left, top, right, bottom = seen.left(), seen.top(), seen.right(), seen.bottom()
-    boxes = boxes[(boxes[:, 2] > left) & (boxes[:, 0] < right) & (boxes[:, 3] > top) & (boxes[:, 1] < bottom)]
+    rows = rows[(boxes[:, 2] > left) & (boxes[:, 0] < right) & (boxes[:, 3] > top) & (boxes[:, 1] < bottom)]
+    boxes = rendering.boxes[rows]
+    details = [rendering.details[row] for row in rows[rows < len(rendering.details)][:DRAWN_BOXES]]
+    for own in reversed(details):
+        if mask := own.mask:
+            window = to_screen.mapRect(QRectF(mask.left, mask.top, mask.width, mask.height))
+            painter.drawImage(window, _tinted(mask, own.class_id))
     painter.setFont(chart_font(11, bold=True))
     painter.setBrush(Qt.BrushStyle.NoBrush)
     pens: dict[float, QPen] = {}
@@ -87,11 +98,41 @@ def paint_boxes(
         painter.setPen(pens[index])
         if rendering.tiled:
             painter.fillRect(box, QColor(*box_colour(int(index)), MASK_ALPHA // 2))
+        elif place < len(details):
+            box = _paint_outline(painter, details[place], box, to_screen, small)
         else:
             painter.drawRect(box)
         if not small and place < LABELLED_BOXES and (not rendering.tiled or len(boxes) <= LABELLED_BOXES):
             paint_tag(painter, f"{overlay.label(int(index))} {score:.0%}", box, screen, pens[index].color())
     return max(len(boxes) - DRAWN_BOXES, 0)
+
+
+def _paint_outline(painter: QPainter, found: Detection, box: QRectF, to_screen: QTransform, small: bool) -> QRectF:
+    """With its points. Gives where its label belongs."""
+    if not found.rotated:
+        painter.drawRect(box)
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    if found.rotated:
+        corners = [to_screen.map(QPointF(*corner)) for corner in found.rotated.corners]
+        painter.drawPolygon(QPolygonF(corners))
+        box = QRectF(min(corners, key=QPointF.y), box.size())
+    painter.setPen(Qt.GlobalColor.white)
+    radius = 2 if small else 4
+    for number, x, y in found.seen_points:
+        painter.setBrush(QColor(*box_colour(number)))
+        painter.drawEllipse(to_screen.map(QPointF(x, y)), radius, radius)
+    painter.restore()
+    return box
+
+
+@functools.lru_cache(maxsize=128)
+def _tinted(mask: ObjectMask, index: int) -> QImage:
+    step = -(-max(mask.width, mask.height) // MASK_SIDE)
+    pixels = np.ascontiguousarray(mask.pixels[::step, ::step], np.uint8)
+    image = QImage(pixels.data, pixels.shape[1], pixels.shape[0], pixels.shape[1], QImage.Format.Format_Indexed8)
+    image.setColorTable([0, QColor(*box_colour(index), MASK_ALPHA).rgba()])
+    return image.copy()
 
 
 def paint_tag(painter: QPainter, text: str, box: QRectF, within: QRectF, colour: QColor) -> None:

@@ -24,7 +24,8 @@ class ImageView(QWidget):
         self.detections = sorted(detections, key=lambda detection: -detection.score)
         boxes = np.array([(*each.box, each.class_id, each.score) for each in self.detections], np.float32)
         size, labels = (rgb.shape[1], rgb.shape[0]), {each.class_id: each.label for each in self.detections}
-        self._painting = Painting(Rendering(np.ascontiguousarray(rgb), size, (0, 0, *size), boxes=boxes.reshape(-1, 6)))
+        whole = Rendering(np.ascontiguousarray(rgb), size, (0, 0, *size), boxes=boxes.reshape(-1, 6))
+        self._painting = Painting(whole._replace(details=self.detections))
         self._overlay = Overlay(labels.__getitem__)
         self.setAccessibleName(", ".join(each.label for each in self.detections[:LABELLED_BOXES]) or "Picture")
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)

@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...images import LETTERBOX_FILL
 from ...pages.base import ImagePage
 from ...pages.pixels import PixelReader
+from ...placing import clipped
 from ...prediction import Frame, ImageRegion, InputFile, Skipped
 from ...predictor import Predictor
 from ...spec import Array, Detection
 from .blank import answers
 from .grid import TileAxis, TileBlock, ranges_of, step_for, tile_shape
+from .pieces import as_one, moved
 
 USUAL_STRIDE = 32
 EDGE = 0.025  # of a tile's side: a box that ends so near its edge may have been cut by it
@@ -27,8 +28,9 @@ def region_boxes(
     file: InputFile, reader: PixelReader, page: ImagePage, region: ImageRegion, predictor: Predictor
 ) -> tuple[Detection, ...]:
     """Those whose centres lie in the region. It runs the tiles around it too, and so agrees with its neighbours."""
-    assert predictor.export_spec.image
-    shape, lengths = tile_shape(predictor.export_spec.image), (page.height, page.width)
+    image, detector = predictor.export_spec.image, predictor.export_spec.task.detector
+    assert image and detector
+    shape, lengths = tile_shape(image), (page.height, page.width)
     origins = []
     for size, wanted, length in zip(shape, ranges_of(region), lengths, strict=True):
         axis = _axis(size, predictor.options.overlap)
@@ -41,13 +43,19 @@ def region_boxes(
                 raise answer.error
             yield answer.detections or ()
 
-    block = TileBlock(reader, [page], origins, shape, LETTERBOX_FILL)  # a mirror would show each object twice
+    block = TileBlock(
+        reader, [page], origins, shape, float(np.mean(image.fill))
+    )  # a mirror would show each object twice
     found = dict(answers(block, predictor, run, lambda shown: not any(shown)))
     tiles = np.array([(x, y, x + shape[1], y + shape[0]) for y, x in itertools.product(*origins)], np.float64)
     owned = []
     for detection in joined_boxes([found[index] for index in range(len(tiles))], tiles, page.width, page.height):
         left, top, right, bottom = detection.box
         x, y = min(max((left + right) / 2, 0), page.width - 1), min(max((top + bottom) / 2, 0), page.height - 1)
+        if detector.clipped and not detector.rotated:
+            detection.box = clipped(detection.box, (page.width, page.height))
+        if detector.mask_coefficients and not detection.mask:
+            continue
         if 0 <= x - region.left < region.width and 0 <= y - region.top < region.height:
             owned.append(detection)
     return tuple(sorted(owned, key=lambda detection: -detection.score))
@@ -66,12 +74,13 @@ def joined_boxes(found: Sequence[Sequence[Detection]], tiles: Array, width: int,
 
     Where every tile cuts the object, its pieces are joined.
     """
-    every = [detection for own in found for detection in own]
+    corners = tiles[:, :2].astype(int).tolist()
+    every = [moved(it, x, y, (width, height)) for own, (x, y) in zip(found, corners, strict=True) for it in own]
     if not every:
         return []
     counts = [*map(len, found)]
     home = np.repeat(np.arange(len(tiles)), counts)
-    boxes = np.array([it.box for it in every]) + tiles[home][:, [0, 1, 0, 1]]
+    boxes = np.array([it.box for it in every])
     # The image's own edges cut nothing.
     is_outer = np.concatenate([tiles[:, :2] <= 0, tiles[:, 2:] >= (width, height)], 1)
     edges = np.where(is_outer, np.array([-1, -1, 1, 1]) * 1e12, tiles)
@@ -92,12 +101,12 @@ def joined_boxes(found: Sequence[Sequence[Detection]], tiles: Array, width: int,
             group += new
             is_done[new] = True
         is_cut = room[index] < near
-        box = np.concatenate([boxes[group, :2].min(0), boxes[group, 2:].max(0)]) if is_cut else boxes[index]
-        if _room(box, edges).max() > max(room[index], 0) + 2 * near:
+        whole = as_one([every[member] for member in group]) if is_cut else every[index]
+        if _room(np.array(whole.box), edges).max() > max(room[index], 0) + 2 * near:
             continue
         # The best score, so that a higher threshold keeps what a run at that threshold would find.
         best = max((every[member] for member in group if is_cut or room[member] >= near), key=lambda it: it.score)
-        joined.append(replace(best, box=tuple(box.tolist())))
+        joined.append(replace(whole, class_id=best.class_id, label=best.label, score=best.score))
     return joined
 
 

@@ -34,7 +34,7 @@ class ClassTabulator(Tabulator):
         if not self._heads:
             return super().prepare()
         self._others = self.narrow_outputs(but_for=[head.name for head in self._heads])
-        self._has_steps = any(map(self._is_sequence, self._heads))
+        self._has_steps = any(map(self._is_sequence, self._heads)) and not self.export_spec.text
         self._class_cells = functools.cache(self._cells_of_class)
         columns = ["step"] * self._has_steps
         for output in self._heads:

@@ -1,0 +1,56 @@
+"""Brings a detector's final boxes, with their masks, points and angles, to the picture's own pixels."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .detections import final_boxes
+from .images import Placement
+from .masks import object_mask
+from .spec import PROTOTYPES, Array, Arrays, Detection, RotatedBox, TaskSpec
+
+
+def find_detections(
+    outputs: Arrays,
+    task: TaskSpec,
+    placement: Placement | None,
+    size: tuple[int, int] | None,
+    rows: Array | None = None,
+) -> tuple[Detection, ...] | None:
+    """For a detector that was given one image of `size`; None otherwise. `rows` are its final boxes, if at hand."""
+    detector, labels = task.detector, task.labels
+    if not (detector and placement and size):
+        return None
+    rows = final_boxes(outputs, detector)[0] if rows is None else rows
+    if detector.of_picture:
+        placement = Placement(0, 0, *size)
+    x, y, across, down, known = placement.left, placement.top, placement.width, placement.height, len(labels)
+    found = []
+    for left, top, right, bottom, score, kind in rows[:, :6].tolist():
+        number, box = int(kind), (left * across + x, top * down + y, right * across + x, bottom * down + y)
+        found.append(Detection(number, labels[number] if number < known else str(number), score, box))
+    if not (detector.clipped or detector.extras):
+        return tuple(found)
+    edges = -x / across, -y / down, (size[0] - x) / across, (size[1] - y) / down
+    for own, extras in zip(found, rows[:, 6:], strict=True):
+        if detector.rotated:
+            left, top, right, bottom = own.box
+            centre = (left + right) / 2, (top + bottom) / 2
+            own.rotated = RotatedBox(*centre, right - left, bottom - top, math.degrees(extras[0]))
+            own.box = own.rotated.bounds
+        elif detector.clipped:
+            own.box = clipped(own.box, size)
+        if detector.points:
+            points = extras.reshape(detector.points, -1).astype(np.float64)
+            points[:, :2] = (points[:, :2] * (across, down) + (x, y)).clip(0, size)
+            own.points = tuple(map(tuple, points.tolist()))
+        if detector.mask_coefficients:
+            own.mask = object_mask(extras, outputs[PROTOTYPES][0], own.box, size, edges)
+    return tuple(own for own in found if own.mask or not detector.mask_coefficients)
+
+
+def clipped(box: tuple[float, ...], size: tuple[int, int]) -> tuple[float, float, float, float]:
+    left, top, right, bottom = (min(max(edge, 0.0), float(most)) for edge, most in zip(box, size * 2, strict=True))
+    return left, top, right, bottom
