@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from trtstudio.core.results import Comparison
-from trtstudio.runtime.outcome import CPU_TOLERANCE, GPU_TOLERANCE, INT8_TOLERANCE, Outcome, OutputError, by_error_alone
+from trtstudio.runtime.outcome import (
+    CPU_TOLERANCE,
+    GPU_TOLERANCE,
+    INT8_TOLERANCE,
+    Outcome,
+    OutputError,
+    by_error_alone,
+    within_noise,
+)
 from trtstudio.runtime.spec import Arrays, TaskSpec
 from trtstudio.runtime.tasks import task_for
-from trtstudio.runtime.tasks.numbers import CONSTANT
+from trtstudio.runtime.tasks.numbers import CONSTANT, doubt
 
 __all__ = ["CPU_TOLERANCE", "GPU_TOLERANCE", "INT8_TOLERANCE", "ReferenceOutputs", "in_batch_of", "unproved"]
 
@@ -22,6 +30,7 @@ class ReferenceOutputs:
     task: TaskSpec = TaskSpec()
     unprovable: str = ""  # why no difference can count as a mismatch
     by_error_alone: bool = False
+    noise: Mapping[str, float] = field(default_factory=dict)  # by output: the error that its own rounding explains
 
     def of_runs(self, runs: Iterable[int]) -> ReferenceOutputs:
         return replace(self, expected=tuple(self.expected[run] for run in runs))
@@ -30,10 +39,19 @@ class ReferenceOutputs:
         outputs = task_for(self.task).compare(self.expected, got, tolerance)
         if self.by_error_alone:
             outputs = [by_error_alone(output, tolerance) for output in outputs]
+        if self.noise and any(output.outcome == "failed" for output in outputs):
+            outputs = [self._within_noise(output) for output in outputs]
+            tolerance = max(tolerance, *self.noise.values())
         comparison = Comparison(_overall(outputs), device, on_gpu, tolerance, tuple(outputs), _remark(outputs))
         if self.unprovable and comparison.outcome == "failed":
             return replace(unproved(comparison), remark=self.unprovable)
         return comparison
+
+    def _within_noise(self, output: OutputError) -> OutputError:
+        if output.name not in self.noise:
+            return output
+        runs = [run[output.name] for run in self.expected if output.name in run]
+        return within_noise(output, self.noise[output.name], is_telling=not (runs and doubt(runs)))
 
 
 def in_batch_of(rows: int, failed: Comparison) -> Comparison:

@@ -1,0 +1,1 @@
+"""TensorFlow Lite files, lowered operator by operator and checked against LiteRT."""

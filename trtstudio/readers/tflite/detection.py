@@ -1,0 +1,35 @@
+"""The Object Detection API's last operator, which decodes and suppresses boxes. The engine does both in its place."""
+
+from __future__ import annotations
+
+from flatbuffers import flexbuffers
+
+from trtstudio.core.findings import Head
+from trtstudio.readers.tflite.file import Operator
+from trtstudio.runtime.spec import Detector
+
+POST_PROCESS = "TFLite_Detection_PostProcess"
+
+
+def detector_of(operator: Operator, boxes: str, scores: str) -> tuple[Head, Detector]:
+    settings, (encodings, chances, anchors) = flexbuffers.Loads(operator.custom_options), operator.inputs
+    classes = int(settings["num_classes"])
+    if not (encodings and chances and anchors and anchors.data is not None):
+        raise ValueError("its anchors are not in the file")
+    if anchors.shape != (encodings.shape[1], 4) or not 0 < classes <= chances.shape[2]:
+        raise ValueError("its anchors or classes are not those of its inputs")
+    numbers = {
+        "anchors": tuple(anchors.real().ravel().tolist()),
+        "scales": tuple(float(settings[f"{axis}_scale"]) for axis in "yxhw"),
+    }
+    is_fast = not settings.get("use_regular_nms")
+    detector = Detector(
+        classes,
+        # Most files keep every score, and leave the threshold to the program that shows the boxes.
+        max(Detector(classes).score_threshold, float(settings["nms_score_threshold"])),
+        round(float(settings["nms_iou_threshold"]), 6),
+        across_classes=is_fast,
+        best_class_only=is_fast,
+        max_boxes=int(settings["max_detections"]),
+    )
+    return Head(operator.name, boxes, "ssd", classes, others={"scores": scores}, numbers=numbers), detector
