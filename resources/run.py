@@ -27,7 +27,7 @@ escape_unprintable_output()
 warnings.formatwarning = lambda message, *_, **__: printable(f"Warning: {message}\n")
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("inputs", nargs="+", help="pictures, video, tables, sound or NumPy files, or folders of them")
+parser.add_argument("inputs", nargs="+", help="pictures, video, tables, text, sound or NumPy files, or folders of them")
 parser.add_argument("--cpu", action="store_true", help="run the ONNX graph in place of the engine")
 parser.add_argument("--gpu", type=int, default=0, help="which GPU, from 0")
 parser.add_argument("--dla", action="store_true", help="run the FP16 layers on a Jetson's DLA")

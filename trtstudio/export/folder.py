@@ -94,11 +94,13 @@ def _with_task(manifest: Manifest, folder: Path) -> Manifest:
 
 
 def model_files(export: Export) -> list[str]:
-    """The engines, graphs and reference, each checked against its hash."""
+    """The engines, graphs, tokenizer and reference, each checked against its hash."""
+    text = export.manifest.export_spec.text
     names = [
         own.name
         for own in export.manifest.files
-        if own.name == REFERENCE or (own.name.endswith((".engine", ".onnx", ".pb")) and EARLIER not in own.name)
+        if own.name in (REFERENCE, text and text.tokenizer)
+        or (own.name.endswith((".engine", ".onnx", ".pb")) and EARLIER not in own.name)
     ]
     for name in names:
         segment_file(export.folder, name)
@@ -165,7 +167,7 @@ def _write_records(export: Export, staged: Path, earlier: Sequence[OwnFile]) -> 
         (staged / _EVALUATION).write_text(json.dumps(asdict(evaluation)))
     (staged / "report.html").write_text(render_report(manifest, inspection, evaluation), "utf-8", "replace")
     files = {own.name: own if own.sha256 else hashed(export.folder, own.name) for own in earlier if _stays(own, export)}
-    files |= {own.name: own for own in listing(staged)}
+    files |= {own.name: own for own in listing(staged) if not own.name.endswith(".kernels")}  # they change
     manifest = replace(manifest, format_version=FORMAT_VERSION, files=tuple(files.values()))
     plain = asdict(manifest)
     (staged / MANIFEST).write_text(json.dumps(plain | {"checksum": checksum(plain)}, indent=1, default=str))

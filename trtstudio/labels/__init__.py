@@ -98,6 +98,11 @@ def _search(
 def _outputs(export_spec: ExportSpec, answers: LabelAnswers) -> tuple[dict[str, int], int]:
     """Those that labels are about, each with its values for a sample, and the number of classes."""
     task, shapes = export_spec.task, {spec.name: spec.shape for spec in export_spec.outputs}
+    if export_spec.text and export_spec.text.by_word:
+        raise UserError(
+            "This model gives a class for each word, and accuracy is measured on one class for each text. "
+            "Use Run, which gives a row for each word."
+        )
     if task.kind == "detect" and task.detector:
         return {}, task.detector.classes
     heads = [output for output in task.class_outputs if output.spatial == (task.kind == "segment")]

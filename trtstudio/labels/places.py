@@ -27,7 +27,7 @@ def data_files(data: Path, given: Path | None, export_spec: ExportSpec) -> tuple
         data = data.parent.parent if names_labels(data.parent.name) else data.parent
     files = list_files([data])
     if data.is_dir():
-        files = [file for file in files if kind_by_name(file.name) or takes_any_file(export_spec)]
+        files = [file for file in files if kind_by_name(file.name, export_spec.text) or takes_any_file(export_spec)]
     if not files:
         raise UserError(f"{data} holds no data files. Choose a folder that does.")
     return data if data.is_dir() else data.parent, files, given

@@ -19,6 +19,7 @@ from trtstudio.labels.words import split_of
 from trtstudio.runtime.data_kinds import DATASETS, kind_by_name
 from trtstudio.runtime.datasets import table_columns
 from trtstudio.runtime.datasets.table_inputs import usual_widths
+from trtstudio.runtime.datasets.text_columns import open_texts, text_columns
 from trtstudio.runtime.errors import UnsettledOption
 from trtstudio.runtime.prediction import InputFile
 from trtstudio.runtime.tables.cells import DecimalMark, name_key
@@ -34,6 +35,11 @@ _PROBED_ROWS, _MAX_TABLES = 2000, 50
 
 def find(search: LabelSearch) -> list[LabelSource]:
     tables = [file for file in search.files if kind_by_name(file.name) == "tables"]
+    tables = tables or [
+        file
+        for file in search.files
+        if len(search.files) == 1 and kind_by_name(file.name, search.export_spec.text) == "tables"
+    ]
     locations = [str(search.given)] if search.is_explicit else search.sides_ending(*DATASETS["tables"])
     if search.is_explicit and kind_by_name(locations[0]) == "arrays":
         return []
@@ -54,6 +60,8 @@ def find(search: LabelSearch) -> list[LabelSource]:
 
 def names_files(path: Path, search: LabelSearch) -> bool:
     """Whether a table that was given as the data is rather a list of the files around it."""
+    if search.export_spec.text:
+        return False
     table = _open_samples(search, path)
     if search.export_spec.image and len(table.names) < sum(_widths(search).values()):
         return True
@@ -185,6 +193,8 @@ def _widths(search: LabelSearch) -> dict[str, int]:
 
 
 def _open_samples(search: LabelSearch, path: Path) -> DataTable:
+    if search.export_spec.text:
+        return open_texts(path, search.options)
     width, known = sum(_widths(search).values()), search.options.columns
     known = known or tuple(table_columns.input_key(name) for name in _widths(search))
     return open_table(path, search.options, known, lambda table: len(table.names) >= width)
@@ -196,8 +206,11 @@ def _read_samples(search: LabelSearch, files: list[InputFile], apart: Path | Non
     others = {file.name for file in files if split and split_of(stem_of(file.location)) != split}
     files = [file for file in files if file.name not in others]
     first = _open_samples(search, files[0].path)
-    given = table_columns.listed_columns(first, search.options.columns)
-    inputs = given or table_columns.named_columns(first, _widths(search)) or []
+    if text := search.export_spec.text:
+        inputs = text_columns(first, search.options, text)
+    else:
+        given = table_columns.listed_columns(first, search.options.columns)
+        inputs = given or table_columns.named_columns(first, _widths(search)) or []
     split_column, places, cells = _split_column(first), [], []
     if apart:
         labels = open_table(apart, search.options)

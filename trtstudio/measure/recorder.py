@@ -22,6 +22,7 @@ from trtstudio.runtime.images import fit_geometry
 from trtstudio.runtime.prediction import Answered, Frame, Image, Prediction, Skipped, upright_size
 from trtstudio.runtime.predictor import Predictor
 from trtstudio.runtime.spec import Array, Arrays, ExportSpec
+from trtstudio.runtime.tokens import EncodedText
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,8 @@ class _Kept(NamedTuple):
 
 class InputRecorder(Predictor):
     """Every sample since `start` has the same chance to be kept. Floats stay as wide as their file has them."""
+
+    runs_in_order = True
 
     def __init__(self, export_spec: ExportSpec, options: DataOptions, folder: Path | None = None) -> None:
         """`folder` holds the segments' graphs, if they have been written."""
@@ -69,6 +72,13 @@ class InputRecorder(Predictor):
         for row in range(batches.batch_size(inputs, self.export_spec)):
             self._offer(functools.partial(self._row, inputs, row))
         return {}
+
+    def encode(self, texts: Sequence[Sequence[str]]) -> list[EncodedText | UserError]:
+        if self.export_spec.segments:
+            return super().encode(texts)
+        # With no tokenizer written yet, it can only be seen that there are texts.
+        blank = {spec.name: np.zeros((1, *spec.opt_shape[1:]), spec.numpy_dtype) for spec in self.export_spec.inputs}
+        return [EncodedText(blank)] * len(texts)
 
     def images(self, frames: Iterable[Frame | Skipped]) -> Iterator[list[Answered]]:
         for frame in frames:

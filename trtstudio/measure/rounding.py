@@ -53,6 +53,8 @@ def rounding_allowance(model: Model, inputs: Sequence[Arrays], got: Sequence[Arr
 
 def copy_graphs(source: Path, target: Path, export_spec: ExportSpec, rewrite: Rewrite) -> None:
     """The graph of each engine is rewritten on the way."""
+    if export_spec.text:
+        shutil.copyfile(source / export_spec.text.tokenizer, target / export_spec.text.tokenizer)
     for segment in export_spec.segments:
         if segment.engine:
             save_model(rewrite(onnx.load(source / segment.graph)), target / segment.graph)

@@ -50,8 +50,8 @@ class SampleStream:
         folder: Path | None = None,
         hurried: bool = False,
     ) -> None:
-        self._files = [file for file in files if not file.in_folder or kind_by_name(file.location)] or files
         self._export_spec, self._folder = export_spec, folder
+        self._files = [file for file in files if not file.in_folder or self._kind(file)] or files
         self._options, self._wanted, self._hurried = options, wanted, hurried
         self._forget()
 
@@ -80,7 +80,7 @@ class SampleStream:
     @property
     def files(self) -> list[InputFile]:
         """All that are of the kinds which gave samples, read or not."""
-        return [file for file in self._files if kind_by_name(file.location) in self._useful]
+        return [file for file in self._files if self._kind(file) in self._useful]
 
     @property
     def available(self) -> int | None:
@@ -90,6 +90,9 @@ class SampleStream:
         if set(self._held.values()) == {1}:
             return len(self.files)
         return sum(self._held.values()) if self._opened == len(self._files) else None
+
+    def _kind(self, file: InputFile) -> str | None:
+        return kind_by_name(file.location, self._export_spec.text)
 
     def _forget(self) -> None:
         self.count, self._opened, self._cut_short = 0, 0, False
@@ -107,7 +110,7 @@ class SampleStream:
             raise OpenQuestion(Question("preset", layout.input, text, f"--preset {'|'.join((*PRESETS, AUTO))}"))
 
     def _from_file(self, file: InputFile, wanted: int, neighbours: int) -> Iterator[Arrays]:
-        kind = kind_by_name(file.location)
+        kind = self._kind(file)
         self._opened += 1
         self._tries[kind] += 1
         if kind not in self._useful and self._tries[kind] > MAX_FAILURES:
@@ -177,7 +180,7 @@ def in_batches(samples: Iterable[Arrays], export_spec: ExportSpec) -> Iterator[A
 
 
 def _kind_of(answer: Prediction) -> SampleKind:
-    if kind := _SAMPLES_IN.get(kind_by_name(answer.source.location)):
+    if kind := _SAMPLES_IN.get(kind_by_name(answer.source.location, for_text="row" in answer.place)):
         return kind
     return "tiles" if answer.region else "pages" if "page" in answer.place else "pictures" if answer.size else "arrays"
 

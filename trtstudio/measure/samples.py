@@ -17,12 +17,14 @@ from trtstudio.core.events import tell
 from trtstudio.core.limits import MAX_SAMPLES
 from trtstudio.core.results import SampleKind
 from trtstudio.ir.lowered import InputHint
-from trtstudio.measure.sample_stream import SampleStream
+from trtstudio.measure.sample_stream import SampleStream, in_batches
+from trtstudio.measure.sentences import made_up_texts
 from trtstudio.runtime import batches
 from trtstudio.runtime.data_options import DataOptions
 from trtstudio.runtime.datasets.listing import list_files
 from trtstudio.runtime.errors import CpuRunFailed
 from trtstudio.runtime.images import fit_image
+from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import Array, Arrays, ExportSpec, SizeRange, TensorSpec
 from trtstudio.runtime.tasks import task_for
 from trtstudio.runtime.tasks.numbers import MANY_ROWS
@@ -74,6 +76,13 @@ def samples_of(open_stream: Callable[[int], SampleStream], export_spec: ExportSp
     for cause in stream.left_out:
         tell(f"Left out of the samples: {cause}", logging.WARNING)
     return Samples(tuple(taken), stream.count, stream.kind, stream.available, stream.left_out)
+
+
+def made_up_samples(model: Model, hints: Mapping[str, InputHint]) -> Samples:
+    if not model.export_spec.text:
+        return synthetic_samples(model.export_spec, hints, model.run)
+    texts = made_up_texts(model.folder, model.export_spec)
+    return Samples(tuple(in_batches(texts, model.export_spec)), len(texts), "generated")
 
 
 def synthetic_samples(

@@ -33,7 +33,10 @@ _BATCH = 1 << 16  # more samples than any dataset gives at once
 def compare_sample(job: CompareSample) -> tuple[SampleComparison, ...]:
     spec = read_export_spec(job.folder)
     job = replace(job, options=job.options.or_else(spec.data))
-    recorder, file = InputRecorder(spec, job.options), InputFile(job.file.name, str(job.file))
+    recorder, file = (
+        InputRecorder(spec, job.options, job.folder if spec.text else None),
+        InputFile(job.file.name, str(job.file)),
+    )
     kind = kind_by_name(job.file.name)
     if not spec.image or kind in ("tables", "sound", "arrays"):
         return (_compared(job, _inputs_at(file, job.place, recorder)),)

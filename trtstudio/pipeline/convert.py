@@ -23,6 +23,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.findings import Inspection
 from trtstudio.core.formats import FORMATS
+from trtstudio.core.hub_folders import folder_name
 from trtstudio.core.jobs import Convert
 from trtstudio.core.options import Options
 from trtstudio.core.results import Candidate, Export, Manifest, Results, SourceFile, StoredReference, Verdict
@@ -286,9 +287,10 @@ def _manifest(plan: BuildPlan, options: Options, results: Results, sources: tupl
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # installed under another name
             versions[library] = importlib.metadata.version(library)
     first = inspection.files[0].absolute()
+    is_in_folder = first.stem == "saved_model" or inspection.graph.format == "huggingface"
     return Manifest(
         FORMAT_VERSION,
-        first.parent.name if first.stem == "saved_model" else first.stem,
+        folder_name(first.parent) if is_in_folder else first.stem,
         datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         sources,
         options,

@@ -56,6 +56,8 @@ def rebuilt(
     aside = fp32 and export.manifest.results.engine.precision != "fp32"
     with tempfile.TemporaryDirectory() as work:
         folder = Path(work)
+        if text := export_spec.text:
+            shutil.copyfile(segment_file(export.folder, text.tokenizer), folder / text.tokenizer)
         for segment in export_spec.segments:
             graph = segment_file(
                 export.folder, f"{FP32}/{segment.graph}" if aside and segment.engine else segment.graph

@@ -54,7 +54,7 @@ def make_plan(
     normalisation = first_normalisation(lowered) if options.samples or options.labelled_data else None
     rewritten = rewrite(lowered, options)
     diagnosis = diagnose_stage(lowered, scanned, settings, trial_build)
-    inspection = diagnosis.inspection
+    inspection = replace(diagnosis.inspection, text=lowered.text)
     require_convertible(inspection)
     parts = split(lowered.model, lowered.graph_inputs, diagnosis)
     if not any(part.runs_on == "tensorrt" for part in parts):
@@ -73,11 +73,21 @@ def make_plan(
         states=lowered.states,
         seeded=lowered.seeded,
         data=options.data.facts,
+        text=lowered.text,
     )
+    _write_files(lowered.files, folder)
     flags = rewritten or len(parts) > 1, quantizes_activations, lowered.half_precision, lowered.unseeded_randomness
     plan = BuildPlan(folder, export_spec, inspection, source, lowered.hints, *flags, normalisation=normalisation)
     ranged = None if diagnosis.faults else with_batch(model, scanned, lowered, options, settings)
-    return _ranged_plan(plan, ranged, work / "batched") if ranged else plan
+    if ranged:
+        plan = _ranged_plan(plan, ranged, work / "batched")
+        _write_files(lowered.files, plan.folder)
+    return plan
+
+
+def _write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
 
 
 def _ranged_plan(single: BuildPlan, ranged: Lowered, folder: Path) -> BuildPlan:

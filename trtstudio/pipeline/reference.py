@@ -17,7 +17,7 @@ from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, ReferenceOut
 from trtstudio.measure.devices import cpu_name
 from trtstudio.measure.divergence import find_divergence
 from trtstudio.measure.rounding import rounding_allowance
-from trtstudio.measure.samples import Samples, synthetic_samples, user_samples
+from trtstudio.measure.samples import Samples, made_up_samples, user_samples
 from trtstudio.pipeline.plan import BuildPlan
 from trtstudio.rewrite.simplify import simplify
 from trtstudio.runtime.batches import batch_range
@@ -44,7 +44,7 @@ def gather_samples(plan: BuildPlan, options: Options) -> Samples:
         return user_samples(options.samples, plan.folder, plan.export_spec, options.data)
     plan = plan.single or plan
     with Model(plan.folder, cpu=True, export_spec=plan.export_spec) as model:
-        return synthetic_samples(plan.export_spec, plan.hints, model.run)
+        return made_up_samples(model, plan.hints)
 
 
 def check_on_cpu(plan: BuildPlan, samples: Samples) -> CpuCheck:

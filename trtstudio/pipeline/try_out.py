@@ -44,7 +44,7 @@ def _is_whole(file: Path) -> bool:
 
 
 def _samples_in(file: InputFile, wanted: int, export_spec: ExportSpec, job: jobs.TryOut) -> list[Sample]:
-    if _is_whole(file.path):
+    if _is_whole(file.path) and (not export_spec.text or kind_by_name(file.name) == "arrays"):
         return [load_sample(file.path, export_spec)]
     image = export_spec.image
     placement = Placement(0, 0, image.width, image.height) if image and image.in_engine else None

@@ -17,7 +17,7 @@ from trtstudio.core.results import Candidate, Comparison, Export, Reference, Sto
 from trtstudio.ir.lowered import InputHint
 from trtstudio.measure.compare import ReferenceOutputs
 from trtstudio.measure.rounding import rounding_graphs, run_rewritten
-from trtstudio.measure.samples import Samples, synthetic_samples, user_samples
+from trtstudio.measure.samples import Samples, made_up_samples, user_samples
 from trtstudio.measure.tf32 import compare_model
 from trtstudio.pipeline.source import OriginalModel, source_of
 from trtstudio.runtime.data_options import DataOptions
@@ -72,7 +72,7 @@ def reproduced_set(
     try:
         if samples is None:
             with Model(folder, cpu=True, export_spec=export_spec) as model:
-                samples = synthetic_samples(export_spec, hints, model.run)
+                samples = made_up_samples(model, hints)
         return _answered_by_graph(folder, export_spec, samples)
     except MachineError:
         raise
@@ -129,7 +129,7 @@ def synthetic_set(
     """
     try:
         with Model(folder, cpu=True, export_spec=export_spec) as model:
-            samples = synthetic_samples(export_spec, hints, model.run)
+            samples = made_up_samples(model, hints)
         expected, reference = source.reference(samples, export_spec)
         test_set = VerificationSet(samples.batches, expected, replace(private, reference=reference))
         if engine.comparison is None or engine.comparison.outcome != "passed":

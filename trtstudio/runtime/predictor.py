@@ -16,16 +16,18 @@ import numpy as np
 from . import batches
 from .cores import usable_cores
 from .data_options import DataOptions
-from .detections import as_detections, final_boxes
+from .detections import final_boxes
 from .errors import MachineError, UserError
 from .export_runner import ExportRunner
 from .files import takes_no_images, too_deep
 from .fixed_inputs import fixed_inputs
 from .image_batches import BatchSource, HostBatches, ImageBatch
 from .images import Placement, fit_geometry
+from .placing import find_detections
 from .prediction import Answered, Frame, Image, InputFile, Place, Prediction, Skipped, upright_size
 from .spec import Array, Arrays, ImagePreprocessing
 from .tasks.segment import Segmentation
+from .tokens import EncodedText, TextEncoder
 
 T = TypeVar("T")
 CPU_IMAGES, CPU_THREADS = 8, 4  # ONNX Runtime has threads of its own, and gains nothing from a large batch
@@ -34,6 +36,8 @@ MAX_THREADS = 32
 
 class Predictor:
     """`open_deep` gives the same model with float pixels, and is called at the first image of more than 8 bits."""
+
+    runs_in_order = False  # no dataset may sort the samples that it gives to `arrays`
 
     def __init__(
         self,
@@ -118,6 +122,9 @@ class Predictor:
                 outputs = self.model.run_batch(self._with_fixed(batch), self.options.score_threshold)
             parts.append(batches.trim(outputs, rows))
         return batches.join(parts)
+
+    def encode(self, texts: Sequence[Sequence[str]]) -> list[EncodedText | UserError]:
+        return self.keep("tokenizer", lambda: TextEncoder(self.model.folder, self.export_spec)).encode(texts)
 
     def images(self, frames: Iterable[Frame | Skipped]) -> Iterator[list[Answered]]:
         """The answers in order, a batch at a time. Call `require_images` before making a frame.
@@ -233,10 +240,9 @@ class Predictor:
             with contextlib.suppress(UserError):  # some image is too crowded, which is found out below
                 boxes = final_boxes(outputs, task.detector)
             for row, (prediction, found) in enumerate(zip(rows, boxes, strict=True)):
-                assert prediction.placement
                 try:
-                    found = final_boxes(prediction.outputs, task.detector)[0] if found is None else found
-                    prediction.detections = as_detections(found, task.labels, prediction.placement)
+                    where = prediction.placement, prediction.size
+                    prediction.detections = find_detections(prediction.outputs, task, *where, found)
                 except UserError as error:
                     failures[row] = error
         return failures

@@ -44,15 +44,17 @@ def run_in_batches(
     """The answers to `inputs` in batches of `rows`, each with its run's number. Empty where no such batch can be made.
 
     Runs of the first one's shape fill the batches, over and over, and a repeat is listed only if its answer differs.
-    Other runs keep the answer that they gave `alone`, so that errors are measured on the same scale.
+    Other runs keep the answer that they gave `alone`, so that errors are measured on the same scale. A text model's
+    engine has kernels for each length, so there every shape fills batches.
     """
     each = batches.batch_size(inputs[0], export_spec)
     if rows <= each or export_spec.states or export_spec.seeded:
         return []
-    shapes = [[run[spec.name].shape for spec in export_spec.inputs] for run in inputs]
-    alike = [number for number, own in enumerate(shapes) if own == shapes[0]]
-    answers = {(number, b""): alone[number] for number, own in enumerate(shapes) if own != shapes[0]}
-    for start in range(0, len(alike), rows // each):
+    shapes = [tuple(run[spec.name].shape for spec in export_spec.inputs) for run in inputs]
+    filled = list(dict.fromkeys(shapes)) if export_spec.text else shapes[:1]
+    groups = ([number for number, own in enumerate(shapes) if own == shape] for shape in filled)
+    answers = {(number, b""): alone[number] for number, own in enumerate(shapes) if own not in filled}
+    for alike, start in ((group, start) for group in groups for start in range(0, len(group), rows // each)):
         numbers = [alike[(start + place) % len(alike)] for place in range(rows // each)]
         outputs = runner.run(batches.repeated(batches.join([inputs[number] for number in numbers]), rows))
         for place, number in enumerate(numbers):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .data_kinds import TOKENS_CUT
 from .spec import Array, Arrays, Detection, TaskSpec
 
 if TYPE_CHECKING:
@@ -47,12 +48,20 @@ def result_text(
 def prediction_text(found: Prediction, device: str, task: TaskSpec) -> str:
     """The regions of a tiled image are joined first, by `RegionJoiner`."""
     where = ", ".join([str(found.file), *(f"{name} {value:.10g}" for name, value in _whereabouts(found).items())])
+    if cut := found.carried.get(TOKENS_CUT):
+        where += f", without {cut} tokens past the model's limit"
+    if "character" in found.place:
+        where += f", '{found.carried['word']}'"
     return result_text(where, device, found.outputs, found.detections, task if found.masks is None else TaskSpec())
 
 
 def prediction_record(found: Prediction, device: str) -> dict[str, Any]:
     """As `prediction_text`, for JSON."""
     record: dict[str, Any] = {"file": str(found.file), **_whereabouts(found), "device": device}
+    if cut := found.carried.get(TOKENS_CUT):
+        record[TOKENS_CUT] = int(cut)
+    if "character" in found.place:
+        record["word"] = found.carried["word"]
     outputs, detections = found.outputs, found.detections
     if detections is not None:
         boxes = [{"class": d.class_id, "label": d.label, "score": d.score, "box": d.box} for d in detections]

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
-from ..data_kinds import DATASETS, IMAGE_SUFFIXES
+from ..data_kinds import DATASETS, IMAGE_SUFFIXES, kind_by_name
 from ..errors import MachineError, UserError
 from ..files import takes_any_file
 from ..prediction import Answered, InputFile, Skipped
@@ -53,6 +53,12 @@ def _parts(file: InputFile, predictor: Predictor) -> Sequence[Part] | None:
     any_file = takes_any_file(predictor.export_spec)
     if not (kind or file.in_folder or any_file) and file.location.lower().endswith(".txt"):
         kind = "tables"  # Excel's "Unicode Text"; in a folder it is more likely a note
+    if predictor.export_spec.text and kind != "arrays":
+        if kind_by_name(file.location, for_text=True) != "tables":
+            advice = "Give it a CSV or Excel table with a column of text, or a .txt file with a text in each line."
+            error = UserError(f"{file.path.name} is no table or text file, and this model takes text. {advice}")
+            return _refusal(Skipped(file, error, stray=file.in_folder))
+        kind = "texts"
     try:
         if (any_file and kind not in ("tables", "sound")) or (kind is None and _holds_arrays(file)):
             return arrays.parts(file, predictor)

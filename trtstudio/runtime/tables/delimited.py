@@ -22,6 +22,7 @@ MAX_LINE = 1 << 23  # characters
 _TAIL = 1 << 13  # fewer characters than these join the block before, so that a footer is never cut in two
 _SNIFFED_CHARACTERS, _SNIFFED_LINES = 1 << 16, 200
 _SEPARATORS, _NO_SEPARATOR = "\t;|,", "\x1f"  # a tie goes to the first, since commas are also in numbers
+_MOST = 0.7  # of the rows
 _FOR_EXCEL = re.compile(r'(?i)"?sep=([\t;|,: ])"?\s*')
 _ENCODINGS = ("cp1252", "cp1250", "cp1251", "mac-roman", "gb18030", "big5", "cp932", "cp949")
 
@@ -29,8 +30,8 @@ _ENCODINGS = ("cp1252", "cp1250", "cp1251", "mac-roman", "gb18030", "big5", "cp9
 class DelimitedText:
     line_word = "line"
 
-    def __init__(self, path: Path, encoding: str | None, decimal: DecimalMark | None) -> None:
-        self.title, self._path = path.name, path
+    def __init__(self, path: Path, encoding: str | None, decimal: DecimalMark | None, of_texts: bool = False) -> None:
+        self.title, self._path, self._of_texts = path.name, path, of_texts
         with path.open("rb") as stream:
             unicode = json.detect_encoding(stream.read(4))
         self._encoding = encoding if encoding and unicode == "utf-8" else unicode
@@ -44,7 +45,11 @@ class DelimitedText:
                 f"{self.title} is a web page or XML. Open it in a spreadsheet, and save it as .xlsx or CSV."
             )
         self._declared = _FOR_EXCEL.fullmatch(lines[0])
-        self._separator = self._declared[1] if self._declared else _separator(lines, decimal)
+        self._first_lines = lines
+        if self._declared:
+            self._separator = self._declared[1]
+        else:
+            self._separator = _between_texts(lines) if of_texts else _separator(lines, decimal)
         self.usual_mark: DecimalMark | None = "." if self._separator == "," else None
 
     def read(self, start: object | None) -> RawBlock:
@@ -74,7 +79,15 @@ class DelimitedText:
             yield from iter(lambda: text.readline(MAX_LINE), "")
             ended.append(True)
 
-        reader = csv.reader(itertools.chain(lines, further()), delimiter=self._separator, skipinitialspace=True)
+        is_bare = (
+            self._of_texts and self._separator in ("\t", _NO_SEPARATOR) and _has_bare_quotes(lines, self._separator)
+        )
+        reader = csv.reader(
+            itertools.chain(lines, further()),
+            delimiter=self._separator,
+            skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL,
+        )
         done, strip = 0, str.strip
         with contextlib.suppress(csv.Error):  # a cell past the reader's limit
             for cells in reader:
@@ -133,6 +146,40 @@ def _separator(lines: list[str], decimal: DecimalMark | None) -> str:
     return " " if len(last) > 1 and all(map(readings, last)) and not readings(lines[-1]) else _NO_SEPARATOR
 
 
+def _between_texts(lines: list[str]) -> str:
+    """Sentences hold commas of their own, so the first row counts most. Titles above it take a very regular table."""
+    lines = [line for line in lines if line.strip()]
+    shares = {}
+    for separator in _SEPARATORS:
+        widths = _widths(lines, separator, csv.QUOTE_MINIMAL)
+        if separator == "\t" and _has_bare_quotes(lines, separator):
+            widths = _widths(lines, separator, csv.QUOTE_NONE)
+        if widths and widths[0] > 1 and (share := widths.count(widths[0]) / len(widths)) > _MOST:
+            shares[separator] = 1 + share
+        elif wide := list(itertools.dropwhile(lambda width: width == 1, widths)):
+            names = next(csv.reader(lines[len(widths) - len(wide) :], delimiter=separator))
+            is_plain = all(len(name.split()) <= 2 and not name.startswith(" ") for name in names)
+            if is_plain and len(wide) > 1 and wide.count(wide[0]) > _MOST * len(wide) * (wide != widths):
+                shares[separator] = wide.count(wide[0]) / len(wide)
+    return max(shares, key=shares.__getitem__, default=_NO_SEPARATOR)
+
+
+def _widths(lines: list[str], separator: str, quoting: int) -> list[int]:
+    widths: list[int] = []
+    with contextlib.suppress(csv.Error):
+        widths.extend(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=quoting)))  # type: ignore[arg-type]
+    return widths
+
+
+def _has_bare_quotes(lines: list[str], separator: str) -> bool:
+    """Where cells are never quoted, as in many data sets of sentences, a quotation mark is part of its text."""
+    try:
+        collections.deque(csv.reader(lines, delimiter=separator, strict=True), 0)
+    except csv.Error as error:
+        return "expected after" in str(error)
+    return False
+
+
 def _is_one_column(lines: list[str], decimal: DecimalMark | None) -> bool:
     """Rows such as 1,5 are one number under a single name, or where the user said that the comma is decimal."""
     is_named = bool(lines) and "," not in lines[0] and not readings(lines[0])
@@ -142,8 +189,6 @@ def _is_one_column(lines: list[str], decimal: DecimalMark | None) -> bool:
 
 
 def _alike_rows(lines: list[str], separator: str) -> int:
-    widths: collections.Counter[int] = collections.Counter()
-    with contextlib.suppress(csv.Error):
-        widths.update(map(len, csv.reader(lines, delimiter=separator, skipinitialspace=True)))
+    widths = collections.Counter(_widths(lines, separator, csv.QUOTE_MINIMAL))
     width = max(widths, key=lambda width: (width * widths[width], width), default=0)
     return widths[width] if width > 1 else 0

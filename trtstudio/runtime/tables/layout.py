@@ -42,7 +42,12 @@ class TableLayout:
 
 
 def find_layout(
-    source: RowSource, head: RawBlock, header: int | None, decimal: DecimalMark | None, known: Collection[str]
+    source: RowSource,
+    head: RawBlock,
+    header: int | None,
+    decimal: DecimalMark | None,
+    known: Collection[str],
+    of_texts: bool = False,
 ) -> TableLayout:
     """`header` is the user's word on its line, with 0 for none. A row with all the `known` names is the header."""
     rows, lines = head.rows, head.lines
@@ -55,14 +60,17 @@ def find_layout(
         at: int | None = lines.index(header)
     else:
         at = None if header == 0 else top.header(source, known)
-    first = top.first_data() if at is None else at + 1
-    while at is not None and first + 1 < len(rows) and first <= at + 2 and top.holds_units(rows[first]):
+    first = at + 1 if at is not None else 0 if of_texts else top.first_data()
+    while (
+        at is not None and not of_texts and first + 1 < len(rows) and first <= at + 2 and top.holds_units(rows[first])
+    ):
         first += 1
     body = rows[first : first + _sample_size(rows)]
     names = [] if at is None else top.names(at) if at < len(top.rows) else rows[at]
     lengths = collections.Counter(map(len, body))
     usual = max(lengths, key=lambda length: (lengths[length] * length, length), default=0)
-    if names and usual == len(names) + 1 and all(row[-1] for row in body if len(row) == usual) and lengths[usual] > 1:
+    is_wider = usual == len(names) + 1 and all(row[-1] for row in body if len(row) == usual) and lengths[usual] > 1
+    if names and is_wider and (not of_texts or all(row[0].isdecimal() for row in body)):
         names = ["", *names]  # R gives its row names no cell in the header
     width = len(names) or usual
     cells = [[row[position] for row in body if position < len(row)] for position in range(width)]

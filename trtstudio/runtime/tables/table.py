@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -31,15 +32,20 @@ class RowBlock(NamedTuple):
 class DataTable:
     """Only its first block is read at once. Any thread may ask for any block; in order is quickest."""
 
-    def __init__(self, source: RowSource, options: DataOptions, known: Collection[str] = ()) -> None:
-        self._source, self.title, self.blocks = source, source.title, source.blocks
+    is_lines = False  # a plain text file, with no columns to choose among
+
+    def __init__(
+        self, source: RowSource, options: DataOptions, known: Collection[str] = (), of_texts: bool = False
+    ) -> None:
+        """In a table `of_texts`, no row is taken for a comment, for units, for a total or for a note."""
+        self._source, self.title, self.blocks, self._of_texts = source, source.title, source.blocks, of_texts
         self._head = head = source.read(None)
         if not head.rows:
             raise head.damage or UserError(f"There is nothing in {source.title}. Save or export it again.")
-        self._layout = layout = find_layout(source, head, options.header, options.decimal, known)
+        self._layout = layout = find_layout(source, head, options.header, options.decimal, known, of_texts)
         self.columns, self.notes = layout.columns, list(layout.notes)
         self.names = [column.name for column in self.columns]
-        self.has_header = layout.header_line is not None
+        self.header_line, self.has_header = layout.header_line, layout.header_line is not None
         self._starts: list[tuple[object | None, int]] = [(None, 0)]  # of each block, with the data rows before it
         self._lock = threading.Lock()
         self.head = self._data(head, 0)
@@ -100,7 +106,7 @@ class DataTable:
         layout, first = self._layout, self._starts[number][1]
         above = 0 if number else layout.first_row
         rows, lines, note = raw.rows[above:], raw.lines[above:], ""
-        if raw.following is None and not raw.damage:
+        if raw.following is None and not (raw.damage or self._of_texts):
             end = footer_start(rows, lines, layout, is_whole=number == 0)
             rows, lines, note = rows[:end], lines[:end], footer_note(self._source, lines[end:]) if lines[end:] else ""
         if number == len(self._starts) - 1:
@@ -121,21 +127,23 @@ def open_table(
     options: DataOptions = DataOptions(),  # noqa: B008
     known: Collection[str] = (),
     suits: Callable[[DataTable], bool] = lambda table: True,
+    of_texts: bool = False,
 ) -> DataTable:
     """`known` are names that the header may have. Of several sheets, the only one that `suits` is taken."""
+    as_table = functools.partial(DataTable, options=options, known=known, of_texts=of_texts)
     if not is_workbook(path):
-        return DataTable(DelimitedText(path, options.encoding, options.decimal), options, known)
+        return as_table(DelimitedText(path, options.encoding, options.decimal, of_texts))
     book = Workbook(path)
     if options.sheet is not None:
         named = [name for name in book.names if name_key(name) == name_key(options.sheet)]
         if not named:
             raise _which_sheet(f"{path.name} has no sheet '{options.sheet}'", book.names)
-        return DataTable(book.sheet(named[0]), options, known)
+        return as_table(book.sheet(named[0]))
     found: dict[str, bool] = {}
     chosen: DataTable | UserError = UserError(f"There is nothing in {path.name}. Save or export it again.")
     best = -1
     for name in book.visible:
-        outcome, rank = _tried(book, name, options, known, suits)
+        outcome, rank = _tried(book.sheet(name), as_table, suits)
         if rank:
             found[name] = rank == 2
         if rank > best:
@@ -151,12 +159,11 @@ def open_table(
 
 
 def _tried(
-    book: Workbook, name: str, options: DataOptions, known: Collection[str], suits: Callable[[DataTable], bool]
+    rows: RowSource, as_table: Callable[[RowSource], DataTable], suits: Callable[[DataTable], bool]
 ) -> tuple[DataTable | UserError, int]:
     """0 for a sheet with no table, 1 for a table that does not suit, and 2 for one that may."""
-    rows = book.sheet(name)
     try:
-        table = DataTable(rows, options, known)
+        table = as_table(rows)
     except UserError as error:
         return error, 2 * isinstance(error, UnsettledOption)
     return table, 1 + suits(table)

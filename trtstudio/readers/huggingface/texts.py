@@ -1,0 +1,147 @@
+"""Models that take text."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import tokenizers
+import torch
+
+from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change
+from trtstudio.ir.lowered import InputHint
+from trtstudio.readers.huggingface.pooling import SentenceSteps
+from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
+from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
+from trtstudio.runtime.spec import SizeRange, TensorSpec, TextPreprocessing
+
+TOKENIZER = "tokenizer.json"
+IDS, MASK, TYPE_IDS = "input_ids", "attention_mask", "token_type_ids"
+LEAST, USUAL, MOST = 2, 128, 1024  # tokens. Room for more would leave a batch too small for short texts.
+_NO_LIMIT = 1 << 24  # from which a tokenizer's own says nothing
+_TRIAL = "A short sentence, to see what padding does."
+_MOVED_BY_PADDING = (
+    "This model's answers change a little with the padding after a text, as they do in a batch in its own library."
+)
+
+Call = Callable[[Any, dict[str, Any]], Any]  # from the model and its inputs by name
+
+
+def classifier(found: Pretrained) -> LoadedModel:
+    config = found.model.config
+    name, task, to_scores = scores_of(config)
+    is_reranker = any(hasattr(config, key) for key in ("sentence_transformers", "sbert_ce_default_activation_function"))
+    takes_pairs = is_reranker or any(re.search("(?i)entail", label) for label in found.labels)
+    facts = ModelFacts(found.description, (), (name,), labels=found.labels, task=task)
+    text = TextPreprocessing(TOKENIZER, IDS, takes_pairs=takes_pairs)
+    return _adapted(found, lambda model, inputs: to_scores(model(**inputs).logits), facts, text)
+
+
+def word_classifier(found: Pretrained) -> LoadedModel:
+    facts = ModelFacts(found.description, (), ("logits",), labels=found.labels, task="classify")
+    text = TextPreprocessing(TOKENIZER, IDS, by_word=True)
+    return _adapted(found, lambda model, inputs: model(**inputs).logits, facts, text)
+
+
+def embedder(found: Pretrained) -> LoadedModel:
+    steps = SentenceSteps(found.folder)
+    found = replace(found, model=found.model.get_encoder()) if found.model.config.is_encoder_decoder else found
+    facts = ModelFacts(found.description, (), ("embedding",), changes=(Change(steps.description),), task="embed")
+    text = TextPreprocessing(TOKENIZER, IDS, limit=steps.limit, prompt=steps.prompt)
+    return _adapted(found, lambda model, inputs: steps(model(**inputs)[0], inputs[MASK]), facts, text, steps)
+
+
+def _adapted(
+    found: Pretrained, call: Call, facts: ModelFacts, text: TextPreprocessing, steps: SentenceSteps | None = None
+) -> LoadedModel:
+    model, tokenizer = found.model, _tokenizer(found)
+    config, taken = model.config, inspect.signature(model.forward).parameters
+    names = (IDS, MASK, *[TYPE_IDS] * (TYPE_IDS in tokenizer.model_input_names and TYPE_IDS in taken))
+    config.use_cache = False
+    if getattr(config, "pad_token_id", None) is None or config.pad_token_id < 0:  # a decoder finds a text's end by it
+        config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
+    module = Adapter(
+        model,
+        lambda own, *inputs: call(own, {name: it.long() for name, it in zip(names, inputs, strict=True)}),
+        *filter(None, [steps]),
+    )
+    text = replace(text, mask=MASK, type_ids=TYPE_IDS * (TYPE_IDS in names), pad_id=config.pad_token_id)
+    side = _harmless_side(module, tokenizer, names, text)
+    limit = _limit(model, text.limit or tokenizer.model_max_length)
+    most = min(limit or MOST, MOST)
+    highest = {IDS: len(tokenizer) - 1, MASK: 1, TYPE_IDS: 0}
+    facts = replace(
+        facts,
+        inputs=tuple(TensorSpec(name, "int32", (None, None)) for name in names),
+        usual_shapes=dict.fromkeys(names, (1, SizeRange(LEAST, min(USUAL, most), most))),
+        changes=(*found.changes, *facts.changes, *[Change(_MOVED_BY_PADDING, warning=True)] * (side is None)),
+        text=replace(text, limit=limit, pads_left=(side or tokenizer.padding_side) == "left"),
+        files={TOKENIZER: _saved(tokenizer, bool(steps and steps.lowers_case))},
+        hints={name: InputHint(int(name == MASK), highest[name], whole_numbers=True) for name in names},
+    )
+    return LoadedModel(module, facts, named_after=model)
+
+
+def _tokenizer(found: Pretrained) -> Any:
+    title = found.folder.title
+    if not (home := found.folder.tokenizer_home):
+        raise UserError(
+            f"{title} has no tokenizer, without which text cannot be read. Copy tokenizer.json and "
+            "tokenizer_config.json into its folder, from the model that it was trained from."
+        )
+    tokenizer = found.companion("AutoTokenizer", home)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(
+            f"The tokenizer of {title} ({type(tokenizer).__name__}) runs only inside transformers, so an export cannot "
+            "carry it. Choose a model that has a tokenizer.json."
+        )
+    known, ordinary = (
+        found.model.get_input_embeddings().num_embeddings,
+        len(tokenizer) - len(tokenizer.added_tokens_decoder),
+    )
+    if not known // 2 <= len(tokenizer) or ordinary > known:
+        raise UserError(
+            f"The tokenizer of {title} has {len(tokenizer):,} tokens, and the model has {known:,}, so they do not "
+            "belong together. Put the tokenizer that it was trained with in its folder."
+        )
+    return tokenizer
+
+
+def _saved(tokenizer: Any, lowers_case: bool) -> bytes:
+    """It keeps the side on which it cuts."""
+    own = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    own.no_padding()
+    own.enable_truncation(min(tokenizer.model_max_length, _NO_LIMIT), direction=tokenizer.truncation_side)
+    if lowers_case:
+        own.normalizer = tokenizers.normalizers.Sequence(
+            [tokenizers.normalizers.Lowercase(), *filter(None, [own.normalizer])]
+        )
+    return str(own.to_str()).encode()
+
+
+def _limit(model: Any, stated: int) -> int:
+    """RoBERTa and its kin count their positions from after the padding's."""
+    positions = getattr(model.config, "max_position_embeddings", None) or 0
+    for name, module in model.named_modules():
+        if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
+            positions -= module.padding_idx + 1
+            break
+    return min((own for own in (positions, stated) if 0 < own < _NO_LIMIT), default=0)
+
+
+def _harmless_side(module: Any, tokenizer: Any, names: tuple[str, ...], text: TextPreprocessing) -> str | None:
+    """On which padding leaves the answer as it is for the text alone."""
+    encoded = tokenizer(_TRIAL, return_token_type_ids=True, return_attention_mask=True, return_tensors="pt")
+    with torch.no_grad():
+        alone = module(*(encoded[name] for name in names))
+        for side, margins in (("right", (0, 5)), ("left", (5, 0))):
+            fillers = {name: text.pad_id * (name == IDS) for name in names}
+            padded = module(*(torch.nn.functional.pad(encoded[name], margins, value=fillers[name]) for name in names))
+            padded = padded[:, margins[0] :][:, : alone.shape[1]] if text.by_word else padded
+            if (padded - alone).abs().max() <= 1e-4 * alone.abs().max() + 1e-6:
+                return side
+    return None
