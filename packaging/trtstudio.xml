@@ -30,4 +30,21 @@
     <icon name="trtstudio"/>
     <glob pattern="*.onnx"/>
   </mime-type>
+  <mime-type type="application/x-pytorch">
+    <comment>PyTorch model</comment>
+    <icon name="trtstudio"/>
+    <glob pattern="*.pt"/>
+    <glob pattern="*.pt2"/>
+    <glob pattern="*.pth"/>
+  </mime-type>
+  <mime-type type="application/x-safetensors">
+    <comment>Model weights</comment>
+    <icon name="trtstudio"/>
+    <glob pattern="*.safetensors"/>
+  </mime-type>
+  <mime-type type="application/x-tflite">
+    <comment>TensorFlow Lite model</comment>
+    <icon name="trtstudio"/>
+    <glob pattern="*.tflite"/>
+  </mime-type>
 </mime-info>

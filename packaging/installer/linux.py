@@ -54,12 +54,12 @@ def desktop_entry(program: Path, uninstaller: Path) -> str:
 Type=Application
 Name=TRT Studio
 GenericName=Model converter
-Comment=Turn a TensorFlow, Keras or Darknet model into a verified TensorRT engine
+Comment=Turn a PyTorch, TensorFlow, Keras, Darknet or ONNX model into a verified TensorRT engine
 Exec={_quoted(program)} %F
 Icon=trtstudio
 Terminal=false
 Categories=Science;ArtificialIntelligence;
-Keywords=TensorRT;TensorFlow;Keras;Darknet;YOLO;ONNX;
+Keywords=TensorRT;PyTorch;Hugging Face;TensorFlow;Keras;Darknet;YOLO;ONNX;
 MimeType={";".join(types)};
 StartupWMClass=trtstudio
 Actions=uninstall;

@@ -14,7 +14,10 @@ from uninstall import Record
 _PROGRAM = "TRTStudio.Model"
 _CLASSES = r"Software\Classes"
 _INSTALLED_APPS = r"Software\Microsoft\Windows\CurrentVersion\Uninstall\TRTStudio"
-_SUFFIXES = (".pb", ".cfg", ".weights", ".h5", ".hdf5", ".keras", ".onnx")
+_SUFFIXES = (
+    *(".pb", ".cfg", ".weights", ".h5", ".hdf5", ".keras", ".onnx"),
+    *(".tflite", ".pt", ".pth", ".pt2", ".safetensors"),
+)
 _START = "-P -m trtstudio"  # -P keeps a model's folder, which may hold anyone's code, off the import path
 _SHELL_LINK, _ISHELL_LINK, _IPERSIST_FILE = (
     uuid.UUID(f"{number:08x}-0000-0000-c000-000000000046").bytes_le for number in (0x21401, 0x214F9, 0x10B)

@@ -67,7 +67,7 @@ def test_damaged_models_in_a_folder_are_listed_beside_the_sound_ones(tmp_path):
 
 def test_a_folder_gives_its_models_its_exports_and_its_data_but_no_chart_of_the_training(tmp_path):
     export = {"out/manifest.json": b"{}", "out/graph.json": b"{}", "out/model.onnx": ONNX, "out/reference.npz": b""}
-    written(tmp_path, export | {"net.onnx": ONNX, "chart.png": b"", "net.pt": b"\0\1"})
+    written(tmp_path, export | {"net.onnx": ONNX, "chart.png": b"", "net.caffemodel": b"\0\1"})
     without_data = SortedDrop(models=((tmp_path / "net.onnx",),), exports=(tmp_path / "out",))
     assert sort_drop([tmp_path]) == without_data
     models.images(tmp_path / "photos", 3)
@@ -85,7 +85,10 @@ def test_a_text_file_is_a_list_of_names_unless_a_model_takes_it_as_its_own(tmp_p
 
 
 def test_what_has_no_place_is_refused_with_its_cause(tmp_path):
-    written(tmp_path, {"scans/1.dcm": b"\0" * 128 + b"DICM", "run/weights/best.pt": b"\0\1" * 20, "a.pdf": b"%PDF-1"})
+    written(
+        tmp_path,
+        {"scans/1.dcm": b"\0" * 128 + b"DICM", "run/weights/best.caffemodel": b"\0\1" * 20, "a.pdf": b"%PDF-1"},
+    )
     (tmp_path / "empty").mkdir()
     causes = {
         zipped(tmp_path / "notes.docx", "[Content_Types].xml"): "notes.docx is neither a model nor data",
@@ -94,7 +97,7 @@ def test_what_has_no_place_is_refused_with_its_cause(tmp_path):
         tmp_path / "empty": "The folder empty is empty",
         tmp_path / "scans": "1.dcm is a DICOM image",
         written(tmp_path / "maps", {"a.mrc": np.int32([64, 64, 8, 2, 0, 0]).tobytes()}): "a.mrc is neither",
-        tmp_path / "run": "best.pt is a PyTorch file",
+        tmp_path / "run": "best.caffemodel is a Caffe file",
         tmp_path / "gone.jpg": "gone.jpg does not exist",
     }
     found = sort_drop(list(causes))

@@ -52,6 +52,14 @@ MODELS = {
     "keras": (zipped("config.json", "model.weights.h5"), formats.KERAS_ARCHIVE),
     "keras json": (b'\xef\xbb\xbf{"class_name": "Sequential"}', formats.KERAS_JSON),
     "keras json, quoted twice": (rb'"{\"class_name\": \"Sequential\"}"', formats.KERAS_JSON),
+    "checkpoint list": (b'model_checkpoint_path: "model.ckpt-9"\n', formats.CHECKPOINT),
+    "pytorch": (zipped("archive/data.pkl", "archive/version"), formats.TORCH_ZIP),
+    "pt2": (zipped("m/archive_format", "m/models/model.json", "m/data/sample_inputs/model.pt"), formats.PT2),
+    "old pytorch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), formats.TORCH_LEGACY),
+    "old pytorch, new protocol": (pickle.dumps(0x1950A86A20F9469CFC6C, 4), formats.TORCH_LEGACY),
+    "pickled module": (b"\x80\x02ctorch.nn.modules.linear\nLinear\n)\x81.", formats.PICKLE),
+    "tflite": (b"\x1c\0\0\0TFL3" + bytes(40), formats.TFLITE),
+    "safetensors": (b'\x10\0\0\0\0\0\0\0{"a":{}}', formats.SAFETENSORS),
 }
 IMPOSTORS = {
     "empty": (b"", "is empty"),
@@ -71,12 +79,9 @@ IMPOSTORS = {
     "zip": (zipped("model.pb"), "is an archive"),
     "gzip": (gzip.compress(GRAPH), "is an archive"),
     "tar": (tarred(), "is an archive"),
-    "checkpoint list": (b'model_checkpoint_path: "model.ckpt-9"\n', "checkpoint"),
-    "pytorch": (zipped("archive/data.pkl", "archive/version"), "PyTorch"),
-    "old pytorch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch"),
-    "pickle": (pickle.dumps({"a": 1}), "pickle"),
-    "tflite": (b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite"),
-    "safetensors": (b'\x10\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
+    "pickle": (pickle.dumps({"a": 1}), "pickle with no PyTorch model"),
+    "a hub's config alone": (b'{"model_type": "bert"}', "weights are not beside it"),
+    "python": (b"import torch\n", "was not run"),
     "engine": (b"vtrt\0\0\0\0" + bytes(40), "engine already"),
     "npz": (zipped("x.npy"), "NumPy arrays"),
     "picture": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "is a picture"),
@@ -114,16 +119,10 @@ def test_an_impostor_in_place_of_the_weights_is_named(tmp_path):
             open_model(given)
 
 
-def test_checkpoints_folders_and_things_that_are_no_files(tmp_path):
-    (data := tmp_path / "model.ckpt.data-00000-of-00001").write_bytes(
-        np.random.default_rng(0).normal(size=99).astype("f4")
-    )
-    (tmp_path / "model.ckpt.index").touch()
+def test_folders_and_things_that_are_no_files(tmp_path):
     (tmp_path / "bare").mkdir()
     os.mkfifo(tmp_path / "pipe")
     for path, says in [
-        (data, "checkpoint"),
-        (tmp_path, "checkpoint"),
         (tmp_path / "bare", "no model in it"),
         (tmp_path / "pipe", "pipe"),
         (tmp_path / "gone.pb", "does not exist"),
@@ -134,8 +133,7 @@ def test_checkpoints_folders_and_things_that_are_no_files(tmp_path):
 
 def test_checkpoint_data_that_starts_with_zero_biases_is_not_darknets(tmp_path):
     (data := tmp_path / "model.ckpt.data-00000-of-00001").write_bytes(bytes(64) + np.ones(99, "f4").tobytes())
-    with pytest.raises(UserError, match="checkpoint"):
-        identify(data)
+    assert identify(data) is formats.CHECKPOINT
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtstudio.app.queue import QueuedJob
-from trtstudio.core.drops import NamesFile
+from trtstudio.core.drops import NamesFile, UnusablePath
 from trtstudio.core.findings import Question
 
 
@@ -14,6 +14,8 @@ from trtstudio.core.findings import Question
 class Arrival:
     paths: tuple[Path, ...] = ()
     names: NamesFile | None = None  # in place of data
+    anchors: tuple[float, ...] = ()  # likewise
+    unless_text: tuple[UnusablePath, ...] = ()  # why any but a text model refuses the paths
     as_samples: bool = False  # even after the conversion
     incidental: bool = False  # it only lay in the model's folder, and need not be data at all
     survey: QueuedJob | None = None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from trtstudio.app import data_choices, label_choices
+from trtstudio.core.anchors import parse_anchors
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Cut, Inspection, Question
 from trtstudio.core.graph import SourceGraph, shape_text
@@ -17,6 +18,7 @@ from trtstudio.core.summary import TASK_TITLES
 from trtstudio.runtime.spec import Size
 
 ABOUT_DATA = ("preset", "white_level", "data", "labels")  # the kinds of question that only data raises
+REQUESTS = ("trust_code", "component", "custom_code")  # those that Session has a step for
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ def answered(options: Options, inspection: Inspection | None, question: Question
             return replace(options, classes=int(text))
         case "preset":
             return Scaling(text).applied(options)
+        case "anchors":
+            return replace(options, anchors=parse_anchors(text))
+        case "trust_code" | "component" | "custom_code":
+            raise ValueError(f"No text answers a question of the kind {question.kind}")
 
 
 def current_answer(options: Options, question: Question) -> str:
@@ -65,7 +71,13 @@ def current_answer(options: Options, question: Question) -> str:
     if question.kind == "inputs":
         given = [item for item in options.inputs if _node(item.name) == _node(question.subject)]
         return shape_text(given[0].shape) if given else question.proposal
+    if question.kind == "anchors" and options.anchors:
+        return anchors_text(options.anchors)
     return options.values.get(question.subject, question.proposal) if question.kind == "values" else question.proposal
+
+
+def anchors_text(anchors: Sequence[float]) -> str:
+    return ", ".join(f"{width:g},{height:g}" for width, height in zip(anchors[::2], anchors[1::2], strict=True))
 
 
 def source_shapes(inspection: Inspection) -> dict[str, tuple[Size | None, ...] | None]:
@@ -172,6 +184,10 @@ def choices_made(options: Options, graph: SourceGraph | None) -> Iterator[Undoab
         yield UndoableChoice(f"{name}: {value}", replace(options, values=_less(options.values, name)))
     for name, standard in options.treat.items():
         yield UndoableChoice(f"{name} is read as {standard}", replace(options, treat=_less(options.treat, name)))
+    if options.anchors:
+        yield UndoableChoice(f"Anchors: {anchors_text(options.anchors)}", replace(options, anchors=()))
+    if options.trust_code:
+        yield UndoableChoice("Runs the code in its own files", replace(options, trust_code=False))
     if options.custom_code:
         yield UndoableChoice(f"Runs the code in {options.custom_code.name}", replace(options, custom_code=None))
     if options.names:

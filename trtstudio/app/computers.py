@@ -69,6 +69,7 @@ class Computers:
         self.questions: list[LoginQuestion] = []
         self.known = {name: OtherComputer(own, self.questions) for name, own in stored_computers().items()}
         self.running: dict[QueuedJob, RemoteJob] = {}
+        self.unreadable_here: set[tuple[Path, ...]] = set()  # models for which this computer lacks a component
         self._errands: set[Errand] = set()
         self._taken_up: list[Ticket] = []
         self._is_closed = False
@@ -94,7 +95,7 @@ class Computers:
         return next((self.known[name].name for name, _ in places if name in self.known), "")
 
     def computer_for(self, job: Job[Any]) -> str:
-        if ticket := self._ticket_of(job):
+        if ticket := self.ticket_of(job):
             return ticket.request.computer
         fields = vars(job)
         data = (*fields.get("inputs", ()), *fields.get("paths", ()), *map(fields.get, ("data", "labels", "file")))
@@ -103,8 +104,9 @@ class Computers:
             return holder
         if not self.chosen or fields.get("live"):
             return ""
-        lane = job.kind.lane
-        return self.chosen if lane == "engines" or (lane == "checks" and not has_tensorrt()) else ""
+        if job.kind.lane == "checks" and (fields["files"] in self.unreadable_here or not has_tensorrt()):
+            return self.chosen
+        return self.chosen if job.kind.lane == "engines" else ""
 
     def gpus_of(self, name: str, found: FoundData) -> tuple[str, ...]:
         """`found` tells of this computer's. Another that has not been asked yet is taken to have a GPU."""
@@ -139,7 +141,7 @@ class Computers:
             if not (isinstance(result, Failure) or other.usage):
                 self.survey(other)
 
-        other, ticket = self.known[queued.computer], self._ticket_of(queued.job)
+        other, ticket = self.known[queued.computer], self.ticket_of(queued.job)
         errand = self.running[queued] = self._launch(
             partial(RemoteJob, ticket or queued.job, other.server), on_events, done
         )
@@ -171,7 +173,7 @@ class Computers:
         there = (queued for queued, errand in self.running.items() if errand.supervisor.ticket.submitted.exists())
         return [queued for queued in there if isinstance(queued.job, LASTING) and not queued.cancelled]
 
-    def _ticket_of(self, job: Job[Any]) -> Ticket | None:
+    def ticket_of(self, job: Job[Any]) -> Ticket | None:
         return next((ticket for ticket in self._taken_up if ticket.job is job), None)
 
     # Errands

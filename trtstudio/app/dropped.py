@@ -12,7 +12,7 @@ from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.wording import count
 
-LINK = "That is a link, and TRT Studio downloads nothing. Save the file on this computer, and drop it from there."
+LINK = "That is a link, and not to Hugging Face. Save the file on this computer, and drop it from there."
 _MAX_ENTRIES = 500  # that are looked at in a folder
 _NOUNS = {
     "images": "picture",
@@ -34,7 +34,7 @@ def hint(paths: Sequence[Path], model: str | None, labelled: bool = False) -> st
         return f"Drop labelled data, or its labels, for {model}"
     if model is None or any(path.suffix.lower() in MODEL_SUFFIXES for path in paths):
         return "Drop to open"
-    if any(kind_by_name(path.name) for path in paths):
+    if any(kind_by_name(path.name) or path.suffix == ".py" for path in paths):
         return f"Drop to use with {model}"
     return f"Drop data for {model}, or another model"
 
@@ -50,7 +50,7 @@ def completes(path: Path, files: Sequence[Path], readable: bool) -> bool:
     """Whether a file that is dropped alone is what an open model lacks, and has no model of its own beside it."""
     suffix, held = path.suffix.lower(), {file.suffix.lower() for file in files}
     if suffix in NAMES.suffixes:
-        takers = (kind for entry in FORMATS.values() if entry.takes_names for kind in entry.kinds)
+        takers = (kind for entry in FORMATS.values() if entry.takes_names(path) for kind in entry.kinds)
         return not readable and suffix not in held and any(held.intersection(kind.suffixes) for kind in takers)
     partners = _partners(suffix)
     return not readable and len(files) == 1 and held <= partners and partners.isdisjoint(_suffixes(path.parent))

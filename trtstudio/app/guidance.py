@@ -15,7 +15,7 @@ from trtstudio.core.events import STAGE_TITLES
 from trtstudio.core.formats import FORMATS
 from trtstudio.core.jobs import Failure
 from trtstudio.core.limits import MAX_SAMPLES
-from trtstudio.core.results import LayerTime, Results, Verdict
+from trtstudio.core.results import COMPONENTS, LayerTime, Results, Verdict
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.wording import count
 
@@ -76,8 +76,17 @@ def status(model: OpenModel) -> Status:
             return Status(
                 "accent", "bolt", f"Testing on {computer or 'this computer'}", "Comparing the engine, then timing it."
             )
+        case "adding":
+            title = f"Adding {component_text(model)}"
+            return Status("accent", "clock", title, f"{model.name} opens by itself once that is done.")
         case "failed":
             return _failed(model)
+        case "asking" if model.request and model.request.kind == "trust_code":
+            return Status("warning", "warning", "It can run code of its own", model.request.text)
+        case "asking" if model.request and model.request.kind == "component":
+            return Status("accent", "info", f"It needs {component_text(model)}", model.request.text)
+        case "asking" if model.request:
+            return Status("accent", "question", "It needs its Python file", model.request.text)
         case "asking" if model.questions[0].kind == "classes":
             return Status("warning", "question", "The .cfg and .weights files do not match")
         case "asking" if model.asks_about_data:
@@ -99,6 +108,12 @@ def status(model: OpenModel) -> Status:
     return Status("warning", "warning", title, f"{support} The rest will run on the CPU.")
 
 
+def component_text(model: OpenModel) -> str:
+    """The one that it lacks, and where."""
+    title = COMPONENTS.get(model.lacks_component, model.lacks_component)
+    return f"{title} on {model.asked_by}" if model.asked_by else title
+
+
 def verdict_status(results: Results) -> Status:
     tone = VERDICT_TONES[results.verdict]
     tone = "warning" if tone == "good" and summary.is_no_faster(results) else tone
@@ -115,6 +130,8 @@ def _failed(model: OpenModel) -> Status:
         return Status("accent", "server", "It needs a computer with TensorRT", failure.message)
     if failure.kind != "refused":
         return Status("bad", "bad", FAILURE_TITLES[failure.kind], failure.message)
+    if model.last_phase == "adding":
+        return Status("bad", "bad", "It could not be added", failure.message)
     if model.last_phase == "converting":
         return Status("bad", "bad", "It could not be converted", failure.message)
     if model.last_phase == "measuring":
@@ -150,6 +167,8 @@ def step(model: OpenModel) -> int:
         return len(STEPS)
     if model.export or model.run.record:
         return 3 if model.run.phase == "finished" else 2
+    if model.request:
+        return 0
     if model.phase in ("queued", "converting", "ready") or model.last_phase == "converting" or model.asks_about_data:
         return 1
     return 0
@@ -180,7 +199,7 @@ def waiting_text(model: OpenModel) -> str:
         return ""
     arrival = model.arrivals[0]
     paths = (arrival.names.path,) if arrival.names else arrival.paths
-    what = paths[0].name if len(paths) == 1 else count(len(paths), "file")
+    what = "the anchors" if arrival.anchors else paths[0].name if len(paths) == 1 else count(len(paths), "file")
     if arrival.survey:
         return f"Looking at {what}…"
     return f"Kept for when the model is {'converted' if model.locked and model.files else 'ready'}: {what}"
@@ -188,7 +207,7 @@ def waiting_text(model: OpenModel) -> str:
 
 def description(model: OpenModel) -> str:
     if model.inspection is None:
-        return ", ".join(path.name for path in model.files)
+        return ", ".join(path.name for path in model.files if not path.is_dir())
     graph = model.inspection.graph
     nodes = sum(node.role != "constant" for node in graph.nodes)
     parameters = sum(node.parameters for node in graph.nodes)

@@ -1,8 +1,9 @@
-"""Brings data and class names to a model: as samples before its conversion, and as what is to be run."""
+"""Brings class names, anchors and data to a model: the data as samples before its conversion, and to be run."""
 
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from trtstudio.runtime.spec import ExportSpec, TaskSpec
 from trtstudio.runtime.wording import count
 
 TOLD_CAUSES = 2
+_NAMES_CLASSES = re.compile(r"(?i)(\A|[^a-z])(class(es)?|labels?|names)\.|\.(names|labels)$")  # any other text is data
 NEEDS_FILES = "Drop the model's own files, and convert it again."
 
 
@@ -48,8 +50,17 @@ class Intake:
     def advance(self, model: OpenModel) -> None:
         """Look at what has waited longest, if the model's inputs are settled."""
         inspection = model.inspection
+        if given := next((arrival for arrival in model.arrivals if arrival.anchors), None):
+            self._give_anchors(model, given)
         if model.arrivals and model.has_settled_inputs and inspection and not (arrival := model.arrivals[0]).survey:
-            if arrival.names is None:
+            if inspection.text and arrival.names and not _NAMES_CLASSES.search(arrival.names.path.name):
+                arrival.paths, arrival.names = (arrival.names.path,), None
+            if arrival.anchors:
+                self.advance(model)
+            elif arrival.unless_text and not inspection.text:
+                refuse(self.observer, model.arrivals.pop(0).unless_text)
+                self.advance(model)
+            elif arrival.names is None:
                 job = jobs.SurveyData(arrival.paths, _export_spec(model, inspection), model.options.data)
                 arrival.question = None
                 arrival.survey = self.queue.submit(
@@ -136,7 +147,7 @@ class Intake:
             self._refuse(f"Class names are a part of an export. {NEEDS_FILES}")
         elif classes is None:
             self._refuse(f"{name} is plain text, and {model.name} is not known to have classes for it to name.")
-        elif classes and classes.isdisjoint((names.names, names.lines)):
+        elif classes and classes.isdisjoint((names.names, names.lines)) and names.path.suffix != ".pbtxt":
             self._refuse(
                 f"{name} has {count(names.names, 'line')}, and {model.name} has {max(classes):,} classes. "
                 "To name them, drop a text file with one name a line."
@@ -145,6 +156,15 @@ class Intake:
             model.convert_when_ready |= model.export is not None  # the names are a part of the export
             self.change(model, replace(model.options, names=names.path))
 
+    def _give_anchors(self, model: OpenModel, arrival: Arrival) -> None:
+        is_wanted = bool(model.options.anchors) or any(question.kind == "anchors" for question in model.questions)
+        if model.has_settled_inputs or (is_wanted and not model.pending):
+            model.arrivals.remove(arrival)
+            if is_wanted and not model.locked:
+                self.change(model, replace(model.options, anchors=arrival.anchors))
+            else:
+                self._refuse(f"The anchors were left out, since {model.name} has not asked for any.")
+
     def _refuse(self, text: str) -> None:
         self.observer.noticed(Notice(text, failed=True))
 
@@ -152,4 +172,6 @@ class Intake:
 def _export_spec(model: OpenModel, found: Inspection) -> ExportSpec:
     if model.export:
         return model.export.manifest.export_spec
-    return ExportSpec(found.inputs, found.outputs, (), found.batched, found.image, found.task or TaskSpec())
+    return ExportSpec(
+        found.inputs, found.outputs, (), found.batched, found.image, found.task or TaskSpec(), text=found.text
+    )

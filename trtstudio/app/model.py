@@ -11,7 +11,8 @@ from trtstudio.app import dropped
 from trtstudio.app.accuracy_state import AccuracyStep
 from trtstudio.app.activity import Activity
 from trtstudio.app.arrival import Arrival
-from trtstudio.app.choices import ABOUT_DATA
+from trtstudio.app.choices import ABOUT_DATA, REQUESTS
+from trtstudio.app.consent import Consent
 from trtstudio.app.queue import QueuedJob
 from trtstudio.app.run_state import DataRun
 from trtstudio.core.evaluation import EvaluationOutcome
@@ -22,7 +23,7 @@ from trtstudio.core.results import Export, SampleComparison
 from trtstudio.store.sources import recall_sources
 
 Phase: TypeAlias = Literal[
-    "queued", "checking", "asking", "blocked", "ready", "converting", "measuring", "done", "failed"
+    "queued", "checking", "asking", "blocked", "ready", "converting", "measuring", "adding", "done", "failed"
 ]
 
 
@@ -42,6 +43,9 @@ class OpenModel:
     earlier: list[Options] = field(default_factory=list)  # for Undo
     inspection: Inspection | None = None
     questions: tuple[Question, ...] = ()
+    asked_by: str = ""  # the other computer whose job raised them
+    consent: Consent = field(default_factory=Consent)
+    offered_code: Path | None = None  # a Python file that may be its author's, and that has no leave to run
     failure: Failure | None = None
     activity: Activity = field(default_factory=Activity)
 
@@ -71,7 +75,7 @@ class OpenModel:
 
     @property
     def phase(self) -> Phase:
-        if self.pending and self.last_phase in ("converting", "measuring"):
+        if self.pending and self.last_phase in ("converting", "measuring", "adding"):
             return "queued" if self.pending.waiting else self.last_phase
         if self.pending:
             return "checking"
@@ -92,19 +96,28 @@ class OpenModel:
     @property
     def locked(self) -> bool:
         """Its options cannot change now."""
-        return self.phase in ("queued", "converting", "measuring") or not self.files
+        return self.phase in ("queued", "converting", "measuring", "adding") or not self.files
 
     @property
     def has_settled_inputs(self) -> bool:
         """Data can be held against them."""
-        if self.phase in ("checking", "asking") or (self.failure and self.last_phase == "checking"):
+        if self.phase in ("checking", "asking", "adding") or (self.failure and self.last_phase == "checking"):
             return False
         return self.export is not None or bool(self.inspection and self.inspection.diagnosed)
 
     @property
     def takes_data(self) -> bool:
         """Now or later: it is not a file that could not be opened."""
-        return bool(self.inspection or self.pending)
+        return bool(self.inspection or self.pending or self.questions)
+
+    @property
+    def request(self) -> Question | None:
+        """A question that comes before any other, and is answered with a click."""
+        return next((question for question in self.questions if question.kind in REQUESTS), None)
+
+    @property
+    def lacks_component(self) -> str:
+        return self.request.subject if self.request and self.request.kind == "component" else ""
 
     @property
     def asks_about_data(self) -> bool:

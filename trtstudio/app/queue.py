@@ -65,13 +65,21 @@ def start_here(launch: Launch, job: Job[Any], on_events: OnEvents, on_done: OnDo
 
 
 class JobQueue:
-    def __init__(self, start: Start, on_change: Callable[[], None], elsewhere: Elsewhere | None = None) -> None:
-        self._start, self._elsewhere = start, elsewhere
+    """`vet` gives the job as it may run, at the moment when it starts."""
+
+    def __init__(
+        self,
+        start: Start,
+        on_change: Callable[[], None],
+        elsewhere: Elsewhere | None = None,
+        vet: Callable[[Job[Any]], Job[Any]] = lambda job: job,
+    ) -> None:
+        self._start, self._elsewhere, self._vet = start, elsewhere, vet
         self._on_change = on_change
         self.pending: list[QueuedJob] = []
 
     def submit(self, queued: QueuedJob) -> QueuedJob:
-        queued.computer = self._elsewhere.computer_for(queued.job) if self._elsewhere else ""
+        queued.computer = queued.computer or (self._elsewhere.computer_for(queued.job) if self._elsewhere else "")
         self.pending.append(queued)
         self._advance()
         return queued
@@ -102,7 +110,7 @@ class JobQueue:
                 self._run(queued)
 
     def _run(self, queued: QueuedJob) -> None:
-        on_done = partial(self._finish, queued)
+        on_done, queued.job = partial(self._finish, queued), self._vet(queued.job)
         if self._elsewhere and queued.computer:
             queued.stop = self._elsewhere.start(queued, on_done)
         else:

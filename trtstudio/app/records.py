@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trtstudio.app.model import OpenModel
 from trtstudio.core import summary
+from trtstudio.core.hub_folders import folder_name as folder_title
 from trtstudio.core.jobs import Failure
 from trtstudio.core.results import Export, Results
 from trtstudio.store.history import History, HistoryEntry
@@ -21,7 +22,13 @@ _ENDINGS = {
 
 
 def model_name(files: tuple[Path, ...]) -> str:
-    return files[0].parent.name if files[0].name == "saved_model.pb" else files[0].stem
+    first = files[0]
+    if first.is_dir():
+        return folder_title(first)
+    if first.parent.name == "weights" and first.name in ("best.pt", "last.pt"):
+        return f"{first.parent.parent.name}-{first.stem}"
+    is_nameless = first.name in ("saved_model.pb", "checkpoint", "config.json")
+    return folder_title(first.parent) if is_nameless else first.stem
 
 
 def folder_name(name: str) -> str:

@@ -96,7 +96,8 @@ class Router:
             files = [each.path for each in drop.unusable if each.path.exists()]
             unusable = tuple(each for each in drop.unusable if each.path not in files)
             drop = replace(drop, data=(*drop.data, *files), unusable=unusable)
-        takers = opened or ([front] if front and (drop.data or drop.names) else [])
+        is_for_one = drop.data or drop.names or drop.anchors or drop.code or any(it.is_text for it in drop.unusable)
+        takers = opened or ([front] if front and is_for_one else [])
         if takers or damaged:
             places.bring_forward((takers or damaged)[0])
         if takers:
@@ -106,7 +107,10 @@ class Router:
         elif drop.names:
             text = f"{drop.names.path.name} is plain text. If it lists class names, drop it once the model is open."
             self._observer.noticed(Notice(text, failed=True))
-        refuse(self._observer, drop.unusable)
+        elif drop.anchors or drop.code:
+            what = f"{drop.code.name} is Python code, and was not run" if drop.code else "That file holds anchors"
+            self._observer.noticed(Notice(f"{what}. Drop it together with the trained model.", failed=True))
+        refuse(self._observer, [each for each in drop.unusable if not (takers and each.is_text)])
 
     def _keep(self, drop: SortedDrop) -> None:
         data = tuple(dict.fromkeys((*self.kept.data, *drop.data, *drop.with_data)))
@@ -118,11 +122,17 @@ class Router:
     def _hand_out(self, drop: SortedDrop, models: Sequence[OpenModel]) -> None:
         data, self.kept = tuple(dict.fromkeys((*self.kept.data, *drop.data))), SortedDrop()
         beside = tuple(path for path in drop.with_data if path not in data)
+        texts = tuple(each for each in drop.unusable if each.is_text)
         for model in models:
+            model.offered_code = drop.code or model.offered_code
+            if drop.anchors:
+                self._intake.offer(model, Arrival(anchors=drop.anchors))
             if drop.names:
                 self._intake.offer(model, Arrival(names=drop.names))
             if data:
                 self._intake.offer(model, Arrival(data))
+            if texts:
+                self._intake.offer(model, Arrival(tuple(each.path for each in texts), unless_text=texts))
             if beside:
                 self._intake.offer(model, Arrival(beside, incidental=True))
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from trtstudio.app import choices, records
 from trtstudio.app.accuracy import Evaluations
 from trtstudio.app.activity import Activity
 from trtstudio.app.arrival import Arrival
 from trtstudio.app.computers import Computers
+from trtstudio.app.downloads import Downloads
 from trtstudio.app.exports import Exports
 from trtstudio.app.intake import Intake
 from trtstudio.app.model import OpenModel
@@ -55,7 +57,7 @@ class Session:
         self.settings = SettingsFile(home / "settings.json")
         self.history = History(home / "history")
         self.computers = Computers(launch, self.settings, observer, self._moved)
-        self.queue = JobQueue(partial(start_here, launch), observer.state_changed, self.computers)
+        self.queue = JobQueue(partial(start_here, launch), observer.state_changed, self.computers, self._vetted)
         self.observer = observer
         self.exports = Exports(self.queue, self.settings, observer)
         self.runs = Runs(home, self.queue, self.settings, observer, self.computers)
@@ -65,6 +67,7 @@ class Session:
         self.current: OpenModel | None = None
         self.openings = 0  # each one brings its model to the front
         self.router = Router(self, self.intake)
+        self.downloads = Downloads(self.queue, observer, self.open_paths)
         self.examining: QueuedJob | None = None
         self.findings: tuple[Finding, ...] | Failure = ()
 
@@ -173,6 +176,23 @@ class Session:
             model.earlier.append(model.options)
             self._adopt(model, options)
 
+    def trust(self, model: OpenModel) -> None:
+        """Let the code in the model's own files run."""
+        model.consent.give(model.files)
+        self._answer(model, replace(model.options, trust_code=True))
+
+    def use_code(self, model: OpenModel, file: Path) -> None:
+        """Let the author's Python file run."""
+        model.consent.give([file])
+        model.offered_code = None
+        self._answer(model, replace(model.options, custom_code=file))
+
+    def _answer(self, model: OpenModel, options: Options) -> None:
+        if options == model.options:
+            self.check(model)
+        else:
+            self.change(model, options)
+
     def add_samples(self, model: OpenModel, paths: Sequence[Path]) -> None:
         """To compare on, even where that takes another conversion."""
         self.intake.offer(model, Arrival(tuple(map(absolute_if_local, paths)), as_samples=True))
@@ -205,6 +225,7 @@ class Session:
 
         self._cancel_jobs(model)
         model.forget_results()
+        model.questions = () if model.request else model.questions  # others stay, to be corrected if they are refused
         model.activity, model.again, model.run_folder = Activity(), lambda: self.check(model), None
         self._start(model, jobs.Check(model.files, model.options), checked)
 
@@ -325,6 +346,20 @@ class Session:
         self.examining = queued = self.queue.submit(QueuedJob(jobs.AddComponent(component), done))
         self.observer.state_changed()
 
+    def add_missing(self, model: OpenModel) -> None:
+        """Install the component that it lacks, on the computer that lacks it, and go on with all that waited for it."""
+
+        def added(_: str) -> None:
+            self.findings = ()
+            for other in self.models:
+                if (other.lacks_component, other.asked_by) == lack and not other.pending:
+                    other.questions = ()
+                    other.again()
+
+        if (lack := (model.lacks_component, model.asked_by))[0] and not model.pending:
+            model.activity = Activity()
+            self._start(model, jobs.AddComponent(lack[0]), added, computer=model.asked_by)
+
     @property
     def is_adding(self) -> bool:
         return self.examining is not None and isinstance(self.examining.job, jobs.AddComponent)
@@ -332,14 +367,14 @@ class Session:
     @property
     def working(self) -> bool:
         """Closing the window now would throw work away."""
-        phases = ("queued", "converting", "measuring")
+        phases = ("queued", "converting", "measuring", "adding")
         return self.is_adding or any(model.phase in phases or model.exporting for model in self.models)
 
     # Following jobs
 
     def _add(self, name: str, files: tuple[Path, ...], options: Options) -> OpenModel:
         # A file that could not be read at all makes way for the next try.
-        self.models = [m for m in self.models if m.inspection or m.pending or m.last_phase != "checking"]
+        self.models = [m for m in self.models if m.takes_data or m.last_phase != "checking"]
         self.current = OpenModel(name, files, options)
         self.models.append(self.current)
         self.openings += 1
@@ -352,8 +387,22 @@ class Session:
             earlier, self.examining = self.examining, None
             self.queue.cancel(earlier)
         for model in self.models:
-            if model.failure and model.failure.machine and model.last_phase == "checking":
+            is_stuck = model.failure and model.failure.machine and model.last_phase == "checking"
+            if is_stuck or (model.lacks_component and not model.pending):
                 self.check(model)
+
+    def _vetted(self, job: jobs.Job[Any]) -> jobs.Job[Any]:
+        """No job starts with leave to run code that came from the history, or was given for files that have changed."""
+        files, options = vars(job).get("files"), vars(job).get("options")
+        if not (files and isinstance(options, Options)) or self.computers.ticket_of(job):
+            return job
+        model = next((it for it in self.models if it.files == files and it.pending and it.pending.job is job), None)
+        model = model or next((it for it in self.models if it.files == files), OpenModel("", files, options))
+        if (limited := model.consent.limit(files, options)) == options:
+            return job
+        model.offered_code = model.offered_code if limited.custom_code == options.custom_code else options.custom_code
+        model.options = model.consent.limit(files, model.options)
+        return replace(job, options=limited)  # type: ignore[type-var]
 
     def _for_this_computer(self, options: Options) -> Options:
         return replace(options, machine=self.settings.current.machine, target=self.settings.current.target)
@@ -398,6 +447,7 @@ class Session:
         job: jobs.Job[Result],
         succeeded: Callable[[Result], None],
         run: HistoryEntry | None = None,
+        computer: str = "",
     ) -> None:
         checking = job.kind.phase == "checking"
 
@@ -412,22 +462,26 @@ class Session:
                 records.finish(self.history, run, result, began=not queued.waiting)
             if model.pending is not queued:
                 return
-            model.pending = None
+            model.pending, model.asked_by = None, queued.computer
             if not isinstance(result, Failure):
                 succeeded(result)
             elif result.question:
                 model.questions = (choices.for_conversion(result.question),)
-            elif result.kind == "cancelled" and model.inspection and not checking:
+            elif result.kind == "cancelled" and (model.inspection or model.request) and not checking:
                 model.take_results_back()
                 self.observer.noticed(Notice(f"Cancelled. {model.name} is as it was before."))
             else:
                 model.failure = result
             model.before = None
+            if checking and model.lacks_component and not queued.computer:
+                self.computers.unreadable_here.add(model.files)
+                if self.computers.chosen:  # which has the component, or is where it belongs
+                    self.check(model)
             if job.kind.lane == "engines" and not queued.cancelled:
                 self.observer.finished(model)
             self._proceed(model)
 
-        queued = QueuedJob(job, on_done, on_events, lambda: checking and model is not self.current)
+        queued = QueuedJob(job, on_done, on_events, lambda: checking and model is not self.current, computer=computer)
         model.pending, model.last_phase, model.failure = queued, job.kind.phase, None
         self.queue.submit(queued)
         self.observer.state_changed()

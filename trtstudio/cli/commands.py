@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -24,6 +26,7 @@ from trtstudio.core.doctor_report import report_text
 from trtstudio.core.events import Event
 from trtstudio.core.jobs import Failure, Job, Result
 from trtstudio.core.label_answers import LabelAnswers
+from trtstudio.core.model_names import PREFIX, is_hub_name, without_prefix
 from trtstudio.core.options import Machine, Options
 from trtstudio.core.remote_paths import split_remote
 from trtstudio.core.results import COMPONENTS, Export
@@ -39,7 +42,10 @@ app = typer.Typer(
 )
 app.add_typer(computer_app, name="computer")
 
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="The files of one model, in any order.")]
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="The files or the folder of one model, or hf:OWNER/NAME to download it."),
+]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="An export folder.")]
 Destination = Annotated[Path, typer.Option("-o", "--out", metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier export.")]
@@ -81,11 +87,32 @@ def _perform(job: Job[Result]) -> Result:
 
 def _perform_shown(job: Job[Result], as_list: bool = False, remedy: str = "") -> Result:
     """With its progress, and its answers as they come. `remedy` is for a computer that cannot do the job."""
-    with contextlib.closing(RunDisplay(printing.show_event, as_list)) as display:
-        outcome = _attempt(job, display)
-    if isinstance(outcome, Failure):
+    if isinstance(outcome := _with_progress(job, as_list), Failure):
         _fail(replace(outcome, message=outcome.message + remedy * outcome.machine))
     return outcome
+
+
+def _with_progress(job: Job[Result], as_list: bool = False) -> Result | Failure:
+    with contextlib.closing(RunDisplay(printing.show_event, as_list)) as display:
+        return _attempt(job, display)
+
+
+def _model_files(given: list[str]) -> tuple[Path, ...] | Failure:
+    """Only what is written as a name on Hugging Face is looked for there."""
+    files = []
+    for text in given:
+        if is_hub_name(text) and not os.path.lexists(text):
+            printing.say(f"Downloading {without_prefix(text)}...")
+            if isinstance(outcome := _with_progress(jobs.Download(without_prefix(text))), Failure):
+                return outcome
+            text = outcome.location
+        elif re.match("(?i)https?://", text):
+            return Failure("refused", f"{text} is a link, and not to Hugging Face. Save the file, and give its path.")
+        elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) and not os.path.lexists(Path(text).parent):
+            advice = f"Check its name, or write {PREFIX}{text} to download it from Hugging Face."
+            return Failure("refused", f"{text} does not exist. {advice}")
+        files.append(Path(text))
+    return tuple(files)
 
 
 def _finish(export: Export) -> NoReturn:
@@ -113,7 +140,8 @@ def _top(
 @with_options
 def check(files: Files, options: Options, as_json: AsJson = False) -> None:
     """Say what stands in the way. Builds on trial, and exports nothing."""
-    outcome = _attempt(jobs.Check(tuple(files), options))
+    paths = _model_files(files)
+    outcome = paths if isinstance(paths, Failure) else _attempt(jobs.Check(paths, options))
     if as_json:
         print(json.dumps(printing.check_record(outcome), indent=1))
     if isinstance(outcome, Failure):
@@ -137,9 +165,9 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Build, compare, time and export."""
-    export = _perform(
-        jobs.Convert(tuple(files), destination, replace(options, data=data, label_answers=answers), overwrite)
-    )
+    if isinstance(paths := _model_files(files), Failure):
+        _fail(paths)
+    export = _perform(jobs.Convert(paths, destination, replace(options, data=data, label_answers=answers), overwrite))
     print(
         printing.export_text(
             replace(export, folder=destination if split_remote(destination) else destination.resolve())
@@ -301,8 +329,9 @@ def follow(name: Name, job: JobId = "") -> None:
 
 
 @app.command()
+@with_computer
 def add(
     component: Annotated[str, typer.Argument(metavar="COMPONENT", help=f"One of: {', '.join(COMPONENTS)}.")],
 ) -> None:
     """Install what few need, or the TensorRT that suits this computer."""
-    print(_perform(jobs.AddComponent(component)))
+    print(printable(_perform_shown(jobs.AddComponent(component))))

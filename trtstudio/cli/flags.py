@@ -108,11 +108,11 @@ def option_flags(
         float | None, _flag(_IMAGES, "--white-level", "White in a 16-bit or float picture, such as 4095.", "X")
     ] = None,
     score_threshold: Annotated[
-        float, _flag(_IMAGES, "--score-threshold", "Least score of a detection.", "X", min=0, max=1)
-    ] = Options.score_threshold,
+        float | None, _flag(_IMAGES, "--score-threshold", "Least score of a detection.", "X", min=0, max=1)
+    ] = None,
     iou_threshold: Annotated[
-        float, _flag(_IMAGES, "--overlap-threshold", "Overlap above which two boxes are one.", "X", min=0, max=1)
-    ] = Options.iou_threshold,
+        float | None, _flag(_IMAGES, "--overlap-threshold", "Overlap above which two boxes are one.", "X", min=0, max=1)
+    ] = None,
     precision: Annotated[Precision, _flag(_BUILD, "--precision", "auto keeps the fastest that passes.")] = "auto",
     samples: Annotated[
         list[Path] | None, _flag(_BUILD, "--samples", "Your own inputs, or a folder of them. Repeats.", "PATH")

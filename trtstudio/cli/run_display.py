@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable
 
 from trtstudio.core.events import Event, Log, Printed, Progress, Queued, RunProgress, StageStarted
+from trtstudio.runtime.text import printable
 
 LOGGED_SECONDS = 10  # between two lines of progress, where standard error is a file
 
 
 def progress_text(event: RunProgress | Progress) -> str:
     if isinstance(event, Progress):
-        return "" if event.fraction is None else f"{event.fraction:.0%}"
+        return printable(event.text if event.fraction is None else f"{event.fraction:.0%}  {event.text}".rstrip())
     parts = (
         [] if event.fraction is None else [f"{event.fraction:.0%}", f"{event.files_done:,} of {event.files:,} files"]
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 class UnusablePath:
     path: Path
     cause: str
+    is_text: bool = False  # a text model can take it after all
 
 
 @dataclass(frozen=True)

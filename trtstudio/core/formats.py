@@ -29,16 +29,18 @@ class Format:
     whole: tuple[FileKind, ...] = ()  # files that can hold a whole model
     halves: tuple[FileKind, FileKind] | None = None  # a description and its weights, as companions
     weights_ending: str = ""  # a regular expression for what the weights' name may add to the description's
-    takes_names: bool = False  # a list of class names can be one of its files
+    names_file: str = ""  # a regular expression for the name of a list of class names that can be one of its files
     options: tuple[str, ...] = ()  # those fields of Options that it takes and some other format does not
     no_reference: str = ""  # why its own framework is never the reference
     libraries: tuple[str, ...] = ()  # an export records their versions
-    adds_decoding: bool = False  # the files settle what is put around the network, unless Options.raw is set
     always_batched: bool = False  # no layer looks at another sample
 
     @property
     def kinds(self) -> tuple[FileKind, ...]:
         return (*self.whole, *(self.halves or ()))
+
+    def takes_names(self, file: Path) -> bool:
+        return bool(self.names_file and re.search(self.names_file, file.name.lower()))
 
     def stems_of(self, weights: Path) -> set[str]:
         """The names that tie another file to a weights file."""
@@ -80,7 +82,8 @@ TFLITE = FileKind((".tflite", ".lite"), {"binary": rb"(?s)\A.{4}TFL3"})
 CHECKPOINT = FileKind(
     (".meta", ".index"),
     {
-        "binary": rb"(?s)\A(model_checkpoint_path:|\0\0.\x08.\x1a\x02\x08\x01)",
+        # The list of steps, an index, or the single file of TensorFlow before 0.12.
+        "binary": rb"(?s)\A(model_checkpoint_path:|\0\0.\x08.\x1a\x02\x08\x01|\0\0([\x80-\xff]{0,3}[\0-\x7f]\x0a){2})",
         "protobuf": b"metagraph",
         "name": rb"\.data-\d+-of-\d+$",
     },
@@ -102,16 +105,16 @@ FORMATS: dict[str, Format] = {
         "trtstudio.readers.darknet.model",
         halves=(DARKNET_CFG, DARKNET_WEIGHTS),
         weights_ending=r"_(best|last|final|ema|\d+)$",
-        takes_names=True,
+        names_file=".",
         options=("classes",),
         no_reference="Darknet itself is not a part of TRT Studio.",
-        adds_decoding=True,
         always_batched=True,
     ),
     "tensorflow": Format(
         "TensorFlow",
         "trtstudio.readers.tensorflow.model",
         whole=(SAVED_MODEL, GRAPHDEF, GRAPHDEF_TEXT),
+        names_file=r"\.pbtxt$",  # the Object Detection API's label map
         options=("anchors",),
         libraries=("tensorflow", "tf2onnx"),
     ),
@@ -131,11 +134,19 @@ FORMATS: dict[str, Format] = {
     "huggingface": Format(
         "Hugging Face", "trtstudio.readers.huggingface.model", whole=(HUB_FOLDER,), options=("trust_code",)
     ),
-    "tflite": Format("TensorFlow Lite", "trtstudio.readers.tflite.model", whole=(TFLITE,), options=("anchors",)),
+    "tflite": Format(
+        "TensorFlow Lite",
+        "trtstudio.readers.tflite.model",
+        whole=(TFLITE,),
+        names_file=".",
+        options=("anchors",),
+        libraries=("ai-edge-litert",),
+    ),
     "checkpoint": Format(
         "TensorFlow checkpoint",
         "trtstudio.readers.checkpoint.model",
         whole=(CHECKPOINT,),
+        names_file=".",
         options=("anchors",),
         libraries=("tensorflow", "tf2onnx"),
     ),

@@ -20,13 +20,14 @@ from trtstudio.runtime.data_options import DataOptions
 from trtstudio.runtime.spec import ExportSpec
 
 Result = TypeVar("Result")
-JobPhase: TypeAlias = Literal["opening", "checking", "converting", "measuring"]
+JobPhase: TypeAlias = Literal["opening", "checking", "converting", "measuring", "adding"]
 
 
 @dataclass(frozen=True)
 class JobKind:
     handler: str  # "module:function" under trtstudio, loaded only in the worker
-    lane: Literal["engines", "checks", "files", "results"]  # each runs one job at a time, so engines never meet
+    # Each runs one job at a time, so engines never meet.
+    lane: Literal["engines", "checks", "files", "results", "downloads"]
     phase: JobPhase | None = None  # of the model that it works on
     retries: bool = False  # after a crash, other options are proposed
     by_fields: bool = False  # the handler takes the job's fields, not the job
@@ -249,6 +250,18 @@ class AddComponent(Job[str]):
 
 
 @dataclass(frozen=True)
+class Downloaded:
+    location: str  # the folder or file on this computer; a Path would be cut to its name, as it is none of the job's
+
+
+@dataclass(frozen=True)
+class Download(Job[Downloaded]):
+    """A model from Hugging Face, by its name or its page's address. It sends Progress."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class PackJob(Job[Path]):
     """List the files that a job on another computer needs. `folder` is its ticket's."""
 
@@ -282,7 +295,8 @@ KINDS: dict[type[Job[Any]], JobKind] = {
     CompareScalings: JobKind("pipeline.scaling:compare_scalings", "checks"),
     LookAtData: JobKind("pipeline.look_at_data:look_at_data", "files"),
     SaveProblem: JobKind("pipeline.check:save_failed_part", "checks"),
-    AddComponent: JobKind("doctor.components:add", "engines", by_fields=True),
+    AddComponent: JobKind("doctor.components:add", "engines", "adding", by_fields=True),
+    Download: JobKind("pipeline.download:fetch", "downloads"),
     PackJob: JobKind("executors.remote.packing:pack", "files", by_fields=True),
     LandJob: JobKind("executors.remote.landing:land", "files", by_fields=True),
     Doctor: JobKind("doctor.checks:examine", "engines", by_fields=True),

@@ -98,8 +98,8 @@ class Options:
     invert: bool = False
     fit: Fit | None = None
     white_level: float | None = None
-    score_threshold: float = 0.25
-    iou_threshold: float = 0.45
+    score_threshold: float | None = None  # None takes the detector's own
+    iou_threshold: float | None = None
     # How it is built and judged.
     precision: Precision = "auto"
     samples: tuple[Path, ...] = ()  # files, or folders of them

@@ -47,6 +47,7 @@ class Supervisor(Generic[Result]):
         self.log_path: Path | None = None
         self._on_event = on_event
         self._stage: Stage | None = None
+        self._detail = ""  # of that stage
         self._log: TextIO | None = None
         self._cancelled = False
         self._alive = False
@@ -128,7 +129,7 @@ class Supervisor(Generic[Result]):
             return outcome
         if self._cancelled:
             return cancellation(self.job, scratch.has_saved(folder.folder))
-        return sudden_end(process.returncode, self._stage)
+        return sudden_end(process.returncode, self._stage, self._detail)
 
     @staticmethod
     def _let_it_end(pid: int) -> None:
@@ -176,7 +177,7 @@ class Supervisor(Generic[Result]):
     def _report(self, event: Event) -> None:
         with self._reporting:
             if isinstance(event, StageStarted):
-                self._stage, self._is_running = event.stage, False
+                self._stage, self._detail, self._is_running = event.stage, event.detail, False
                 if event.stage in ("export", "draw") and vars(self.job).get("live"):
                     self._deadline.cancel()  # Cancel was the recording's end, and its table is still to be saved
                 self._write(f"== {STAGE_TITLES[event.stage]} {event.detail}")

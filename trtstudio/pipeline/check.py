@@ -26,7 +26,9 @@ from trtstudio.readers.base import require_convertible
 def diagnose_stage(lowered: Lowered, scanned: Inspection, settings: BuildSettings, trial_build: bool) -> Diagnosis:
     emit(StageStarted("diagnose"))
     diagnosis = diagnose(lowered.model, lowered, scanned, settings, trial_build)
-    inspection = replace(diagnosis.inspection, task=lowered.task, image=lowered.image, batched=lowered.batched)
+    inspection = replace(
+        diagnosis.inspection, task=lowered.task, image=lowered.image, text=lowered.text, batched=lowered.batched
+    )
     emit(Inspected(inspection))
     for change in inspection.changes:
         tell(change.text, logging.WARNING if change.warning else logging.INFO)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from trtstudio.readers import unsupported_files
 from trtstudio.readers.bundles import run_weights, stand_ins
 from trtstudio.readers.grouping import entries_under, group_files, is_damaged
 from trtstudio.readers.identify import LIST_SUFFIXES, examine, kind_of, read_text
-from trtstudio.runtime.data_kinds import kind_by_name
+from trtstudio.runtime.data_kinds import TEXT_SUFFIX, kind_by_name
 from trtstudio.runtime.datasets.listing import list_files
 from trtstudio.runtime.manifest import MANIFEST
 from trtstudio.runtime.prediction import InputFile
@@ -26,7 +27,7 @@ _OTHER_MODELS = (".caffemodel", ".engine", ".zip", ".pkl")
 _MODEL_NAMES = {*MODEL_SUFFIXES} - {*SHARED_SUFFIXES} | {".cfg", ".pbtxt"}
 NEITHER = (
     "is neither a model nor data that TRT Studio reads. It takes pictures, video, microscopy stacks and slides, "
-    "CSV and Excel tables, sound and NumPy arrays."
+    "CSV and Excel tables, text, sound and NumPy arrays."
 )
 
 
@@ -74,7 +75,7 @@ class _Sorter:
             self._code.append(path)
         elif found is NAMES and not self._anchors and (anchors := _anchors_in(path)):
             self._anchors = anchors
-        elif found is NAMES and suffix in ("", *LIST_SUFFIXES):
+        elif found is NAMES and (suffix in ("", *LIST_SUFFIXES) or _is_label_map(path)):
             self._lists.append(path)
         elif found and found is not NAMES and not isinstance(found, str):
             self._sources.append(path)
@@ -150,7 +151,8 @@ class _Sorter:
         )
 
     def _refuse(self, path: Path, cause: str) -> None:
-        self._unusable.append(UnusablePath(path, cause))
+        is_text = any(path.rglob(f"*{TEXT_SUFFIX}")) if path.is_dir() else path.suffix.lower() == TEXT_SUFFIX
+        self._unusable.append(UnusablePath(path, cause, is_text))
 
 
 def _cause(path: Path) -> str:
@@ -166,6 +168,10 @@ def _anchors_in(path: Path) -> tuple[float, ...]:
         if "anchor" in path.name.lower() or "," in read_text(path, "replace"):
             return anchors
     return ()
+
+
+def _is_label_map(path: Path) -> bool:
+    return path.suffix.lower() == ".pbtxt" and bool(re.search(r"\bitem\s*:?\s*\{", read_text(path, "replace")))
 
 
 def _is_of_a_model(path: Path) -> bool:

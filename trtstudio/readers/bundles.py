@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trtstudio.core.formats import HUB_FOLDER, SAVED_MODEL
+from trtstudio.core.hub_folders import snapshot_of
 from trtstudio.readers.identify import kind_of
 from trtstudio.runtime.data_kinds import kind_by_name
 
 _HUB_FILE = re.compile(
-    r"(.*config|tokenizer.*|vocab|special_tokens_map|added_tokens|modules|.*\.index|trainer_state)\.json"
+    r"(.*config|tokenizer.*|vocab|special_tokens_map|added_tokens|modules|config_sentence_transformers|.*\.index|trainer_state)\.json"
     r"|(vocab|merges)\.txt|(tokenizer|spiece|spm|sentencepiece.*)\.model|(configuration|modeling)_.*\.py"
     r"|(model|pytorch_model)([-.][\w.-]+)?\.(safetensors|bin)|training_args\.bin|README\.md|\.gitattributes"
 )
+_TRAINING_STEP = re.compile(r"checkpoint-\d+")
+_PIPELINE_STEP = re.compile(r"\d+_\w+")  # of sentence-transformers, such as 1_Pooling
 _RUN_SETTINGS = ("args.yaml", "opt.yaml")  # Ultralytics', and YOLOv5's
-_CHECKPOINT_PART = re.compile(r"(.*)\.(meta|index|data-\d+-of-\d+)")
+_CHECKPOINT_PART = re.compile(r"(.*?)(\.meta|\.index|\.data-\d+-of-\d+|(?<!\Acheckpoint))")
 
 
 def stand_ins(paths: Sequence[Path]) -> list[Path]:
@@ -25,13 +28,20 @@ def stand_ins(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if _HUB_FILE.fullmatch(path.name) and path.exists() and kind_of(path.parent) is HUB_FOLDER:
             found[path.parent] = path.parent
-        elif weights := run_weights(run := path.parent if path.name in _RUN_SETTINGS else path):
-            found[run] = weights
+        elif model := run_weights(folder := path.parent if path.name in _RUN_SETTINGS else path) or snapshot_of(path):
+            found[folder] = model
+    # A Trainer may keep the tokenizer only above its steps.
+    above = {step.parent: step for step in found if _TRAINING_STEP.fullmatch(step.name)}
+    whole = {path.parent for path in paths if path.name == "config.json"}
+    found |= {folder: step for folder, step in above.items() if folder not in whole}
 
     def stand_in(path: Path) -> Path:
         if path in found:
             return found[path]
-        if (model := found.get(path.parent)) and not (model == path.parent and kind_by_name(path.name)):
+        home = (
+            path.parent.parent if _PIPELINE_STEP.fullmatch(path.parent.name) and path.parent.parent in found else None
+        )
+        if (model := found.get(home or path.parent)) and not (model.is_dir() and kind_by_name(path.name)):
             return model  # a run's pictures and table are its own; those in a hub folder are the user's data
         return _saved_model_of(path, paths) or path
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.formats import CHECKPOINT, FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES, FileKind, Format
+from trtstudio.core.hub_folders import snapshot_of
 from trtstudio.readers.bundles import checkpoints, run_weights, stand_ins
 from trtstudio.readers.identify import files_in, kind_of
 
@@ -63,8 +64,8 @@ def _models_under(path: Path) -> dict[Path, FileKind | None]:
 
 def entries_under(folder: Path, depth: int = _FOLDER_DEPTH) -> Iterator[Path]:
     """The files that are worth opening in a search for models, and the folders that are models themselves."""
-    if weights := run_weights(folder):
-        yield weights
+    if model := run_weights(folder) or snapshot_of(folder):
+        yield model
         return
     entries = files_in(folder)
     if (folder / "snapshots").is_dir():  # Hugging Face's cache, whose snapshots are links to its blobs
@@ -100,9 +101,9 @@ def _paired(
 def _attach_names(
     groups: dict[Path, tuple[Path, ...]], names: Sequence[Path], kinds: Mapping[Path, FileKind | None]
 ) -> None:
-    takers = [key for key in groups for entry in FORMATS.values() if entry.takes_names and kinds[key] in entry.kinds]
     is_one_network = len(names) == len({group[0] for group in groups.values()}) == 1
     for path in names:
+        takers = [key for key in groups for it in FORMATS.values() if it.takes_names(path) and kinds[key] in it.kinds]
         named = [key for key in takers if path.stem.lower() in (file.stem.lower() for file in groups[key])]
         owners = named or (takers if is_one_network else [])
         for key in owners:

@@ -74,7 +74,7 @@ def _matching(container: Container, content: bytes) -> FileKind | None:
 
 
 def _folder(path: Path) -> FileKind | str:
-    kind = _matching("folder", os.fsencode("\n".join(entry.name for entry in files_in(path) if entry.is_file())))
+    kind = _matching("folder", os.fsencode("\n".join(entry.name for entry in files_in(path) if not entry.is_dir())))
     if kind and ("config" not in kind.signatures or _has_config(path / "config.json", kind.signatures["config"])):
         return kind
     return f"is a folder with no model in it. {unsupported_files.TAKEN}"

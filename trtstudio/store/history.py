@@ -104,7 +104,7 @@ class History:
         now = datetime.now().astimezone()
         self.folder.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self.folder, prefix=f"{now:%Y%m%d-%H%M%S}-"))
-        run = HistoryEntry(folder, name, files, options, now.isoformat())
+        run = HistoryEntry(folder, name, files, replace(options, trust_code=False), now.isoformat())
         write_object(folder / RECORD, asdict(run))
         return run
 

@@ -45,9 +45,8 @@ class Commands(QObject):
 
     def close(self, model: OpenModel) -> None:
         title, text = f"Stop work on {model.name}?", "Closing it cancels what is running. Your files are not changed."
-        if not (model.phase in ("converting", "measuring") or model.run.job or model.accuracy.job) or dialogs.confirm(
-            self._window, title, text, "Stop and close"
-        ):
+        is_busy = model.phase in ("converting", "measuring", "adding") or model.run.job or model.accuracy.job
+        if not is_busy or dialogs.confirm(self._window, title, text, "Stop and close"):
             self.session.close(model)
 
     def close_all(self) -> None:
@@ -77,16 +76,18 @@ class Commands(QObject):
         if self._can_change(model):
             self.session.change(model, replace(model.options, treat={**model.options.treat, name: standard}))
 
-    def use_python_file(self, model: OpenModel) -> None:
+    def use_python_file(self, model: OpenModel, file: Path | None = None) -> None:
+        """With no `file`, the user picks one."""
         warning = (
             "A Python file is a program. TRT Studio will run it, and it can then do anything that you can do on this "
             "computer, such as read, change or delete your files.\n\nGo on only if you trust whoever wrote it."
         )
-        agreed = dialogs.confirm(self._window, "Run the author's code?", warning, "I trust it: choose the file…")
-        if agreed and (
-            path := dialogs.pick_file(self._window, "Choose the author's Python file", "Python files (*.py)")
-        ):
-            self.session.change(model, replace(model.options, custom_code=path))
+        title = f"Run {file.name}?" if file else "Run the author's code?"
+        yes = "I trust it: run it" if file else "I trust it: choose the file…"
+        if self._can_change(model) and dialogs.confirm(self._window, title, warning, yes):
+            asked, beside = "Choose the author's Python file", model.files[0].parent
+            if file := file or dialogs.pick_file(self._window, asked, "Python files (*.py)", beside):
+                self.session.use_code(model, file)
 
     def save_problem(self, model: OpenModel, node: str) -> None:
         if not model.files:
@@ -108,7 +109,7 @@ class Commands(QObject):
             self.add_samples(model, [folder])
 
     def name_classes(self, model: OpenModel) -> None:
-        kinds = "Lists of names (*.txt *.names *.labels);;All files (*)"
+        kinds = "Lists of names (*.txt *.names *.labels *.pbtxt);;All files (*)"
         title = "Choose a text file with one class name a line"
         if self._can_change(model) and (path := dialogs.pick_file(self._window, title, kinds)):
             converted = model.export is not None

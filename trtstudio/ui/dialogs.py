@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.formats import MODEL_SUFFIXES
-from trtstudio.runtime.data_kinds import DATA_SUFFIXES
+from trtstudio.runtime.data_kinds import DATA_SUFFIXES, TEXT_SUFFIX
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.widgets import STRETCH, Text, beside, button, column, holder, row
 
@@ -56,8 +56,8 @@ def pick_models(parent: QWidget) -> list[Path]:
 
 
 def pick_samples(parent: QWidget, any_file: bool) -> list[Path]:
-    kind = "Your own files" if any_file else "Pictures, video, tables, sound and arrays"
-    return _pick_files(parent, "Choose your data", kind, ("",) if any_file else DATA_SUFFIXES)
+    kind = "Your own files" if any_file else "Pictures, video, tables, text, sound and arrays"
+    return _pick_files(parent, "Choose your data", kind, ("",) if any_file else (*DATA_SUFFIXES, TEXT_SUFFIX))
 
 
 def _pick_files(parent: QWidget, title: str, kind: str, suffixes: tuple[str, ...]) -> list[Path]:
@@ -65,8 +65,8 @@ def _pick_files(parent: QWidget, title: str, kind: str, suffixes: tuple[str, ...
     return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title, "", kinds)[0]]
 
 
-def pick_file(parent: QWidget, title: str, kinds: str) -> Path | None:
-    name = QFileDialog.getOpenFileName(parent, title, "", kinds)[0]
+def pick_file(parent: QWidget, title: str, kinds: str, start: Path | None = None) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, str(start or ""), kinds)[0]
     return Path(name) if name else None
 
 

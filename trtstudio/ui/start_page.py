@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QLayout, QPushButton, QSizePolicy, QWidget
 
 from trtstudio.app import dropped, records
 from trtstudio.app.examples import Example, examples
+from trtstudio.ui.by_name import NameForm
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph, Thumbnail
 from trtstudio.ui.run.earlier_runs import EarlierRuns
@@ -37,7 +38,9 @@ from trtstudio.ui.widgets import (
 
 PAGE_WIDTH = 1120
 ACROSS = 4
-FORMATS = "TensorFlow (.pb, SavedModel)   ·   Keras (.h5, .keras)   ·   Darknet (.cfg and .weights)   ·   ONNX"
+FORMATS = "   ·   ".join(
+    ("PyTorch", "Hugging Face and timm", "Ultralytics YOLO", "Keras", "TensorFlow and Lite", "Darknet", "ONNX")
+)
 INVITATION = "Drop your model here"
 
 
@@ -52,13 +55,15 @@ class StartPage(QWidget):
             "Open a folder…",
             commands.open_folder,
             "large",
-            "A folder of models or data, a SavedModel, an export, or results",
+            "A Hugging Face model, a training run, a SavedModel, several models, data, an export, or results",
         )
         promise = "Make it run faster on an NVIDIA GPU, check that it is as accurate, and run it on your data."
         lines = (centred(Glyph("drop", "accent", 46)), self._invitation, Text(promise, "muted", True))
         self._forget = button("Forget that data", self._session.router.forget, "link")
         buttons = centred(row(self.open, folder, self._forget, gap=10, margin=(0, 12, 0, 12)))
-        self.zone = frame("drop", column(STRETCH, *lines, buttons, Text(FORMATS, "small", True), STRETCH, margin=20))
+        self.by_name = NameForm(self._session.downloads)
+        formats = Text(FORMATS, "small", True)
+        self.zone = frame("drop", column(STRETCH, *lines, buttons, formats, self.by_name, STRETCH, margin=20))
         self.zone.setMinimumHeight(280)
         self.zone.setMaximumHeight(400)
         self._recent, self._unfinished = Slot(), EarlierRuns(self._session, "UNFINISHED RUNS")
@@ -78,6 +83,7 @@ class StartPage(QWidget):
         waiting = f"Now drop the model for your {dropped.data_text(router.kept.counts)}" if router.kept.data else ""
         self._invitation.setText("Opening…" if router.sorting else waiting or INVITATION)
         self._forget.setVisible(bool(waiting))
+        self.by_name.refresh()
         self._unfinished.show_runs([run for run in self._session.runs.listed.runs if run.unfinished])
         if self._watch.changed(self._session.settings.current.recent):
             self._recent.fill(self._recent_rows())
@@ -103,7 +109,8 @@ class StartPage(QWidget):
         tiles: list[QWidget] = []
         for files in recent:
             name = records.model_name(files)
-            content = beside(Glyph("file"), Line(files[0].name), Line(str(files[0].parent), "small"), gap=0, margin=10)
+            title = Line(name if files[0].is_dir() else files[0].name)
+            content = beside(Glyph("file"), title, Line(str(files[0].parent), "small"), gap=0, margin=10)
             tiles.append(_tile(f"Open {name}", content, partial(self._open_recent, files), 54))
         if tiles:
             yield holder(column(Text("RECENT", "section"), margin=(0, 8, 0, 0)))

@@ -23,6 +23,7 @@ from trtstudio.app import dropped, homecoming
 from trtstudio.app.model import OpenModel
 from trtstudio.app.observer import Notice
 from trtstudio.app.session import Session
+from trtstudio.core.model_names import is_hub_name
 from trtstudio.store.settings import ThemeName
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
@@ -209,7 +210,8 @@ class MainWindow(QMainWindow):
             _take_a_copy(event)
             model = self.session.current
             name = model.name if model and model.takes_data else None
-            self._drop_hint.say(dropped.hint(_paths(event.mimeData()), name, self._wants_labelled), self.rect())
+            hint = dropped.hint(_paths(event.mimeData()), name, self._wants_labelled)
+            self._drop_hint.say("Drop to get this model" if _hub_page(event.mimeData()) else hint, self.rect())
 
     def dragMoveEvent(self, event: QDragMoveEvent) -> None:
         _take_a_copy(event)
@@ -224,6 +226,9 @@ class MainWindow(QMainWindow):
         if paths := _paths(event.mimeData()):
             self.page = self.page if self.session.current else "start"
             self.session.open_paths(paths, self._wants_labelled)
+        elif address := _hub_page(event.mimeData()):
+            self.show_page("start")
+            self.start.by_name.offer(address)
         else:
             self.noticed(Notice(dropped.LINK, failed=True))
 
@@ -235,9 +240,9 @@ class MainWindow(QMainWindow):
             self._offer_to_leave(event, there[0].computer)
             return
         text = "Quitting cancels it. Your files, earlier exports and the history stay as they are."
-        if self.session.working and not dialogs.confirm(
-            self, "A conversion is still running", text, "Quit", "Keep going"
-        ):
+        is_adding = self.session.is_adding or any(model.phase == "adding" for model in self.session.models)
+        title = "An installation is still running" if is_adding else "A conversion is still running"
+        if self.session.working and not dialogs.confirm(self, title, text, "Quit", "Keep going"):
             event.ignore()
             return
         text = "The results so far are kept, and the start screen will offer to go on from there."
@@ -329,6 +334,10 @@ def _take_a_copy(event: QDropEvent) -> None:
     """Never a move, after which a file manager would delete the original."""
     event.setDropAction(Qt.DropAction.CopyAction)
     event.accept()
+
+
+def _hub_page(data: QMimeData) -> str:
+    return next(filter(is_hub_name, (url.toString() for url in data.urls())), "")
 
 
 def _paths(data: QMimeData) -> list[Path]:

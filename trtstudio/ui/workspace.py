@@ -223,10 +223,12 @@ class Workspace(QWidget):
         self.monitor.show_model(model)
         self._canvas.setCurrentWidget(self.graph if model.inspection else self._blank)
         if model.inspection is None:
-            if self._blank_watch.changed(model.phase):
+            if self._blank_watch.changed(model.phase, model.questions):
                 reading = ("graph", "Reading the model…", "Its graph appears here in a moment.")
                 unread = ("drop", "No graph to show", "Drop a model anywhere on this window.")
-                self._blank.fill([empty_state(*(reading if model.pending else unread), size=48)])
+                waiting = ("graph", "Not opened yet", "Its graph appears here once it has what it needs.")
+                words = waiting if model.questions else reading if model.pending else unread
+                self._blank.fill([empty_state(*words, size=48)])
             return
         if self._graph_watch.changed(model.inspection):
             self.graph.show_inspection(model.inspection)

@@ -32,7 +32,7 @@ from trtstudio.export.folder import read_export, write_export, write_results
 from trtstudio.runtime.manifest import MANIFEST, REFERENCE, is_inside
 from trtstudio.scratch import staged_file
 
-_MODEL_FILES = (".engine", ".onnx", ".pb", REFERENCE)
+_MODEL_FILES = (".engine", ".onnx", ".pb", "tokenizer.json", REFERENCE)
 
 
 def land(folder: Path) -> Path:

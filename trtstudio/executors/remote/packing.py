@@ -17,6 +17,7 @@ from typing import Any
 from trtstudio.core import jobs
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, emit
+from trtstudio.core.formats import HUB_FOLDER
 from trtstudio.core.options import Options
 from trtstudio.core.remote_paths import split_remote
 from trtstudio.core.results import Export
@@ -28,8 +29,8 @@ from trtstudio.runtime.datasets.listing import list_files
 from trtstudio.runtime.manifest import MANIFEST
 from trtstudio.store.files import home
 
-_TENSORFLOW_FORMATS = ("keras", "tensorflow")
-_WITHOUT_TENSORFLOW = (".onnx", ".cfg", ".weights", ".names")
+_TENSORFLOW_FORMATS = ("keras", "tensorflow", "checkpoint")
+_WITHOUT_TENSORFLOW = (".onnx", ".cfg", ".weights", ".names", ".pt", ".pth", ".pt2", ".safetensors")
 
 
 def pack(folder: Path, computer: str) -> Path:
@@ -58,6 +59,14 @@ def _local(paths: Iterable[Path | None]) -> list[Path]:
     return [path for path in paths if path and not split_remote(path)]
 
 
+def _files_in(model: Path) -> Iterable[Path]:
+    """A hub's folder often holds the same weights for several frameworks."""
+    from trtstudio.readers.huggingface.folder import HubFolder
+    from trtstudio.readers.identify import kind_of
+
+    return HubFolder(model).files() if kind_of(model) is HUB_FOLDER else model.rglob("*")
+
+
 class _Packer:
     """It goes by the names of a job's fields, which mean the same in every kind of job."""
 
@@ -72,6 +81,8 @@ class _Packer:
         options = fields["options"] if isinstance(fields.get("options"), Options) else Options()
         if "files" in fields:
             self._add_model(job.files, options)
+        if "component" in fields:
+            self.subject, self.needs_tensorflow = [job.component], job.component == "tensorflow"
         if "folder" in fields:
             export = self._add_export(job.folder, isinstance(job, jobs.RunExport))
         if _local([fields.get("destination")]):
@@ -105,8 +116,13 @@ class _Packer:
             self._add(_local(files), "copied")
             self.needs_tensorflow = not all(file.suffix.lower() in _WITHOUT_TENSORFLOW for file in files)
             return
-        from trtstudio.readers import open_model
+        from trtstudio.readers import format_of, open_model
 
+        entry, own = format_of(files)
+        if "trust_code" in entry.options:  # its scan needs PyTorch and may run its code, which is for the server to do
+            self.sources = [*own, *(file for path in own if path.is_dir() for file in _files_in(path))]
+            self._add_sources([*own, *filter(Path.is_file, files)])
+            return
         scanned = open_model(files).scan(replace(options, names=next(iter(_local([options.names])), None)))
         self.sources, self.needs_tensorflow = scanned.files, scanned.graph.format in _TENSORFLOW_FORMATS
         self._add_sources([*scanned.files, *filter(Path.is_file, files)])
@@ -114,7 +130,7 @@ class _Packer:
     def _add_sources(self, files: Sequence[Path]) -> None:
         """As copies: a new link to a file would look like a change to a job that is reading it."""
         for path in files:
-            self._add(path.rglob("*") if path.is_dir() else [path], "copied")
+            self._add(_files_in(path) if path.is_dir() else [path], "copied")
             if path.name == "model.weights.h5":  # of an unpacked archive, which says there what wrote it
                 self._add([path.with_name("metadata.json")], "copied")
 
@@ -131,7 +147,8 @@ class _Packer:
         references = (manifest.results.reference, *([manifest.stored.reference] if manifest.stored else []))
         sources = [file for file in export.inspection.files if file.is_absolute() or split_remote(file)]
         if sources and any(own.independent for own in references) and not (is_run and manifest.stored):
-            self.sources, self.export_id, self.needs_tensorflow = sources, manifest.id, True
+            self.sources, self.export_id = sources, manifest.id
+            self.needs_tensorflow = export.inspection.graph.format in _TENSORFLOW_FORMATS
             self._add_sources(_local(sources))
         self.needs_tensorflow |= any(segment.graph.endswith(".pb") for segment in manifest.export_spec.segments)
         return export

@@ -36,6 +36,7 @@ _FIRST_TRIES = 4  # before any connection has worked
 _MAX_WAIT_SECONDS = 30  # between two tries
 _CANCEL_SECONDS = 10  # for which Cancel waits for a connection
 _MAX_LINE, _MAX_LISTING = 256 << 20, 2 << 30
+_SET_UP = ("tensorrt", "classic", "tensorflow")  # the components that come with a server's set-up
 
 
 class RemoteSupervisor(Supervisor[Result]):
@@ -264,6 +265,9 @@ class RemoteSupervisor(Supervisor[Result]):
     def _vetted(self, message: Any) -> Any:
         """A later job may send the files that a message names, or run its code. So a server names none of ours."""
         if isinstance(message, Failure):
+            if (asked := message.question) and asked.kind == "component":
+                there = replace(asked, flag=f"{asked.flag} --on {self._name}")
+                message = replace(message, message=message.message.replace(asked.flag, there.flag), question=there)
             return replace(message, log=None, retry=None, retry_changes=None)
         if isinstance(message, Inspection):
             named = (file if split_remote(file) else file.absolute() for file in message.files)
@@ -272,12 +276,12 @@ class RemoteSupervisor(Supervisor[Result]):
             folder = vars(self.job).get("destination") or vars(self.job)["folder"]
             return replace(message, folder=folder, inspection=self._vetted(message.inspection))
         if isinstance(message, tuple) and isinstance(self.job, jobs.Doctor):
-            # The set-up leaves these two out on purpose, and a component would be added here, not there.
+            # The set-up leaves these two out on purpose.
             kept = (
                 it for it in message if it.topic != "Window" and (it.status, it.component) != ("note", "tensorflow")
             )
             again = f"Have it set up anew: trtstudio computer clear {self._name} --software"
-            return tuple(replace(it, component="", remedy=again) if it.component else it for it in kept)
+            return tuple(replace(it, component="", remedy=again) if it.component in _SET_UP else it for it in kept)
         if isinstance(message, Inspected):
             return replace(message, inspection=self._vetted(message.inspection))
         return message

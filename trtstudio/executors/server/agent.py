@@ -16,6 +16,7 @@ from typing import Any
 from trtstudio import scratch
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Log, Queued, RunProgress
+from trtstudio.core.jobs import AddComponent
 from trtstudio.executors.job_folder import JOB
 from trtstudio.executors.server import runner, staging
 from trtstudio.executors.server.bootstrap import BATCH_BYTES, AgentRefusal, BaseAgent, read_piece, write_message
@@ -45,6 +46,8 @@ class JobAgent(BaseAgent):
             (own.folder / JOB).write_text(job)
             own.events.touch()
             staging.lay_out(own)
+            if isinstance(own.read_job(), AddComponent):  # like the set-up, since compute nodes often have no network
+                name = "direct"
             handle = launcher(name).start(own)
             with scratch.staged_file(own.launch_file) as file:
                 file.write_text(json.dumps([name, handle]))

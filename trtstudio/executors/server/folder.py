@@ -77,10 +77,10 @@ class JobEnding:
 
 class ServerJob:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.root = folder, folder.parent.parent
         self.tree, self.events, self.cancel_file = folder / "tree", folder / "events.jsonl", folder / "cancel"
         self.launch_file, self.ending_file = folder / "launch.json", folder / "ended.json"
-        self.blobs = BlobStore(folder.parent.parent / "files")
+        self.blobs = BlobStore(self.root / "files")
 
     @cached_property
     def request(self) -> JobRequest:

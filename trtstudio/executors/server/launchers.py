@@ -36,7 +36,7 @@ LAUNCHERS = {
 
 
 def launcher_name() -> str:
-    """A cluster's login node is shared by all its users, so no job ever runs on it."""
+    """A cluster's login node is shared by all its users, so no model is ever worked on there."""
     return "slurm" if has_slurm() else "direct"
 
 

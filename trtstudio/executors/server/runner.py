@@ -20,6 +20,7 @@ from trtstudio.core.run_record import FOR_WINDOWS_VARIABLE
 from trtstudio.executors.server import staging
 from trtstudio.executors.server.folder import ServerJob
 from trtstudio.executors.supervisor import Supervisor
+from trtstudio.store.files import COMPONENTS_VARIABLE
 from trtstudio.store.sources import remember_sources
 
 PRINTED = "printed.txt"  # where a launcher sends the runner's own output
@@ -41,6 +42,7 @@ def perform(job: ServerJob, work: Job[Any], report: Callable[[Event], None]) -> 
     """The result or the Failure of `work`, which is the job or a part of it. None where a signal stopped it."""
     os.umask(0o077)
     os.environ["TRTSTUDIO_HOME"] = str(job.folder / "home")
+    os.environ[COMPONENTS_VARIABLE] = str(job.root / "components")
     if job.request.is_windows:
         os.environ[FOR_WINDOWS_VARIABLE] = "1"
     if job.request.export_id:

@@ -139,6 +139,11 @@ def interface(commands: Commands, model: OpenModel, inspection: Inspection) -> I
         takes = [Text(f"A picture, {fit} to {image.width} × {image.height}")]
         if preset := PRESETS.get(model.options.preset or ""):
             takes.append(Text(preset.name, "small"))
+    if inspection.text and not model.options.raw:
+        what = (
+            "A pair of texts, from two columns" if inspection.text.takes_pairs else "Text, from a table or a text file"
+        )
+        takes = [Text(what), Text("The model's own tokenizer reads it.", "small")]
     if task:
         gives = [*_task(commands, model, task), *([] if task.detector else gives)]
     for title, lines in (("IT TAKES", takes), ("IT GIVES", gives)):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtstudio.app.guidance import retry_title
+from trtstudio.app.guidance import component_text, retry_title
 from trtstudio.app.model import OpenModel
+from trtstudio.core.findings import Question
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.side.elsewhere import way_elsewhere
@@ -35,6 +36,8 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
     cancel = Offer("Cancel", lambda: session.cancel(model), urged=False)
     if model.pending and model.pending.cancelled:
         return NextStep(Offer("Cancelling…"))
+    if model.request and not model.pending:
+        return _for_request(commands, model, model.request)
     if form and model.asks_about_data:
         without = Offer("Do without this data", lambda: session.intake.give_up(model))
         return NextStep(Offer(form.submit_title, form.submit), without)
@@ -53,7 +56,7 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
                 waiting if model.convert_when_ready else Offer("Convert", lambda: session.convert(model)),
                 Offer("Stop checking", cancel.action),
             )
-        case "checking" | "queued" | "converting" | "measuring":
+        case "checking" | "queued" | "converting" | "measuring" | "adding":
             return NextStep(cancel)
         case "failed":
             return _after_failure(commands, model)
@@ -64,6 +67,20 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
         case "blocked":
             return NextStep(Offer("Convert"), note="First get round what is marked in red.")
     return NextStep(Offer("Convert", lambda: session.convert(model)))
+
+
+def _for_request(commands: Commands, model: OpenModel, question: Question) -> NextStep:
+    """Enter or a stray click never runs code."""
+    if question.kind == "trust_code":
+        return NextStep(Offer("Close it, and run nothing", lambda: commands.close(model)))
+    if question.kind == "component":
+        title = "Try again" if model.failure else f"Add {component_text(model)}"
+        return NextStep(Offer(title, lambda: commands.session.add_missing(model)))
+    pick = Offer("Choose the Python file…", lambda: commands.use_python_file(model))
+    if file := model.offered_code:
+        use = Offer(f"Use {file.name}…", lambda: commands.use_python_file(model, file))
+        return NextStep(use, replace(pick, title="Choose another file…"))
+    return NextStep(pick)
 
 
 def _after_failure(commands: Commands, model: OpenModel) -> NextStep:

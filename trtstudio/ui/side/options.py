@@ -11,7 +11,6 @@ from PySide6.QtWidgets import QCheckBox, QFormLayout, QLineEdit, QWidget
 from trtstudio.app import choices
 from trtstudio.app.model import OpenModel
 from trtstudio.core.errors import UserError
-from trtstudio.core.formats import FORMATS
 from trtstudio.core.graph import shape_text
 from trtstudio.core.options import InputShape, Options
 from trtstudio.core.scaling import Scaling
@@ -85,12 +84,14 @@ class OptionsForm(QWidget):
         self.timing.setChecked(options.timing)
         self.keep_samples.setChecked(options.keep_samples)
         self.preset.pick(options.preset)
-        self.score.setValue(round(options.score_threshold * 100))
-        self.overlap.setValue(round(options.iou_threshold * 100))
+        detector = inspection.task.detector if inspection and inspection.task and not options.raw else None
+        if detector:
+            score, overlap = options.score_threshold, options.iou_threshold
+            self.score.setValue(round(100 * (detector.score_threshold if score is None else score)))
+            self.overlap.setValue(round(100 * (detector.iou_threshold if overlap is None else overlap)))
         inputs = list(choices.source_shapes(inspection).items())[:EDITED_INPUTS] if inspection else []
         image = inspection.image if inspection and not options.raw else None
-        decodes = bool(inspection and FORMATS[inspection.graph.format].adds_decoding)
-        detector = bool(inspection and inspection.task and inspection.task.detector and not options.raw)
+        decodes = bool(detector or (image and not options.preset))  # the files settle what is put around it
         self.fit.pick(options.fit or (image and image.fit))
         self._input_names = [name for name, _ in inputs]
         for field, (name, shape) in zip(self.sizes, inputs, strict=False):
@@ -99,7 +100,8 @@ class OptionsForm(QWidget):
             self._labels[field].setText("Input size" if len(inputs) == 1 else name)
         shown: dict[QWidget, bool] = {field: place < len(inputs) for place, field in enumerate(self.sizes)}
         shown |= {self.preset: choices.could_take_images(options, inspection), self.fit: image is not None}
-        shown |= {self.score: detector, self.overlap: detector, self.raw: decodes or options.raw}
+        shown |= {self.score: bool(detector), self.overlap: bool(detector and detector.suppresses)}
+        shown[self.raw] = decodes or options.raw
         shown[self.scaling] = shown[self.preset]
         shown[self.keep_samples] = bool(options.samples)
         for widget, visible in shown.items():

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFrame, QWidget
 from trtstudio.app import guidance
 from trtstudio.app.model import OpenModel
 from trtstudio.ui.commands import Commands
-from trtstudio.ui.side import budget, findings, outcome
+from trtstudio.ui.side import budget, findings, outcome, requests
 from trtstudio.ui.side.footer import Footer, banner
 from trtstudio.ui.side.next_step import next_step
 from trtstudio.ui.side.options import OptionsForm
@@ -54,11 +54,12 @@ class SidePanel(QFrame):
     def show_model(self, model: OpenModel) -> None:
         self.steps.show_step(guidance.step(model), guidance.skipped_step(model))
         shown = (model, model.phase, model.inspection, model.questions, model.failure, model.export, model.options)
-        if self._watch.changed(*shown, model.exported_to, model.run.inputs, self._commands.session.computers.chosen):
+        chosen = self._commands.session.computers.chosen
+        if self._watch.changed(*shown, model.exported_to, model.run.inputs, model.offered_code, chosen):
             asking = model.phase == "asking" or (model.questions and model.failure and model.failure.kind == "refused")
             if self.main.hasFocus() or self.details.isAncestorOf(self.focusWidget() or self):
                 self.setFocus()
-            self.form = QuestionForm(self._commands.session, model) if asking else None
+            self.form = QuestionForm(self._commands.session, model) if asking and not model.request else None
             self.status.fill([banner(guidance.status(model))])
             self.details.fill(self._details(model))
             if not self.options.isAncestorOf(self.focusWidget() or self):
@@ -86,6 +87,10 @@ class SidePanel(QFrame):
             yield from outcome.failure(commands, model, model.failure)
         if self.form:
             yield self.form
+        if model.request and model.phase == "asking":
+            yield from requests.request_card(commands, model, model.request)
+        elif not (model.pending or model.request):
+            yield from requests.offered_code(commands, model)
         results = model.export.manifest.results if model.export and model.phase == "done" else None
         if results:
             yield from outcome.results(commands, model, results)

@@ -14,6 +14,11 @@ PROGRESS_STEPS = 1000
 LISTED_STAGES = 12
 
 
+def show_fraction(bar: QProgressBar, fraction: float | None, running: bool) -> None:
+    bar.setMaximum(0 if fraction is None and running else PROGRESS_STEPS)
+    bar.setValue(round((fraction or 0) * PROGRESS_STEPS))
+
+
 class ProgressView(QWidget):
     def __init__(self) -> None:
         super().__init__()
@@ -24,12 +29,10 @@ class ProgressView(QWidget):
         self.setLayout(column(row(grows(self._stage), self._elapsed), self.bar, self._text, self._behind, gap=6))
 
     def follow(self, activity: Activity, running: bool) -> None:
-        fraction = activity.progress.fraction
         self._stage.setText(activity.title)
         self._elapsed.setText("{}:{:02}".format(*divmod(int(activity.seconds), 60)))
         self._text.setText(activity.progress.text)
-        self.bar.setMaximum(0 if fraction is None and running else PROGRESS_STEPS)
-        self.bar.setValue(round((fraction or 0) * PROGRESS_STEPS))
+        show_fraction(self.bar, activity.progress.fraction, running)
         if self._watch.changed(activity, *activity.marks[-1:]):
             self._behind.fill(
                 row(

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from trtstudio.app import choices, data_choices
 from trtstudio.app.model import OpenModel
 from trtstudio.app.session import Session
+from trtstudio.core.anchors import parse_anchors
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Question
 from trtstudio.core.presets import PRESETS
+from trtstudio.ui import dialogs
 from trtstudio.ui.label_question import LabelField
 from trtstudio.ui.side.scaling import ScalingTools
-from trtstudio.ui.widgets import Choice, Text, column, frame, named
+from trtstudio.ui.widgets import Choice, Text, button, column, frame, named
 
 PRESET_TITLES = {key: preset.title for key, preset in PRESETS.items()}
-PLACEHOLDERS = {"inputs": "1x224x224x3", "values": "A number, or a list such as [0.6, 0.7]", "white_level": "4095"}
+PLACEHOLDERS = {
+    "inputs": "1x224x224x3",
+    "values": "A number, or a list such as [0.6, 0.7]",
+    "white_level": "4095",
+    "anchors": "10,13, 16,30, 33,23, …",
+}
 TYPED = (*data_choices.LISTS, "sample_rate", "hop")  # fields of DataOptions whose choices are not the only answers
 HINTS = {
     "inputs": "Write an x between the sizes. A range such as 100:200:400 (least, usual, most) keeps one free.",
     "values": "The engine keeps this value. The author's own code or notes usually give it.",
     "white_level": "A 12-bit camera's is 4095, and a 16-bit one's 65535. The training code divides by it.",
+    "anchors": "A width and a height in pixels for each, as in training. They are often kept in yolo_anchors.txt.",
     "preset": "Look in the training code, or ask the model's author.",
 }
 
@@ -44,6 +54,8 @@ class QuestionForm(QWidget):
                 parts += _list_tools(question, field)
             if hint := hints.pop(question.kind, ""):
                 parts.append(Text(hint, "small"))
+            if question.kind == "anchors" and isinstance(field, QLineEdit):
+                parts.append(button("Read them from a file…", partial(self._pick_anchors, field), "link"))
             if question.kind == "preset":
                 self._scaling = ScalingTools(session, "I don't know: show me each")
                 parts.append(self._scaling)
@@ -75,14 +87,25 @@ class QuestionForm(QWidget):
                     raise UserError("Choose one from the list.")
                 options = choices.answered(options, model.inspection, question, text)
             except UserError as error:
-                self.complaint.setText(str(error))
-                self.complaint.show()
+                self._complain(error)
                 (field or self).setFocus()
                 return
         if options == model.options:
             self._session.check(model)
         else:
             self._session.change(model, options)
+
+    def _complain(self, error: UserError) -> None:
+        self.complaint.setText(str(error))
+        self.complaint.show()
+
+    def _pick_anchors(self, field: QLineEdit) -> None:
+        kinds, beside = "Text files (*.txt);;All files (*)", self._model.files[0].parent
+        if file := dialogs.pick_file(self.window(), "Choose the file with the anchors", kinds, beside):
+            try:
+                field.setText(choices.anchors_text(parse_anchors(str(file))))
+            except UserError as error:
+                self._complain(error)
 
     def _field(self, question: Question) -> QLineEdit | Choice | LabelField | None:
         if question.kind == "classes":
