@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from trtstudio.readers.tensorflow import dequantize, functions, pruning, schema
-from trtstudio.readers.tensorflow.convert import expansions, fragments, lists, operators
+from trtstudio.readers.tensorflow.convert import expansions, fragments, lists, operators, signals
 from trtstudio.readers.tensorflow.graph import RELAYS, VARIABLES, Node
 from trtstudio.readers.tensorflow.obstacles import is_safe
 
@@ -19,6 +19,11 @@ def table():
         "Hand their input on": RELAYS | pruning.PASS_THROUGH,
         "Lists, as plain tensors": lists.OPERATORS,
         "8-bit, as floating point": dequantize.TWINS,
+        "Fourier transforms, and complex numbers as two real ones": {
+            *filter(signals.TRANSFORM.fullmatch, schema.operators()),
+            *signals.SOUND,
+            *("Complex", "ComplexAbs", "Angle", "Conj", "Imag", "Real"),
+        },
         "Written as ONNX directly": operators.OPERATORS,
         "Written as plainer operators, where their settings need it": expansions.EXPANSIONS.keys()
         - {"MatMul"},  # which is only checked

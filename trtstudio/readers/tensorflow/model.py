@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.core.events import Inspected, emit, tell
 from trtstudio.core.findings import Inspection
-from trtstudio.core.formats import GRAPHDEF_TEXT, SAVED_MODEL, FileKind
+from trtstudio.core.formats import GRAPHDEF_TEXT, NAMES, SAVED_MODEL, FileKind
 from trtstudio.core.options import InputShape, Options
-from trtstudio.ir.lowered import Lowered, OriginalRunner
+from trtstudio.ir.lowered import FrameworkName, Lowered, OriginalRunner
 from trtstudio.readers import protobuf_sniffing
 from trtstudio.readers.base import DROPOUT, Scanner, refuse_any
 from trtstudio.readers.inputs import is_open, shape_question
-from trtstudio.readers.tensorflow import files, schema, sizes
+from trtstudio.readers.tensorflow import class_names, files, schema, sizes
 from trtstudio.readers.tensorflow.files import GraphSource
 from trtstudio.readers.tensorflow.outline import source_graph
 from trtstudio.readers.tensorflow.plan import LoweringPlan, make_plan
@@ -26,11 +27,11 @@ from trtstudio.sidecar import has_tensorflow, tensorflow_sidecar
 
 
 def open_model(given: Mapping[Path, FileKind]) -> Scanner:
-    sources = list(dict.fromkeys(_source(path, kind) for path, kind in given.items()))
+    sources = list(dict.fromkeys(_source(path, kind) for path, kind in given.items() if kind is not NAMES))
     if len(sources) != 1:
         names = ", ".join(source.title for source in sources)
         raise UserError(f"These files are {len(sources)} separate TensorFlow models ({names}). Open one at a time.")
-    return partial(TensorFlowScan, sources[0])
+    return partial(TensorFlowScan, sources[0], names=[path for path, kind in given.items() if kind is NAMES])
 
 
 def _source(path: Path, kind: FileKind) -> GraphSource:
@@ -42,19 +43,21 @@ def _source(path: Path, kind: FileKind) -> GraphSource:
 
 
 class TensorFlowScan:
-    def __init__(self, source: GraphSource, options: Options) -> None:
+    def __init__(self, source: GraphSource, options: Options, names: Sequence[Path] = ()) -> None:
         """Only an open size brings in TensorFlow, to prove its proposal, and the graph is sent before that."""
         self.source, self.options = source, options
         plan = make_plan(files.read(source), options)
+        self._names = class_names.names_file(source, names, plan.detector is not None, options)
         outputs = {name: plan.graph[port.node] for name, port in plan.outputs.items()}
         self.inspection = Inspection(
-            self._files(),
+            (*self._files(), *self._names.files),
             source_graph(plan.model, {plan.graph[item.node].source for item in plan.inputs}),
             inputs=tuple(item.spec for item in plan.inputs),
             outputs=tuple(TensorSpec(name, _output_type(plan, name), None) for name in outputs),
             output_nodes=tuple(node.source for node in outputs.values()),
             problems=tuple(plan.problems),
-            changes=tuple(plan.changes),
+            changes=(*plan.changes, *self._names.warnings),
+            image=plan.detector.image if plan.detector else None,
         )
         if plan.problems:
             return
@@ -70,7 +73,8 @@ class TensorFlowScan:
         self.inspection = replace(self.inspection, questions=tuple(questions))
 
     def lower(self) -> Lowered:
-        return tensorflow_sidecar().call(_lower, self.source, self.options)
+        lowered = tensorflow_sidecar().call(_lower, self.source, self.options)
+        return class_names.named(lowered, self._names)
 
     def _files(self) -> tuple[Path, ...]:
         assert isinstance(self.source.content, Path)
@@ -97,6 +101,7 @@ class Recipe:
     source: GraphSource
     options: Options
     output_names: tuple[str, ...] = ()  # in place of the graph's own
+    framework: ClassVar[FrameworkName] = "tensorflow"
 
     def plan(self) -> LoweringPlan:
         plan = make_plan(files.read(self.source), self.options)

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change, Problem, Question
 from trtstudio.core.graph import Shape, reach, shape_text
-from trtstudio.core.options import Options
+from trtstudio.core.options import InputShape, Options
 from trtstudio.readers.base import DROPOUT, answer_to
 from trtstudio.readers.inputs import given_shapes, settle
 from trtstudio.readers.tensorflow import (
     augmentation,
+    crops,
     dequantize,
     interface,
     notes,
@@ -27,6 +28,7 @@ from trtstudio.readers.tensorflow import (
 from trtstudio.readers.tensorflow.files import GraphFile
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, consumers, root
 from trtstudio.readers.tensorflow.input_shapes import BATCH, input_form
+from trtstudio.readers.tensorflow.object_detection import ApiDetector, find_detector
 from trtstudio.readers.tensorflow.obstacles import find_obstacles
 from trtstudio.runtime.spec import Size, TensorSpec
 
@@ -64,6 +66,7 @@ class LoweringPlan:
     fixed: set[str] = field(default_factory=set)  # the nodes that were given a value
     eight_bit: bool = False  # the file computes in 8 bits, and `graph` in floating point
     steering: list[Feed] = field(default_factory=list)  # parameters for which no made-up value would do
+    detector: ApiDetector | None = None
     changes: list[Change] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)  # about values; the open sizes are in `inputs`
     problems: list[Problem] = field(default_factory=list)
@@ -85,6 +88,8 @@ def make_plan(model: GraphFile, options: Options) -> LoweringPlan:
     plan = LoweringPlan(model, graph, {})
     entries = _open_entries(plan, named, moved)
     plan.outputs = _choose_outputs(plan, options, entries, moved)
+    if all(model.graph[port.node].op in interface.PLACEHOLDERS for port in named.values()):
+        options, named = _cut_detector(plan, options, named, entries)
     by_user = _fix_values(plan, options, entries, {entries[port].node for port in named.values()})
     settled = pruning.settle_branches(graph)
     replaced = dequantize.to_floating_point(graph)
@@ -109,6 +114,7 @@ def make_plan(model: GraphFile, options: Options) -> LoweringPlan:
     _settle_inputs(plan, options, named, entries)
     plan.changes += notes.repairs(model, graph, plan.graph, settled, replaced, plan.dropouts)
     plan.changes += notes.randomness(plan.graph, (port.node for port in outputs), augmented, redrawn, dropouts)
+    plan.note(crops.REPAIR, crops.keep_edges_inside(plan.graph))
     plan.steering = _steering_inputs(plan)
     plan.questions += [] if options.samples or options.labelled_data else map(_value_question, plan.steering)
     return plan
@@ -172,6 +178,7 @@ def _declared_shape(graph: Graph, port: Port, trusts_scalars: bool) -> Shape | N
         shape = schema.read_shape(shapes[origin.slot]) if origin.slot < len(shapes) else None
         return (None, *shape) if shape is not None and ("Many" in node.op or "UpTo" in node.op) else shape
     shape = node.stated_shape if node.op.startswith("Placeholder") else None
+    shape = shape and tuple(size or None for size in shape)  # some tools write 0 for a size that is free
     if shape == () and not trusts_scalars and input_form(graph, port.node):
         shape = None
     is_one_file = any(user.op.startswith("Decode") for user in graph.values() if port in user.inputs)
@@ -206,6 +213,32 @@ def _choose_outputs(
         f"{name}_output" if name in taken else name: Port(entries[port].node) if port in entries else port
         for name, port in ports.items()
     }
+
+
+def _cut_detector(
+    plan: LoweringPlan, options: Options, named: dict[str, Port], entries: dict[Port, _EntryPoint]
+) -> tuple[Options, dict[str, Port]]:
+    """Leave out an SSD's own resizing and suppression. Returns the choices of input that then still apply."""
+    plan.detector = found = find_detector(plan.graph, plan.outputs, options)
+    if found is None:
+        return options, named
+    used = ancestors(plan.graph, (port.node for port in found.outputs.values()))
+    plan.outputs, sources = found.outputs, [port for port, entry in entries.items() if entry.node in used]
+    if not (found.start and found.image and len(sources) == 1):
+        return options, named
+    name, start = entries.pop(sources[0]).name, found.start
+    image, sizes = replace(found.image, input=name), (found.image.height, found.image.width, 3)
+    entries[start] = _EntryPoint(name, pruning.cut(plan.graph, [start])[start].node, (None, *sizes))
+    plan.detector, node = replace(found, image=image), plan.graph[entries[start].node]
+    plan.note("Pictures are resized before the engine, as the graph does it, and boxes are suppressed in it.", [node])
+    given = [item.shape for item in options.inputs if item.shape]
+    if any(shape[1:] != sizes for shape in given):
+        text = (
+            f"The graph resizes every picture to {image.width} x {image.height}, so the engine takes that size. "
+            "For the graph's own input and outputs, give --raw."
+        )
+        plan.note(text, [node], warning=True)
+    return replace(options, inputs=tuple(InputShape(None, (shape[0], *sizes)) for shape in given)), {}
 
 
 def _fix_values(plan: LoweringPlan, options: Options, entries: dict[Port, _EntryPoint], named: set[str]) -> set[str]:

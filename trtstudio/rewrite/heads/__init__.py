@@ -2,15 +2,17 @@
 
 from trtstudio.core.options import Options
 from trtstudio.ir.lowered import Lowered
-from trtstudio.rewrite.heads import darknet, detr, ssd, ultralytics
+from trtstudio.rewrite.heads import darknet, detr, keras_yolo, listed, ssd, ultralytics
 from trtstudio.rewrite.heads.base import HeadKind
 
 # By `Head.kind`, in the order in which they try to recognise themselves.
 HEAD_KINDS: dict[str, HeadKind] = {
     **dict.fromkeys(("yolo", "gaussian", "region"), darknet.KIND),
     "detr": detr.KIND,
+    "listed": listed.KIND,
     "ssd": ssd.KIND,
     "ultralytics": ultralytics.KIND,
+    "keras_yolo": keras_yolo.KIND,
 }
 
 

@@ -44,7 +44,7 @@ def lower(own: LoweringPlan) -> Lowered:
     if fitter.dilated:
         text = "Wrote a dilated convolution as one layer, where TensorFlow folds the picture into the batch."
         changes.append(Change(text, tuple(node.source for node in fitter.dilated)))
-    return Lowered(
+    lowered = Lowered(
         model,
         tuple(item.spec for item in own.inputs),
         _is_batched(own.inputs, outputs[: len(own.outputs)]),
@@ -56,6 +56,10 @@ def lower(own: LoweringPlan) -> Lowered:
         states=tuple(item.state for item in plan.states),
         half_precision=_computes_in_16_bits(plan),
     )
+    if (found := own.detector) and (shape := walk.values([found.scores])[0].shape) and shape[-1]:
+        head, lowered.detector = found.with_classes(shape[-1])
+        lowered.heads, lowered.image = (head,), found.image
+    return lowered
 
 
 def _computes_in_16_bits(plan: LoweringPlan) -> bool:

@@ -11,7 +11,7 @@ from trtstudio.core.graph import Shape, common_shape
 from trtstudio.ir.lowered import FOREIGN_OP
 from trtstudio.readers.base import damaged
 from trtstudio.readers.tensorflow import schema
-from trtstudio.readers.tensorflow.convert import branches, kernels, lists, loops
+from trtstudio.readers.tensorflow.convert import branches, complex_values, kernels, lists, loops
 from trtstudio.readers.tensorflow.convert.emitter import Emitter
 from trtstudio.readers.tensorflow.convert.scope import Failures, Results, WalkContext
 from trtstudio.readers.tensorflow.convert.values import UNFAITHFUL, Inexpressible, Misfit, Value
@@ -92,6 +92,8 @@ class Walk(WalkContext):
         try:
             if lists.is_list_operator(node):
                 return {node.name: lists.apply(self, node, inputs)}, {node.name: None} if is_sealed else {}
+            if complex_values.is_signal_operator(node):
+                return {node.name: complex_values.apply(self, node, inputs)}, {}
             return {node.name: self.emitter.apply(node, inputs)}, {}
         except (Inexpressible, TypeError, ValueError, LookupError) as error:  # TensorFlow may still take the node
             unforeseen = Inexpressible(UNFAITHFUL.format(node.op), kernels.first_line(error))
