@@ -207,7 +207,7 @@ def waiting_text(model: OpenModel) -> str:
 
 def description(model: OpenModel) -> str:
     if model.inspection is None:
-        return ", ".join(path.name for path in model.files if not path.is_dir())
+        return ", ".join(str(path) if path.is_dir() else path.name for path in model.files)
     graph = model.inspection.graph
     nodes = sum(node.role != "constant" for node in graph.nodes)
     parameters = sum(node.parameters for node in graph.nodes)

@@ -23,6 +23,7 @@ DROPOUT = choice_question(
     "or left on from training.",
     {"off": "the same answer on every run", "random": "a new random answer on every run"},
 )
+_HEAD_CHOICES = ("yolo", "detr")  # asked of any format's graph, by rewrite/heads
 
 
 class Scan(Protocol):
@@ -62,7 +63,8 @@ class SourceModel:
             if name not in self._format.options and getattr(options, name) != getattr(Options(), name):
                 flag = f"--{name.replace('_', '-')}"
                 raise UserError(f"{flag} does not apply to {self._format.title} models. Leave it out.")
-        return self._scanner(options)
+        values = {name: value for name, value in options.values.items() if name not in _HEAD_CHOICES}
+        return self._scanner(replace(options, values=values))
 
 
 def require_convertible(inspection: Inspection) -> None:

@@ -26,7 +26,7 @@ class NameForm(QWidget):
         self._form = holder(column(entry, self._bar, self._note, self._complaint, gap=6))
         self._form.setFixedWidth(WIDTH)
         self._form.hide()
-        self.setLayout(column(centred(self._link), centred(self._form), gap=0))
+        self.setLayout(column(centred(self._link), centred(self._form), gap=0, margin=(0, 6, 0, 0)))
 
     def offer(self, name: str = "") -> None:
         """Nothing is fetched before the user asks."""

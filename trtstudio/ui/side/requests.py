@@ -26,7 +26,7 @@ def request_card(commands: Commands, model: OpenModel, question: Question) -> It
         meaning = Text(_WHAT_IT_MEANS.format(f"this computer and on {chosen}" if chosen else "this computer"))
         yield frame("plain", column(meaning, Text(_HOW_LONG, "small"), row(trust, STRETCH), margin=11))
     elif question.kind == "component":
-        yield Text("It is added once, and the model then opens by itself. You can cancel at any point.", "muted")
+        yield Text("It is downloaded and installed for you, and the model then opens by itself.", "muted")
     else:
         yield Text("It is the .py file in which the network is built, often called model.py or train.py.", "muted")
 
