@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change
 from trtstudio.core.options import Options
 from trtstudio.diagnose.task import class_count, propose_task
 from trtstudio.ir.lowered import Lowered
@@ -17,9 +18,13 @@ def choose_task(lowered: Lowered, options: Options) -> TaskSpec:
     """The user's choice, or else what the files and the graph suggest."""
     labels = read_names(options.names, None) if options.names else lowered.labels
     detector = lowered.detector if lowered.image and not options.raw else None
+    unnamed = 0  # the Object Detection API numbers its classes from 1
+    if lowered.detector and not (lowered.image or options.raw or options.task):
+        text = "This is a detector. Say how it wants pictures (--preset), and its boxes are decoded."
+        lowered.changes.append(Change(text, warning=True))
     if detector and options.task in (None, "detect", "segment" if detector.mask_coefficients else None):
         task = TaskSpec("detect", labels, detector=with_thresholds(detector, options))
-        classes = detector.classes or None
+        classes, unnamed = detector.classes or None, detector.classes - lowered.heads[0].classes
     elif options.task == "detect":
         raise UserError(
             "Boxes are decoded only from a whole detector of a known kind that takes pictures, and this is none. "
@@ -36,12 +41,14 @@ def choose_task(lowered: Lowered, options: Options) -> TaskSpec:
             raise UserError(f"No output of this model gives {needs}. Choose another task (--task).")
         classes = class_count(lowered.model, own[0]) if own else None
         task = replace(task, labels=labels)
-    return replace(task, labels=_checked_names(options, task, classes)) if options.names else task
+    return replace(task, labels=_checked_names(options, task, classes, unnamed)) if options.names else task
 
 
-def _checked_names(options: Options, task: TaskSpec, classes: int | None) -> tuple[str, ...]:
+def _checked_names(options: Options, task: TaskSpec, classes: int | None, unnamed: int) -> tuple[str, ...]:
     assert options.names
-    names = read_names(options.names, classes)
+    names = read_names(options.names, classes and classes - unnamed)
+    if unnamed and len(names) + unnamed == classes:
+        names = ("background", *names)
     if task.kind not in ("classify", "detect", "segment"):
         raise UserError(
             f"{options.names.name} lists {len(names):,} names, and no output is known to have those classes. "

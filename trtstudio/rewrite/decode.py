@@ -27,14 +27,14 @@ def add_decoding(lowered: Lowered) -> None:
         return
     first = next(value for value in model.graph.output if value.name == heads[0].output).type.tensor_type.shape.dim[0]
     batch = first.dim_param or first.dim_value or None
-    graph = DecodeBuilder(model.graph)
+    graph, kind = DecodeBuilder(model.graph), HEAD_KINDS[heads[0].kind]
     given: list[tuple[str, str, tuple[int, ...], int]] = []
 
     def output(name: str, tensor: str, *shape: int, dtype: int = TensorProto.FLOAT) -> None:
         given.append((name, tensor, shape, dtype))
 
     with graph.source(*(head.node for head in heads)):
-        cells = HEAD_KINDS[heads[0].kind].decode(graph, heads, image, detector)
+        cells = kind.decode(graph, heads, image, detector)
         count, width = min(cells.total, MAX_CANDIDATES), 4 + detector.classes + detector.extras
         best, chosen = top_k(graph, cells.best, cells.total, count)
         output("best", best, count)
@@ -45,8 +45,9 @@ def add_decoding(lowered: Lowered) -> None:
             output(PROTOTYPES, prototypes, *graph.sizes(prototypes))
         if count == MAX_CANDIDATES:
             output(EVERY_CELL, cells.every_row(), cells.total, width)
-        model.graph.value_info.extend(model.graph.output)
-        del model.graph.output[:]
+        if not kind.keeps_outputs:
+            model.graph.value_info.extend(model.graph.output)
+            del model.graph.output[:]
         moved = _make_way(graph, {name for name, *_ in given})
         for name, tensor, shape, dtype in given:
             graph.node("Identity", [moved.get(tensor, tensor)], [name])
@@ -60,7 +61,7 @@ def _make_way(builder: DecodeBuilder, names: set[str]) -> dict[str, str]:
     redirect(list(all_nodes(graph)), moved)
     for node in graph.node:
         node.output[:] = [moved.get(name, name) for name in node.output]
-    for value in graph.value_info:
+    for value in (*graph.value_info, *graph.output):
         value.name = moved.get(value.name, value.name)
     return moved
 

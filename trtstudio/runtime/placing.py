@@ -9,7 +9,7 @@ import numpy as np
 from .detections import final_boxes
 from .images import Placement
 from .masks import object_mask
-from .spec import PROTOTYPES, Array, Arrays, Detection, RotatedBox, TaskSpec
+from .spec import PROTOTYPES, Array, Arrays, Detection, Detector, RotatedBox, TaskSpec
 
 
 def find_detections(
@@ -48,7 +48,15 @@ def find_detections(
             own.points = tuple(map(tuple, points.tolist()))
         if detector.mask_coefficients:
             own.mask = object_mask(extras, outputs[PROTOTYPES][0], own.box, size, edges)
-    return tuple(own for own in found if own.mask or not detector.mask_coefficients)
+    return tuple(own for own in found if is_in_sight(own, detector))
+
+
+def is_in_sight(found: Detection, detector: Detector) -> bool:
+    """Not where clipping has left nothing of its box, or its mask is empty."""
+    left, top, right, bottom = found.box
+    return (
+        bool(found.mask) if detector.mask_coefficients else not (detector.clipped and (left >= right or top >= bottom))
+    )
 
 
 def clipped(box: tuple[float, ...], size: tuple[int, int]) -> tuple[float, float, float, float]:

@@ -39,6 +39,10 @@ class DecodeBuilder(GraphBuilder):
         """Of one of the model's own outputs, after the batch."""
         return self._declared[output]
 
+    def declare(self, tensor: str, sizes: tuple[int, ...]) -> None:
+        """Let another kind read this tensor as if it were an output."""
+        self._declared[tensor] = sizes
+
     def part(self, tensor: str, axis: int, start: int, stop: int, step: int = 1) -> str:
         return self.op("Slice", tensor, *(self.integers([value]) for value in (start, stop, axis, step)))
 
@@ -74,6 +78,7 @@ class HeadKind(NamedTuple):
     # Where a reader's graph ends in such heads, this sets its `heads` and `detector`, and its `image` and `labels` as
     # far as they are known. It may raise OpenQuestion.
     recognise: Callable[[Lowered, Options], None] | None = None
+    keeps_outputs: bool = False  # the model's own come first, since they are final already
 
 
 def with_thresholds(detector: Detector, options: Options) -> Detector:
