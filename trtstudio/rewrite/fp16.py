@@ -16,7 +16,7 @@ from onnx import TensorProto, numpy_helper
 from trtstudio.ir.builder import OPSET, GraphBuilder
 from trtstudio.ir.provenance import all_nodes, sources_of, subgraphs, with_inner
 from trtstudio.ir.shapes import Shapes
-from trtstudio.rewrite import decode
+from trtstudio.rewrite import decode, fourier
 
 FP16_MAX = float(np.finfo(np.float16).max)
 _HALF_TINY = 6e-7  # below this, FP16 has lost all but one digit
@@ -50,7 +50,7 @@ def _plan(model: onnx.ModelProto, types: Mapping[str, int], keep: Collection[str
     downstream: set[str] = set()
     plan = {}
     for node in graph.node:
-        if node.domain or any(subgraphs(node)) or node.name.startswith(decode.PREFIX):
+        if node.domain or any(subgraphs(node)) or node.name.startswith((decode.PREFIX, fourier.PREFIX)):
             continue
         floats = [position for position, name in enumerate(node.input) if types.get(name) == TensorProto.FLOAT]
         positions = [position for position in floats if _takes_half(node.op_type, position)]

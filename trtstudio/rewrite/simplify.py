@@ -11,7 +11,19 @@ from trtstudio.ir.lowered import Lowered
 from trtstudio.ir.passes import Pass, PassContext, Property
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.ir.shapes import Shapes
-from trtstudio.rewrite import decode, dtypes, fold, fuse, image_input, loops, operators, sequences, stem
+from trtstudio.rewrite import (
+    decode,
+    dtypes,
+    fold,
+    fourier,
+    fuse,
+    image_input,
+    loops,
+    operators,
+    sequences,
+    stem,
+    substitutes,
+)
 from trtstudio.rewrite.decompositions import decompose, unsupported_nodes
 from trtstudio.rewrite.dequantize import round_in_floats
 from trtstudio.rewrite.names import normalise
@@ -58,6 +70,8 @@ _TRIP_COUNTS = Pass(_edit(loops.infer_trip_counts), _CLEAN | _KNOWN, breaks=_KNO
 _UNPACK = Pass(_edit(sequences.unpack_sequences), _CLEAN | _KNOWN, breaks=_KNOWN)
 _CARRY = Pass(_edit(dtypes.carry_missing_types), _CLEAN | INFERRED | DECOMPOSED, breaks=_KNOWN)
 _RETYPE = Pass(_edit(dtypes.retype_interface), _CLEAN, breaks=_KNOWN)
+_SUBSTITUTE = Pass(_edit(substitutes.substitute), _CLEAN | _KNOWN, breaks=_KNOWN)
+_FOURIER = Pass(_edit(fourier.write_as_products), _CLEAN | _KNOWN, breaks=_KNOWN)
 _WIDEN_CELLS = Pass(_edit(loops.widen_small_cells), _CLEAN | INFERRED, breaks=_KNOWN)
 
 PASSES = (
@@ -68,6 +82,8 @@ PASSES = (
     PassGroup([Pass(_edit(round_in_floats), _CLEAN | _KNOWN, breaks=_KNOWN), *_FOLD], _holds("QuantizeLinear")),
     PassGroup([_UNPACK, *_FOLD], _holds(*sequences.MAKERS), repeats=True),
     PassGroup([_DROP_STATES, *_FOLD, _TRIP_COUNTS, *_FOLD, _DROP_STATES], _holds("Loop")),
+    PassGroup([_SUBSTITUTE, *_FOLD], _holds(*substitutes.OPERATORS), repeats=True),
+    PassGroup([_FOURIER, *_FOLD], _holds(*fourier.OPERATORS), repeats=True),
     PassGroup([_INFER, _CARRY, _RETYPE, *_FOLD], lambda c: dtypes.has_missing_types(c.shapes)),
     PassGroup([Pass(_edit(operators.rewrite_operators), _CLEAN | INFERRED, INFERENCE_ONLY, breaks=_KNOWN)]),
     PassGroup([_INFER, _WIDEN_CELLS], _holds("Loop", "Scan", "GRU", "LSTM", "RNN")),
