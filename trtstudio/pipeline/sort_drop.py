@@ -51,8 +51,8 @@ def export_folder(path: Path) -> Path | None:
     return None
 
 
-def count_kinds(files: Iterable[InputFile]) -> collections.Counter[str]:
-    return collections.Counter(filter(None, (kind_by_name(file.location) for file in files)))
+def count_kinds(files: Iterable[InputFile], for_text: object = False) -> collections.Counter[str]:
+    return collections.Counter(filter(None, (kind_by_name(file.location, for_text) for file in files)))
 
 
 class _Sorter:

@@ -64,6 +64,8 @@ class NetronTab(QWidget):
 
     def show_files(self, source: Sequence[Path], built: Path | None) -> None:
         """`source` is every file of the model, the one that names it first."""
+        if source and source[0].name == "config.json":  # a hub folder's settings, in which there is nothing to see
+            source = [path for path in source if path.suffix in (".safetensors", ".bin")][:1] or source
         offered = {tuple(source): f"Source: {source[0].name}"} if source else {}
         offered |= {(path,): f"Source: {path.name}" for path in source[1:] if path.suffix.lower() in OPENED_ALONE}
         if built:

@@ -224,7 +224,7 @@ class Workspace(QWidget):
         self._canvas.setCurrentWidget(self.graph if model.inspection else self._blank)
         if model.inspection is None:
             if self._blank_watch.changed(model.phase, model.questions):
-                reading = ("graph", "Reading the model…", "Its graph appears here in a moment.")
+                reading = ("graph", "Reading the model…", "Its graph appears here as soon as it is read.")
                 unread = ("drop", "No graph to show", "Drop a model anywhere on this window.")
                 waiting = ("graph", "Not opened yet", "Its graph appears here once it has what it needs.")
                 words = waiting if model.questions else reading if model.pending else unread
