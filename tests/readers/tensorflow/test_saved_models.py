@@ -78,7 +78,7 @@ def test_the_folder_its_file_and_its_text_form_are_one_model(tagger, folder):
 def test_a_variables_file_that_is_missing_or_cut_off(folder, name):
     file = folder / "variables" / name
     file.write_bytes(file.read_bytes()[:40])
-    with pytest.raises(UserError, match="variables are damaged or cut off"):
+    with pytest.raises(UserError, match="weights are damaged or cut off"):
         Saved(folder).convert()
     file.unlink()
     with pytest.raises(UserError, match=f"there is no variables/{name[:14]}"):

@@ -44,7 +44,8 @@ def find_preprocessing(graph: Graph, result: Port) -> tuple[Port, ImagePreproces
     resized = descendants(graph, (node.name for node in ordered if node.op == "ResizeBilinear"))
     if not (ends := [node for node in ordered if node.op in _STACKERS and node.name in resized]):
         return None
-    made = values_behind(graph, end := Port(ends[-1].name))
+    end = max((Port(node.name) for node in ends), key=lambda port: len(values_behind(graph, port)))
+    made = values_behind(graph, end)
     steps = [node for node in ordered if node.name in made and not node.op.startswith(("TensorArray", "TensorList"))]
     factor, offset = np.ones(3), np.zeros(3)
     for node in (node for node in steps if node.op not in _MOVERS):
@@ -59,7 +60,7 @@ def find_preprocessing(graph: Graph, result: Port) -> tuple[Port, ImagePreproces
     common = {
         "channels": 3,
         "channels_first": False,
-        "mean": tuple((-offset / factor).tolist()),
+        "mean": tuple(((0 - offset) / factor).tolist()),
         "deviation": tuple((1 / factor).tolist()),
         "resize": "darknet" if resize.get("align_corners") else kind,
     }

@@ -14,7 +14,7 @@ from trtstudio.readers.tensorflow.graph import WEIGHTED, Graph, Node, Port, ance
 from trtstudio.runtime.spec import Detector, ImagePreprocessing
 
 LITE_OP = "TFLite_Detection_PostProcess"
-BOXES, SCORES = "raw_detection_boxes", "raw_detection_scores"
+BOXES, SCORES, ANCHORS = "box_encodings", "class_scores", "anchors"
 _LISTS = ("detection_boxes", "detection_scores", "detection_classes")
 _UNDECODED = ("detection_masks", "detection_keypoints")
 _SCOPES = ("BatchMultiClassNonMaxSuppression", "CombinedNonMaxSuppression")
@@ -62,17 +62,32 @@ def find_detector(graph: Graph, outputs: Mapping[str, Port], options: Options) -
     (boxes,), (scores,) = entries
     detector = _settings(graph, nms, [graph[name] for name in inside])
     is_soft = nms.op.endswith("V5") and _number(graph, nms.inputs[5]) != 0
-    is_one_stage = graph[boxes.node].op == "ExpandDims" and not any("NonMax" in graph[name].op for name in proposing)
-    if is_one_stage and not is_soft and (found := find_preprocessing(graph, scores)):
+    is_one_stage = not any("NonMaxSuppression" in graph[name].op for name in proposing)
+    coded = _encodings(graph, values_behind(graph, boxes) - proposing) if is_one_stage and not is_soft else None
+    if coded and (found := find_preprocessing(graph, scores)):
+        encodings, anchors, scales = coded
         clips_first = any(graph[name].op == "Minimum" for name in behind[0] & inside)
-        numbers: dict[str, tuple[float, ...]] = {"window": (0, 1)} if clips_first else {}
-        head = Head(graph[boxes.node].source, BOXES, "ssd", 0, others={"scores": SCORES}, numbers=numbers)
-        return ApiDetector(head, detector, scores, {BOXES: graph[boxes.node].inputs[0], SCORES: scores}, *found)
+        numbers = {"scales": scales} | ({"window": (0, 1)} if clips_first else {})
+        roles = {"scores": SCORES, "anchors": ANCHORS}
+        head = Head(graph[boxes.node].source, BOXES, "ssd", 0, others=roles, numbers=numbers)
+        return ApiDetector(head, detector, scores, {BOXES: encodings, SCORES: scores, ANCHORS: anchors}, *found)
     if not detector.max_boxes:
         return None
     roles, numbers = dict(zip(("scores", "classes"), _LISTS[1:], strict=True)), {"rows": (detector.max_boxes,)}
     head = Head(graph[outputs[_LISTS[0]].node].source, _LISTS[0], "listed", 0, others=roles, numbers=numbers)
     return ApiDetector(head, replace(detector, suppresses=False, ranked=True), scores, dict(outputs))
+
+
+def _encodings(graph: Graph, decoding: set[str]) -> tuple[Port, Port, tuple[float, ...]] | None:
+    """What the API's usual box coder reads: the offsets, the anchors, and what each offset is divided by."""
+    nodes = [graph[name] for name in decoding]
+    anchors = [node for node in nodes if node.op == "Tile" and node.name.endswith("Postprocessor/Tile")]
+    split = [node for node in nodes if node.op == "Unpack" and node.name.endswith("Decode/unstack")]
+    if len(anchors) != 1 or len(split) != 1 or sum(node.op == "Exp" for node in nodes) != 2:
+        return None
+    divisors = {node.inputs[0]: _number(graph, node.inputs[1]) for node in nodes if node.op == "RealDiv"}
+    scales = tuple(divisors.get(Port(split[0].name, slot)) or 1.0 for slot in range(4))
+    return root(graph, split[0].inputs[0], frozenset({"Transpose", "Reshape"})), Port(anchors[0].name), scales
 
 
 def _number(graph: Graph, port: Port) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from trtstudio.core.findings import Problem
 from trtstudio.readers.tensorflow import schema
@@ -47,6 +48,8 @@ def _missing_weights(source: GraphSource) -> tuple[str, str] | None:
             "This graph is not frozen: its weights are variables, whose values are in a checkpoint, not here.",
             "Ask its author for the frozen graph, or for a SavedModel folder with its variables.",
         )
+    if not isinstance(source.content, Path):  # a checkpoint's reader has found its files already
+        return None
     folder = source.checkpoint.parent
     absent = [name for name in ("variables.index", "variables.data-*") if not any(folder.glob(name))]
     if not absent:

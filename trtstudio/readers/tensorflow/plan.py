@@ -226,9 +226,10 @@ def _cut_detector(
     plan.outputs, sources = found.outputs, [port for port, entry in entries.items() if entry.node in used]
     if not (found.start and found.image and len(sources) == 1):
         return options, named
-    name, start = entries.pop(sources[0]).name, found.start
+    source, start = entries.pop(sources[0]), found.start
+    name, batch = source.name, (source.declared or (None,))[0]
     image, sizes = replace(found.image, input=name), (found.image.height, found.image.width, 3)
-    entries[start] = _EntryPoint(name, pruning.cut(plan.graph, [start])[start].node, (None, *sizes))
+    entries[start] = _EntryPoint(name, pruning.cut(plan.graph, [start])[start].node, (batch, *sizes))
     plan.detector, node = replace(found, image=image), plan.graph[entries[start].node]
     plan.note("Pictures are resized before the engine, as the graph does it, and boxes are suppressed in it.", [node])
     given = [item.shape for item in options.inputs if item.shape]

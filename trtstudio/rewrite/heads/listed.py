@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from trtstudio.core.findings import Head
 from trtstudio.rewrite.heads.base import Cells, DecodeBuilder, HeadKind
+from trtstudio.rewrite.heads.ssd import centres_and_sizes, turned_pairs
 from trtstudio.runtime.spec import Array, Arrays, Detector, ImagePreprocessing
 
 
@@ -20,8 +21,7 @@ def decode(graph: DecodeBuilder, heads: Sequence[Head], image: ImagePreprocessin
     op, total = graph.op, int(head.numbers["rows"][0])
     boxes = graph.reshape(head.output, total, 4)
     scores, classes = (graph.reshape(head.others[role], total, 1) for role in ("scores", "classes"))
-    first, second = (op("Gather", boxes, graph.integers(pair), axis=2) for pair in ([1, 0], [3, 2]))
-    centre, size = op("Mul", op("Add", first, second), graph.constant(0.5)), op("Sub", second, first)
+    centre, size = centres_and_sizes(graph, *turned_pairs(graph, boxes))
     own = op("Cast", op("Equal", classes, graph.constant(np.arange(detector.classes))), to=TensorProto.FLOAT)
     return graph.cells(op("Concat", centre, size, op("Mul", own, scores), axis=2), total, detector.classes)
 
@@ -35,4 +35,4 @@ def reference(outputs: Arrays, heads: Sequence[Head], image: ImagePreprocessing,
     return np.dstack([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, scores])
 
 
-KIND = HeadKind(decode, reference)
+KIND = HeadKind(decode, reference, keeps_outputs=True)

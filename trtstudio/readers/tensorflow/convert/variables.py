@@ -20,6 +20,7 @@ from trtstudio.readers.tensorflow.schema import attribute
 from trtstudio.runtime.spec import Array
 
 _CARRIERS = frozenset({"Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration"})
+_SAME_SAVE = "Check that the files of weights are those that were saved with this graph."
 
 
 def freeze(model: GraphFile, graph: Graph) -> Graph:
@@ -74,16 +75,13 @@ def _values(model: GraphFile, variables: list[Node]) -> list[Array]:
             for node in variables:
                 key, part = keys.get(node.name, (node.get("shared_name") or node.name, ""))
                 if key not in shapes:
-                    raise UserError(
-                        f"The SavedModel's variables hold no value for '{node.name}'. "
-                        "Check that the 'variables' folder is the one that was saved with it."
-                    )
+                    raise UserError(f"The saved weights hold no value for '{node.name}'. {_SAME_SAVE}")
                 if math.prod(shapes[key]) > limits.TENSOR_ELEMENTS:
                     raise ValueError(f"'{key}' has more numbers than one tensor can")
                 values.append(_fitted(node, _part(np.asarray(reader.get_tensor(key)), part)))
     except (tf.errors.OpError, ValueError, IndexError) as error:
         raise UserError(
-            f"The SavedModel's variables are damaged or cut off ({first_line(error)}). Download or export it again."
+            f"The saved weights are damaged or cut off ({first_line(error)}). Download or export them again."
         ) from error
     return values
 
@@ -97,8 +95,5 @@ def _part(whole: Array, part: str) -> Array:
 def _fitted(node: Node, value: Array) -> Array:
     declared = schema.read_shape(node.get("shape")) if node.op != "Variable" else None
     if declared is not None and None not in declared and declared != value.shape:
-        raise UserError(
-            f"The saved value of '{node.name}' has another size than the model needs. "
-            "Check that the 'variables' folder is the one that was saved with it."
-        )
+        raise UserError(f"The saved value of '{node.name}' has another size than the model needs. {_SAME_SAVE}")
     return value.astype(object) if value.dtype.kind == "S" else value
