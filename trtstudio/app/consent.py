@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+from trtstudio.core.author_code import with_imports
 from trtstudio.core.options import Options
 from trtstudio.runtime.data_kinds import kind_by_name
 
@@ -34,10 +35,10 @@ class Consent:
 
 
 def _stamps(paths: Sequence[Path]) -> _Stamps:
-    """A folder counts by the files directly in it, but for data, which cannot run."""
+    """A folder counts by the files directly in it, but for data. A Python file counts with those that it imports."""
     stamps: _Stamps = {}
     for path in paths:
-        for file in path.glob("*") if path.is_dir() else [path]:
+        for file in path.glob("*") if path.is_dir() else with_imports(path) if path.suffix == ".py" else [path]:
             with contextlib.suppress(OSError):
                 if file.is_file() and not kind_by_name(file.name):
                     status = file.stat()

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from trtstudio.core import jobs
+from trtstudio.core.author_code import with_imports
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, emit
 from trtstudio.core.formats import HUB_FOLDER
@@ -87,7 +88,8 @@ class _Packer:
             export = self._add_export(job.folder, isinstance(job, jobs.RunExport))
         if _local([fields.get("destination")]):
             leave_out = self._add_destination(job, export, [*self.sources, *options.paths])
-        self._add(_local([options.names, options.custom_code]), "copied")
+        code = [file for own in _local([options.custom_code]) for file in with_imports(own)]
+        self._add([*_local([options.names]), *code], "copied")
         data = [*options.samples, *(path for name in ("inputs", "samples", "paths") for path in fields.get(name, ()))]
         self._add_data(_local([*data, fields.get("file")]), leave_out)
         if isinstance(job, jobs.Evaluate):

@@ -30,7 +30,7 @@ HINTS = {
     "inputs": "Write an x between the sizes. A range such as 100:200:400 (least, usual, most) keeps one free.",
     "values": "The engine keeps this value. The author's own code or notes usually give it.",
     "white_level": "A 12-bit camera's is 4095, and a 16-bit one's 65535. The training code divides by it.",
-    "anchors": "A width and a height in pixels for each, as in training. They are often kept in yolo_anchors.txt.",
+    "anchors": "A width and a height in pixels for each.",
     "preset": "Look in the training code, or ask the model's author.",
 }
 
@@ -118,6 +118,7 @@ class QuestionForm(QWidget):
             return Choice(question.text, question.choices, unset="Choose…")
         field = named(QLineEdit(choices.current_answer(self._model.options, question)), question.text)
         field.setPlaceholderText(PLACEHOLDERS.get(question.kind, ""))
+        field.setCursorPosition(0 if question.kind == "anchors" else len(field.text()))
         field.returnPressed.connect(self.submit)
         return field
 
