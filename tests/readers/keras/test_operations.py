@@ -179,5 +179,5 @@ def test_lambdas_as_keras_saves_them(flavour, kind, tmp_path):
 
 def test_an_unsupported_operation_is_marked_by_its_name(tmp_path):
     start = tf_keras.Input((4, 4))
-    files = Maker("tf-keras").save(tf_keras.Model(start, tf.linalg.det(start)), tmp_path, "h5")
-    assert "tf.linalg.det" in kit.scan(files).problems[0].reason
+    files = Maker("tf-keras").save(tf_keras.Model(start, tf.strings.as_string(start)), tmp_path, "h5")
+    assert "tf.strings.as_string" in kit.scan(files).problems[0].reason

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.graph import Graph, Node, Port, ancestors, root, small_constant
 from trtstudio.readers.tensorflow.schema import attribute
@@ -17,7 +19,7 @@ TWINS = {
 }  # fmt: skip
 _RESCALERS = {"QuantizeV2": 1, "Requantize": 3, "QuantizeDownAndShrinkRange": None}  # with the place of the new range
 _ONE_PACKED_INPUT = ("QuantizedReshape", "QuantizedResizeBilinear")
-_EMPTY_RANGE = 1e-30
+_EMPTY_RANGE = 1e-25  # a step of 32 bits underflows from 5e-29
 _FLOAT = {"T": attribute(type=schema.FLOAT)}
 
 
@@ -43,7 +45,7 @@ def close_empty_ranges(graph: Graph) -> list[Node]:
     for node in graph.values():
         if node.op == "Dequantize" and node.get("mode") == "MIN_FIRST":
             low, high = (small_constant(graph, port) for port in node.inputs[1:])
-            if low is not None and high is not None and low.size == high.size == 1 and 0 < high - low < _EMPTY_RANGE:
+            if low is not None and high is not None and 0 < np.max(high.astype(float) - low) < _EMPTY_RANGE:
                 closed.append(replace(node, inputs=(*node.inputs[:2], node.inputs[1])))
     graph.update((node.name, node) for node in closed)
     return closed

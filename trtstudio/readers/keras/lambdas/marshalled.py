@@ -82,6 +82,8 @@ class _MarshalReader:
         match kind:
             case "i" | "I" | "g":
                 return self._number({"i": "i", "I": "q", "g": "d"}[kind])
+            case "y":
+                return complex(self._number("d"), self._number("d"))
             case "l":
                 length = self._number("i")
                 if abs(length) > 5:

@@ -76,13 +76,24 @@ def _strided_slice(
     return _getitem(value, key)
 
 
-@operation(_GROUP, "slice")
+def _slice_numbers(x: Any, begin: Any, size: Any) -> Any:
+    return np.asarray(x)[tuple(slice(at, None if n == -1 else at + n) for at, n in zip(begin, size, strict=True))]
+
+
+@operation(_GROUP, "slice", _slice_numbers)
 def _slice(x: Tensor, begin: Any, size: Any) -> Tensor:
     bounds = enumerate(zip(sizes(begin), sizes(size), strict=True))
     return cut(x, {axis: slice(start, None if length == -1 else start + length) for axis, (start, length) in bounds})
 
 
-@operation(_GROUP, "split")
+def _split_numbers(x: Any, sections: Any, axis: Any) -> list[Any]:
+    if isinstance(sections, int):
+        return np.split(np.asarray(x), sections, axis)
+    rest = np.shape(x)[axis] - sum(sections) - 1
+    return np.split(np.asarray(x), np.cumsum([rest if it == -1 else it for it in sections])[:-1], axis)
+
+
+@operation(_GROUP, "split", _split_numbers)
 def _split(x: Tensor, sections: Any, axis: Any = 0) -> list[Tensor]:
     return shaping.split(x, sections if isinstance(sections, int) else sizes(sections), whole(axis))
 

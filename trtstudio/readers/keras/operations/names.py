@@ -24,6 +24,7 @@ _LIBRARIES = {
     "ops": "ops",
 }
 _PASSAGES = {"compat", "v1", "v2", "python", "src", "linalg", "dtypes", "core", "__operators__", "applications"}
+_NOT_IN_A_PATH = {"tf", "tensorflow", "ktf", "python", "array_ops"}
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "newaxis": None}
 _PYTHON_NAMES = {
     "True": True,
@@ -58,7 +59,7 @@ def global_value(path: str, context: Context) -> Any:
     *middle, name = rest
     if name in _CONSTANTS:
         return _CONSTANTS[name]
-    if re.fullmatch(r"(u?int|b?float)\d+|bool", name):
+    if re.fullmatch(r"(u?int|b?float|complex)\d+|bool", name):
         return name
     if middle[-1:] == ["ResizeMethod"]:
         return name.lower().removesuffix("_neighbor")
@@ -71,7 +72,17 @@ def global_value(path: str, context: Context) -> Any:
         context = replace(context, dialect=replace(context.dialect, version_text="2.15"))
     if library in ("tf", "image") and (api := {"v1", "v2"}.intersection(middle)):  # tf.compat settles the meaning
         context = replace(context, api=api.pop())
-    return find(library, name if library else "", context, path)
+    return find(library, name if library else "", context, path, _own_path(library, root, middle, name))
+
+
+def _own_path(library: str, root: str, middle: list[str], name: str) -> str:
+    """Where the library itself has the function."""
+    if library in ("K", "ops"):
+        return f"{library}.{name}"
+    if _LIBRARIES[root] != "tf":
+        return f"ops.{name}" if "ops" in (root, *middle) else ""
+    inner = [part.replace("nn_ops", "nn").replace("math_ops", "math") for part in (root, *middle)]
+    return ".".join(["tf", *(part for part in inner if part not in _NOT_IN_A_PATH), name])
 
 
 def _library(root: str, middle: list[str]) -> str:

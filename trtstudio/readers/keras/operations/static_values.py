@@ -21,7 +21,7 @@ def is_plain(value: Any) -> bool:
 def from_numpy(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype == object and not any(isinstance(item, Span) for item in array.flat):
-        array = np.array(array.tolist())
+        array = np.array(array.tolist()) if array.size else array.astype(int)
     return array.item() if array.ndim == 0 else array
 
 

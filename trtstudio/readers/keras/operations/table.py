@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trtstudio.readers.keras.context import Context
-from trtstudio.readers.keras.failures import Unreadable
+from trtstudio.readers.keras.failures import FAILURES, Unreadable
+from trtstudio.readers.keras.operations.borrowed import BorrowedFunction, NeedsWholeGraph, holds_complex, look_up
 from trtstudio.readers.keras.operations.static_values import as_tensor, from_numpy, is_plain
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,6 +60,7 @@ _IDLE = {
     "use_cudnn_on_gpu",
 }
 _LARGEST_PLAIN = 1 << 20
+_ON_ANY_TYPE = {"getitem", "shape", "intshape", "rank", "ndim", "size", "dtype", "len"}  # complex ones too
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,42 @@ def exists(library: str, name: str) -> bool:
     return _entry(library, name) is not None
 
 
-def find(library: str, name: str, context: Context, title: str = "") -> Callable[..., Any]:
+def find(library: str, name: str, context: Context, title: str = "", path: str | None = None) -> Callable[..., Any]:
+    """Our own function, which needs no TensorFlow. What it does not do is left to the library's own at `path`."""
     entry, title = _entry(library, name), title or name
+    path = f"{library}.{name}" if path is None else path
     if entry is None:
+        if function := look_up(path, context):
+            return function
         raise Unreadable(f"It uses the operation {title}, which is not supported.")
+    return with_fallback(name, _own(entry, context, title), lambda: look_up(path, context))
+
+
+def with_fallback(
+    name: str, own: Callable[..., Any], other: Callable[[], BorrowedFunction | None]
+) -> Callable[..., Any]:
+    """Where both fail, our own function's reason is given."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _key(name) not in _ON_ANY_TYPE and holds_complex([args, list(kwargs.values())]):
+            if function := other():
+                return function(*args, **kwargs)
+            raise Unreadable("It works on complex numbers in a way that is not supported.")
+        try:
+            return own(*args, **kwargs)
+        except (Unreadable, TypeError, ValueError):
+            try:
+                if function := other():
+                    return function(*args, **kwargs)
+            except FAILURES as failure:
+                if isinstance(failure, NeedsWholeGraph):
+                    raise
+            raise
+
+    return call
+
+
+def _own(entry: Operation, context: Context, title: str) -> Callable[..., Any]:
     signature = inspect.signature(entry.function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -145,6 +179,7 @@ def _worked_out(function: Callable[..., Any], bound: inspect.BoundArguments) -> 
         return None
     try:
         with np.errstate(all="ignore"):
-            return from_numpy(function(*bound.args))
+            result = function(*bound.args)
+            return list(map(from_numpy, result)) if isinstance(result, list) else from_numpy(result)
     except TypeError:
         return None

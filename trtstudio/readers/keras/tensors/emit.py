@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
+from trtstudio.core.errors import UserError
 from trtstudio.ir.builder import GraphBuilder
+from trtstudio.ir.graph import all_graphs, declared
 from trtstudio.ir.lowered import StoredStatistics
-from trtstudio.readers.keras.tensors.nodes import Body, PendingNode, PendingValue, ancestors
+from trtstudio.ir.provenance import tag
+from trtstudio.readers.keras.tensors.nodes import COMPLEX, Body, PendingNode, PendingValue, ancestors
 from trtstudio.runtime.spec import Array, TensorSpec
 
 
@@ -21,6 +24,11 @@ def claim(values: Iterable[PendingValue], source: str) -> None:
 def emit(builder: GraphBuilder, outputs: Sequence[tuple[PendingValue, TensorSpec]]) -> tuple[StoredStatistics, ...]:
     """The graph's inputs are declared already. Gives what the batch normalisations kept from training."""
     builder.reserve(*(spec.name for _, spec in outputs))
+    if name := next((spec.name for value, spec in outputs if value.node.op == COMPLEX), None):
+        raise UserError(
+            f"The output '{name}' holds complex numbers, which an engine cannot give. "
+            "Choose “End here” on a layer that gives real ones (--output NAME)."
+        )
     nodes = ancestors(value for value, _ in outputs)
     writer = _Writer(nodes, {value: spec.name for value, spec in outputs})
     writer.write(builder, writer.members[None])
@@ -29,6 +37,27 @@ def emit(builder: GraphBuilder, outputs: Sequence[tuple[PendingValue, TensorSpec
             builder.output(writer.names[value], spec)
     kept = ((node, node.statistics) for node in writer.members[None] if node.statistics)
     return tuple(StoredStatistics(it[1], writer.names[PendingValue(node, it[0])], *it[2:]) for node, it in kept)
+
+
+def _splice(builder: GraphBuilder, graph: onnx.GraphProto, given: dict[str, str], source: str | None) -> list[str]:
+    """Copy a graph in under new names, and return those of its outputs."""
+    names = {"": "", **given}
+
+    def own(name: str) -> str:
+        if name not in names:
+            names[name] = builder.fresh(name.rpartition("/")[2])
+        return names[name]
+
+    for scope in all_graphs(graph):
+        for value in declared(scope):
+            value.name = own(value.name)
+        for node in scope.node:
+            node.name = builder.fresh(node.op_type)
+            node.input[:], node.output[:] = list(map(own, node.input)), list(map(own, node.output))
+            tag(node, filter(None, [source]))
+    builder.graph.initializer.extend(graph.initializer)
+    builder.graph.node.extend(graph.node)
+    return [value.name for value in graph.output]
 
 
 class _Writer:
@@ -59,6 +88,9 @@ class _Writer:
         if node.op == "Scan":
             attributes = {**attributes, "body": self._body(builder, node, attributes["body"])}
         inputs = [self.names[value] if value else "" for value in node.inputs]
+        if node.op == "Graph":
+            given = dict(zip(attributes["names"], inputs, strict=True))
+            return _splice(builder, onnx.GraphProto.FromString(attributes["graph"]), given, node.source)
         outputs = [
             self._wanted_names.get(PendingValue(node, output)) or builder.fresh(f"{node.op}_out")
             for output in range(node.outputs)

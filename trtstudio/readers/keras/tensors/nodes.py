@@ -11,12 +11,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from trtstudio.core.graph import post_order
+from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.runtime.spec import Size, SizeRange
+
+COMPLEX = "Complex"
+_MOVES = {"Expand", "Gather", "Reshape", "Slice", "Tile", "Transpose", "Unsqueeze"}
 
 
 @dataclass(eq=False, repr=False)
 class PendingNode:
-    """Besides ONNX's operators, `op` may be "Input", or "Constant" with its array as the attribute `value`."""
+    """Besides ONNX's operators, `op` may be "Input"; "Constant", with its array as the attribute `value`; "Graph", with
+    a serialised `graph` that takes its inputs under `names`; or COMPLEX, which pairs a real and an imaginary part.
+    """
 
     op: str
     inputs: tuple[PendingValue | None, ...] = ()
@@ -46,7 +52,23 @@ class Body(NamedTuple):
 
 
 def apply(op: str, *inputs: PendingValue | None, **attributes: Any) -> PendingValue:
+    if any(value and value.node.op == COMPLEX for value in inputs):
+        return _on_parts(op, inputs, attributes)
     return PendingValue(PendingNode(op, inputs, attributes))
+
+
+def _on_parts(op: str, inputs: Sequence[PendingValue | None], attributes: dict[str, Any]) -> PendingValue:
+    """What standard layers do with complex values: they move, add or multiply them."""
+    pairs = [value.node.inputs if value and value.node.op == COMPLEX else (value,) for value in inputs]
+    if op == "Shape":
+        return apply(op, pairs[0][0], **attributes)
+    all_complex = all(len(pair) == 2 for pair in pairs)
+    if op == "Mul" and all_complex:
+        ac, ad, bc, bd = (apply("Mul", left, right) for left in pairs[0] for right in pairs[1])
+        return apply(COMPLEX, apply("Sub", ac, bd), apply("Add", ad, bc))
+    if op in _MOVES or (op in ("Add", "Sub", "Concat") and all_complex):
+        return apply(COMPLEX, *(apply(op, *(pair[side] for pair in pairs), **attributes) for side in (0, -1)))
+    raise Unreadable("It is given complex numbers, and works only on real ones.")
 
 
 def literal(array: Any, dtype: Any = np.float32) -> PendingValue:

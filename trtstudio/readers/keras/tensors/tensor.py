@@ -21,7 +21,7 @@ from trtstudio.readers.keras.tensors.nodes import Dim, PendingValue, Span, apply
 from trtstudio.runtime.spec import Size
 
 MAX_RANK = 8  # TensorRT's own bound
-DTYPES = ("bool", "int32", "int64", "float32")  # each holds those before it
+DTYPES = ("bool", "int32", "int64", "float32", "complex64")  # each holds those before it
 _COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _LOGICAL = {"And", "Or", "Xor"}
 

@@ -49,6 +49,10 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
     return [-tf.reduce_sum(labels * tf.nn.log_softmax(logits), -1), tf.nn.softmax(logits) - labels]
 
 
+def _turned(x: Any) -> Any:
+    return tf.gather(x, [1, 2, 0], axis=-1)
+
+
 def _bucket(node: Node, x: Any) -> Any:
     """Counts the boundaries that are not above the value, so NaN is in the last bucket, as in TensorFlow."""
     values = x if x.dtype == tf.float64 else tf.cast(x, tf.float32)
@@ -91,6 +95,9 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "MulNoNan": lambda node, x, y: tf.where(tf.equal(y, 0), y, x * y),
     "Xdivy": lambda node, x, y: tf.where(tf.equal(x, 0), x, x / y),
     "Xlogy": lambda node, x, y: tf.where(tf.equal(x, 0), x, x * tf.math.log(y)),
+    "Xlog1py": lambda node, x, y: tf.where(tf.equal(x, 0), x, x * tf.math.log(y + 1)),
+    "EuclideanNorm": lambda node, x, axes: tf.sqrt(tf.reduce_sum(x * x, axes, node.get("keep_dims"))),
+    "Cross": lambda node, a, b: _turned(a * _turned(b) - _turned(a) * b),
     "L2Loss": lambda node, x: tf.reduce_sum(x * x) / 2,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
     "ShapeN": lambda node, *tensors: [tf.raw_ops.Shape(input=x, out_type=node.get("out_type")) for x in tensors],
@@ -166,6 +173,38 @@ def select(e: Emitter, node: Node, test: Value, yes: Value, no: Value) -> Plain:
     return None
 
 
+def running_product(e: Emitter, node: Node, x: Value, axis: Value) -> Plain:
+    """Each step doubles how far back the product reaches. TensorRT fails on the loop that tf2onnx writes."""
+    place = int(axis.known) % len(x.sizes)
+    if not (length := x.sizes[place]):
+        return None
+
+    def shifted(y: Any, by: int) -> Any:
+        margins = [[0, 0]] * len(x.sizes)
+        margins[place] = [0, by] if node.get("reverse") else [by, 0]
+        kept = slice(by, None) if node.get("reverse") else slice(length)
+        return tf.pad(y, margins, constant_values=1)[(slice(None),) * place + (kept,)]
+
+    def plain(y: Any, _: Any) -> Any:
+        y = shifted(y, 1) if node.get("exclusive") else y
+        return functools.reduce(lambda z, step: z * shifted(z, 1 << step), range((length - 1).bit_length()), y)
+
+    return plain
+
+
+def diagonal(e: Emitter, node: Node, x: Value, *others: Value) -> Plain:
+    """Makes or sets the main diagonal of square matrices. tf2onnx's form fails with a free batch."""
+    is_set = node.op == "MatrixSetDiagV3"
+    settings = [value.known.tolist() for value in others[is_set:]]
+    side = x.sizes[-1]
+    if not side or settings not in ([0], [0, -1, -1, 0]) or (is_set and x.sizes[-2] != side):
+        return None
+    on_it = np.eye(side, dtype=bool)
+    if is_set:
+        return lambda matrices, values, _: tf.where(on_it, values[..., None], matrices)
+    return lambda values, *rest: tf.where(on_it, values[..., None], rest[-1])
+
+
 def squeeze(e: Emitter, node: Node, x: Value) -> Plain:
     """With no axes given, a free size would make the rank unknown. It stays, so that the next MatMul still fits."""
     if node.get("squeeze_dims") or x.shape is None:
@@ -236,6 +275,8 @@ EXPANSIONS: dict[str, Callable[..., Plain]] = {
     "MaxPool": images.pool_of_channels,
     "BiasAdd": bias,
     "Squeeze": squeeze,
+    "Cumprod": running_product,
+    **dict.fromkeys(("MatrixDiagV3", "MatrixSetDiagV3"), diagonal),
     "Reshape": reshape,
     "MatMul": product,
     DILATION_PAD: dilation_pad,

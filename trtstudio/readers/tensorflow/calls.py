@@ -1,0 +1,43 @@
+"""One call of a function of TensorFlow or Keras, as another reader asks for it to be converted. It needs no TensorFlow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from trtstudio.runtime.spec import Array
+
+Shapes = tuple[tuple[int, ...], ...]  # of one tensor, at each size of the model's inputs
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor among the arguments. The graph takes it under its name, or its two parts as NAME.0 and NAME.1."""
+
+    name: str
+    dtype: str
+    shapes: Shapes
+    is_size: bool = False  # it stands for its own length
+
+
+@dataclass(frozen=True)
+class LibraryCall:
+    """`path` starts with tf, K or ops. With a `node`, which is a NodeDef as JSON, the arguments are its inputs."""
+
+    path: str
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    node: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Translation:
+    """`graph` is ONNX. Its outputs are the results that are not constants, in order, and two for a complex one."""
+
+    graph: bytes = b""
+    results: tuple[Operand | Array, ...] = ()
+    several: bool = False
+    is_function: bool = False  # the call gives another function
+    misfit: str = ""
+    refusal: str = ""
+    splits: bool = False  # in spite of the refusal, a frozen graph could hold it
