@@ -63,13 +63,17 @@ def test_classic_tensorrt_is_left_to_judge_suppression_itself():
 REFUSED = {
     "missing": ("bad = Det (a) wide = Unsqueeze (bad, last) b = Mul (a, wide)", "parser", "does not have this op"),
     "indices": (
-        "p, bad = MaxPool <kernel_shape = [1, 1]> (a) f = Cast <to = 1> (bad) b = Add (p, f)",
+        "p, bad = MaxPool <kernel_shape = [1, 1], storage_order = 1> (a) f = Cast <to = 1> (bad) b = Add (p, f)",
         "parser",
         "where each maximum was",
     ),
-    "gaps": ("b = MaxPool <kernel_shape = [3, 3], dilations = [2, 2], pads = [2, 2, 2, 2]> (a)", "parser", "gaps"),
-    "antialias": ('b = Resize <mode = "linear", antialias = 1> (a, "", "", size)', "parser", "resizes or crops"),
-    "sums": ('b = ScatterND <reduction = "add"> (a, place, one)', "parser", "land on the same place"),
+    "gaps": ("b = MaxPool <kernel_shape = [9, 9], dilations = [2, 2], pads = [8, 8, 8, 8]> (a)", "parser", "gaps"),
+    "antialias": (
+        'b = Resize <mode = "linear", antialias = 1, axes = [0, 1, 2, 3]> (a, "", "", size)',
+        "parser",
+        "resizes or crops",
+    ),
+    "sums": ('b = ScatterND <reduction = "mul"> (a, place, one)', "parser", "land on the same place"),
     "settings": ("b = LpPool <kernel_shape = [1, 1], p = 3> (a)", "parser", "not with these settings"),
     "training": ("b, m, v = BatchNormalization <training_mode = 1> (a, k, k, k, k)", "parser", "training mode"),
     "axis": (

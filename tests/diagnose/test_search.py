@@ -33,7 +33,7 @@ def chain(steps):
 PLAIN = "{1} = Tanh ({0})"
 UNUSUAL = "{1} = Sin ({0})"
 FOR_THE_PARSER = "{1} = LpPool <kernel_shape = [1, 1], p = 3> ({0})"
-STOPS_THE_PARSER = '{1} = ScatterND <reduction = "add"> ({0}, place, one)'
+STOPS_THE_PARSER = '{1} = ScatterND <reduction = "mul"> ({0}, place, one)'
 FOR_THE_BUILDER = "{1}_flat = Flatten ({0}) {1}_top, {1}_at = TopK ({1}_flat, every) {1} = Reshape ({1}_top, size)"
 FOR_A_RULE = "{1}_set = Unique ({0}) {1}_most = ReduceMax ({1}_set) {1} = Add ({0}, {1}_most)"
 

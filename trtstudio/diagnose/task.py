@@ -15,6 +15,7 @@ from trtstudio.ir.graph import attributes
 from trtstudio.ir.shapes import Shapes
 from trtstudio.runtime.spec import OWN_PREFIX, ClassOutput, TaskKind, TaskSpec
 
+_ROUNDING = {"Add", "Cast", "Clip", "Div", "Mul", "Round", "Sub"}
 _MOVES = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Resize", "Slice", "Dropout"}
 _DECISIONS = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
 _LINEAR = {"Gemm", "MatMul", "Einsum", "Conv", "ConvTranspose", "Add", "BatchNormalization", "DequantizeLinear"}
@@ -104,11 +105,22 @@ def _read(name: str, producers: dict[str, onnx.NodeProto], shapes: Shapes, takes
 
 def _origin(name: str, producers: dict[str, onnx.NodeProto]) -> tuple[onnx.NodeProto | None, list[onnx.NodeProto]]:
     """The last node that does more than move a tensor's values, and the moves after it, last first."""
-    moves, node = [], producers.get(name)
+    moves, node = [], _before_rounding(producers.get(name), producers)
     while node is not None and node.op_type in _MOVES:
         moves.append(node)
-        node = producers.get(node.input[0])
+        node = _before_rounding(producers.get(node.input[0]), producers)
     return node, moves
+
+
+def _before_rounding(last: onnx.NodeProto | None, producers: dict[str, onnx.NodeProto]) -> onnx.NodeProto | None:
+    """A quantised model rounds its results to steps, and gives them back in their own unit."""
+    node, steps = last, []
+    while node is not None and node.op_type in _ROUNDING and producers.keys().isdisjoint(node.input[1:]):
+        steps.append(node.op_type)
+        node = producers.get(node.input[0])
+        if steps[0] == "Mul" and steps[-2:] == ["Round", "Div"]:
+            return _before_rounding(node, producers)
+    return last
 
 
 def _picks_a_chance(node: onnx.NodeProto, producers: dict[str, onnx.NodeProto], shapes: Shapes) -> bool:

@@ -6,6 +6,7 @@ import signal
 from dataclasses import replace
 from typing import Any
 
+from trtstudio.core import builds
 from trtstudio.core.events import STAGE_TITLES, Stage
 from trtstudio.core.jobs import CANCELLED, RUN_STOPPED, AddComponent, Failure, Job, RunExport, SaveResults
 from trtstudio.core.options import Options
@@ -28,7 +29,7 @@ def cancellation(job: Job[Any], has_saved: bool) -> Failure:
     return CANCELLED
 
 
-def sudden_end(status: int, stage: Stage | None) -> Failure:
+def sudden_end(status: int, stage: Stage | None, detail: str = "") -> Failure:
     during = f" during '{STAGE_TITLES[stage]}'" if stage else ""
     if status == _KILLED:
         return Failure(
@@ -39,11 +40,20 @@ def sudden_end(status: int, stage: Stage | None) -> Failure:
     how = (signal.strsignal(-status) or "").lower() if status < 0 else f"exit status {status}"
     if stage is None and status > 0:
         return Failure("not_started", f"The worker did not start ({how}). Install TRT Studio again.", machine=True)
-    if stage in _GPU_STAGES:
+    if stage in _GPU_STAGES and detail != "CPU" and _has_driver():
         cause = "The usual cause is an NVIDIA driver or CUDA library that does not match: run the doctor."
+    elif stage in _GPU_STAGES:
+        cause = (
+            "No GPU was in use, so a library failed on this model. Check the inputs' sizes, or report it with the log."
+        )
     else:
         cause = "The model file may be damaged: download or save it again. If it is sound, run the doctor."
     return Failure("crashed", f"The work crashed{during} ({how}). {cause}", machine=True)
+
+
+def _has_driver() -> bool:
+    hardware = builds.survey()
+    return bool(hardware.driver or hardware.jetpack)
 
 
 def with_retry(failure: Failure, options: Options) -> Failure:

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from trtstudio.core.graph import Shape, common_shape, sharpest_shape
 from trtstudio.ir.evaluate import MOVES, evaluate, is_computable
 from trtstudio.ir.graph import attributes, operand, operator
+from trtstudio.ir.provenance import all_nodes
 from trtstudio.ir.symbolic_sizes import Term, difference, terms_of, total
 from trtstudio.ir.type_inference import CONTRIBUTED, UNKNOWN, TensorType, ask_onnx, ask_onnxruntime, read_type
 from trtstudio.runtime.spec import Array, Size, SizeRange, TensorSpec
@@ -131,8 +132,9 @@ class Shapes:
                 found[0] = _completed(found[0], TensorType(shape=(None,) * rank))
         elif node.op_type == "Reshape" and first.sized and first.elements != found[0].elements:
             self.misfits[node.name] = f"{first.elements} numbers cannot be reshaped to {found[0].shape}"
-        elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape and not found[0].elements:
-            self.misfits[node.name] = f"{first.shape} is smaller than the window"
+        elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape:
+            if not found[0].elements or self._overhangs(node, first.shape or ()):
+                self.misfits[node.name] = f"{first.shape} is smaller than the window"
         if node.op_type in POOLS and (counts := shortened_axes(node, first.shape)):
             shape = tuple(counts.get(axis, size) for axis, size in enumerate(found[0].shape or ()))
             found = [kind._replace(shape=shape) for kind in found]
@@ -144,6 +146,18 @@ class Shapes:
         if node.op_type in _KEEPS_RANK and found[0].shape is None and first.shape is not None:
             found[0] = found[0]._replace(shape=(None,) * len(first.shape))
         return found
+
+    def _overhangs(self, node: onnx.NodeProto, shape: Shape) -> bool:
+        """ONNX rounds towards zero, and so counts one window where none fits. ONNX Runtime pools with it as it is."""
+        settings, second = attributes(node), self[operand(node, 1)].shape or ()
+        if node.op_type == "STFT":
+            return (self[operand(node, 2)].elements or self.integer(operand(node, 3)) or 0) > (shape[1] or 0)
+        if node.op_type != "Conv" or settings.get("auto_pad", "").startswith("SAME"):
+            return False
+        rank = len(shape) - 2
+        pads = settings.get("pads", [0] * 2 * rank)
+        columns = zip(shape[2:], second[2:], settings.get("dilations", [1] * rank), pads, pads[rank:], strict=False)
+        return any(size + before + after <= gap * ((kernel or 1) - 1) for size, kernel, gap, before, after in columns)
 
     def _terms(self, name: str) -> tuple[Term, ...]:
         return self._filled.get(name) or terms_of(name, self[name].shape or ())
@@ -228,8 +242,15 @@ class Shapes:
 
     def _if(self, node: onnx.NodeProto) -> list[TensorType]:
         bodies = attributes(node)
-        then, otherwise = self._enter(bodies["then_branch"], ()), self._enter(bodies["else_branch"], ())
+        branches = [bodies["then_branch"], bodies["else_branch"]]
+        then, otherwise = (self._enter(branch, ()) for branch in branches)
         if (condition := self.values.get(node.input[0])) is not None:
+            for idle in all_nodes(branches.pop(int(condition.all()))):
+                self.misfits.pop(idle.name, None)
+        reasons = [[self.misfits[it.name] for it in branch.node if it.name in self.misfits] for branch in branches]
+        if all(reasons):
+            self.misfits[node.name] = reasons[0][0]
+        if condition is not None:
             return then if condition.all() else otherwise
         return [_common(one, other) for one, other in zip(then, otherwise, strict=False)]
 
@@ -255,6 +276,8 @@ class Shapes:
             if shape := list(inputs[index].shape or ()):
                 count = shape.pop(axis)
                 inputs[index] = inputs[index]._replace(shape=tuple(shape))
+        if count == 0:  # ONNX Runtime divides by it
+            self.misfits[node.name] = "there is nothing to go through"
         results = self._enter(values["body"], inputs)
         axes = values.get("scan_output_axes", [0] * len(results))
         return results[:carried] + [_stacked(r, axis, count) for r, axis in zip(results[carried:], axes, strict=False)]
@@ -262,7 +285,7 @@ class Shapes:
 
 _SHAPE_OPERANDS = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3}
 POOLS = ("AveragePool", "LpPool", "MaxPool")
-_WINDOWED = {"Conv", *POOLS}
+_WINDOWED = {"Conv", "STFT", *POOLS}
 _KEEPS_TYPE = {"GroupNormalization", "MeanVarianceNormalization"}
 _KEEPS_RANK = {"Slice", "Pad", "Tile", "Resize", "Split", "TopK"}
 # No value of an input changes these operators' shapes, so leaving values out lets more answers be reused.

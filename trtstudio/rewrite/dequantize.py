@@ -46,7 +46,8 @@ def _merge(site: RewriteSite, quantize: onnx.NodeProto) -> bool:
         return False
     bounds, constant = np.iinfo(helper.tensor_dtype_to_np_dtype(element)), site.editor.constant
     absorb(site.node, quantize)
-    steps = site.add("Round", site.add("Div", quantize.input[0], constant(there[0])))
+    step = np.where(there[0] == 0, np.float32(1), there[0])  # that of an empty range would give NaN
+    steps = site.add("Round", site.add("Div", quantize.input[0], constant(step)))
     steps = site.add("Add", steps, constant(there[1]))
     held = site.add("Clip", steps, site.constant(bounds.min, np.float32), site.constant(bounds.max, np.float32))
     become(site.node, "Mul", [site.add("Sub", held, constant(back[1])), constant(back[0])])

@@ -73,7 +73,9 @@ def _dft(site: RewriteSite, axis: int | None = None, inverse: int = 0, onesided:
     weights = np.full(used, 1 / length if inverse else 1.0)
     if to_real:  # each frequency stands for its mirror image too
         weights[1 : (length + 1) // 2] *= 2
-    y = transform.of(x, weights, shape[-1], length // 2 + 1 if onesided and not inverse else length, 1 if to_real else 2)
+    y = transform.of(
+        x, weights, shape[-1], length // 2 + 1 if onesided and not inverse else length, 1 if to_real else 2
+    )
     return site.add("Transpose", y, perm=np.argsort(order).tolist())
 
 

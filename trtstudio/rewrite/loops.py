@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from trtstudio.core.findings import Change
+from trtstudio.ir.evaluate import MOVES
 from trtstudio.ir.graph import (
     Editor,
     arrange,
@@ -116,6 +117,7 @@ def widen_small_cells(editor: Editor, shapes: Shapes) -> None:
             node.input[1] = editor.constant(np.pad(matrix, ((0, spare), (0, 0))))
     for graph, node in editor.nodes("GRU", "LSTM", "RNN"):  # these get further units, which nothing reads
         site, units = RewriteSite(editor, shapes, graph, node), attributes(node).get("hidden_size", 0)
+        _copy_states(site)
         weights = {index: editor.value(node.input[index]) for index in (1, 2, 3, 7) if operand(node, index)}
         known = {index: value for index, value in weights.items() if value is not None and value.ndim > 1}
         if not 1 < units < _MIN_INNER or len(known) < len(weights) or any(v.shape[1] % units for v in known.values()):
@@ -132,6 +134,14 @@ def widen_small_cells(editor: Editor, shapes: Shapes) -> None:
         set_attributes(node, hidden_size=_MIN_INNER)
         for index in [index for index, name in enumerate(node.output) if name]:
             site.finish_with(index, "Slice", *map(site.constant, ([0], [units], [-1])))
+
+
+def _copy_states(site: RewriteSite) -> None:
+    """TensorRT's compiler fails on a second layer whose first state is cut from a larger tensor. A Clip copies it."""
+    for index in (5, 6):
+        maker = site.editor.producers.get(name := operand(site.node, index))
+        if maker and maker.op_type in (*MOVES, "Split") and site.shapes[name].element == TensorProto.FLOAT:
+            site.node.input[index] = site.add("Clip", name, *(site.constant(it, np.float32) for it in (-3e38, 3e38)))
 
 
 class _Condition:

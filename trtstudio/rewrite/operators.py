@@ -73,6 +73,13 @@ def _relu(site: RewriteSite, **_: Any) -> None:
         become(site.node, "Max", [site.node.input[0], site.constant(0, helper.tensor_dtype_to_np_dtype(element))])
 
 
+def _where(site: RewriteSite, **_: Any) -> None:
+    """Between booleans it becomes logic, as ONNX Runtime lacks it."""
+    test, chosen, other = site.node.input
+    if site.shapes[chosen].element == TensorProto.BOOL:
+        become(site.node, "Or", [site.add("And", test, chosen), site.add("And", site.add("Not", test), other)])
+
+
 def _triangle(site: RewriteSite, upper: int = 1, **_: Any) -> None:
     """Its default side is written out, as TensorRT's default is the other one."""
     set_attributes(site.node, upper=upper)
@@ -151,6 +158,7 @@ _REWRITES: dict[str, Callable[..., str | None]] = {
     "Relu": _relu,
     "Resize": _resize,
     "Trilu": _triangle,
+    "Where": _where,
 }
 
 

@@ -21,9 +21,11 @@ from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.ir.shapes import SMALL, Sizes
 from trtstudio.readers.base import DROPOUT, Scanner
 from trtstudio.readers.inputs import known_sizes
-from trtstudio.readers.onnx import dropout, external, file, prepare, sizes, validity
+from trtstudio.readers.onnx import branches, dropout, external, file, prepare, sizes, validity
 from trtstudio.readers.onnx.drawing import source_nodes
+from trtstudio.readers.onnx.hub_settings import with_hub_settings
 from trtstudio.readers.onnx.interface import OnnxInterface
+from trtstudio.rewrite.heads.yolo_metadata import exported_shapes
 from trtstudio.rewrite.names import normalise
 
 _WIDENED = "The model's 16-bit floats are read as 32-bit ones, inputs and outputs too. Choose FP16 for a 16-bit engine."
@@ -60,7 +62,8 @@ class OnnxScan:
         changes += prepare.make_runnable(model)
 
         interface = OnnxInterface(model, options)
-        inputs = sizes.settle_inputs(model.graph, interface.given, options.first_size)
+        given = interface.given or exported_shapes(model, options.first_size)
+        inputs = sizes.settle_inputs(model.graph, given, options.first_size)
         found = Sizes(model, inputs)
         validity.check_types(model, found.opt, path)
         sizes.require_fit(model, inputs, found)
@@ -73,13 +76,15 @@ class OnnxScan:
             shapes = (known_sizes(found.spec(name)) for name in results.get(node.name, [node.name]) if name)
             nodes[place] = replace(node, shapes=() if node.name in support else tuple(shapes))
         asks = DROPOUT.subject not in self.options.values and not needed.isdisjoint(dropping)
+        is_fed = options.samples or options.labelled_data
+        settings = [] if is_fed else branches.questions(model, [it for it in inputs if it.name not in interface.given])
         self.inspection = Inspection(
             (path, *dict.fromkeys(stores)),
             SourceGraph("onnx", tuple(nodes), description),
             tuple(inputs),
             tuple(outputs),
             tuple(dict.fromkeys(makers.get(spec.name, spec.name) for spec in outputs)),
-            (*sizes.questions(model, inputs), *([DROPOUT] if asks else [])),
+            (*sizes.questions(model, inputs), *([DROPOUT] if asks else []), *settings),
             changes=(*changes, *interface.changes),
             support=support,
         )
@@ -102,8 +107,10 @@ class OnnxScan:
         for value, spec in zip(model.graph.output, inspection.outputs, strict=True):
             shape = known_sizes(spec)
             value.CopyFrom(onnx.helper.make_tensor_value_info(spec.name, value.type.tensor_type.elem_type, shape))
+        unneeded = {*inspection.support, *branches.inline_settled(model)}
         hints = sizes.input_hints(model.graph, inspection.inputs)
-        return Lowered(model, inspection.inputs, batched, unneeded=set(inspection.support), hints=hints)
+        lowered = Lowered(model, inspection.inputs, batched, unneeded=unneeded, hints=hints)
+        return with_hub_settings(lowered, self.path, self.options)
 
 
 def _describe(model: onnx.ModelProto) -> str:

@@ -21,6 +21,7 @@ from trtstudio.readers.inputs import is_open, known_sizes, require_within_limit,
 from trtstudio.runtime.spec import Size, TensorSpec
 
 _NOT_A_BATCH = re.compile(r"seq|len|time|frame|sample|height|width|num_|token", re.IGNORECASE)
+_SOUND = re.compile(r"wav|pcm|^audio$|^input_values$", re.IGNORECASE)
 _IMAGE_SIDES = (224, 256, 32, 28, 64, 128, 299, 227, 416, 512, 640, 96, 112, 48)
 _LENGTHS = (128, 64, 256, 100, 32, 16, 512, 1024, 16000, 8, 4, 1)
 _NODES_TO_TRY = 100_000  # each guess walks the whole graph, so a large one gets fewer
@@ -65,7 +66,7 @@ def settle_inputs(graph: onnx.GraphProto, given: Mapping[str, tuple[Size, ...]],
 
 
 def _misfits(model: onnx.ModelProto, shapes: Shapes) -> dict[str, str]:
-    """Only of the outermost graph: a branch that these sizes never take need not fit them."""
+    """Only of the outermost graph, where an If stands for the branches that it may take."""
     return {node.name: shapes.misfits[node.name] for node in model.graph.node if node.name in shapes.misfits}
 
 
@@ -77,7 +78,8 @@ def _guesses(spec: TensorSpec) -> Iterator[tuple[Size, ...]]:
         if len(form) == 4 and any(form[axis] in (1, 3, 4) for axis in (1, 3)):
             channels = []
         choices = list(itertools.product(channels, (3, 1))) or [(-1, 0)]
-        for side, (axis, depth) in itertools.product(_IMAGE_SIDES if len(form) >= 4 else _LENGTHS, choices):
+        lengths = (16000, *_LENGTHS) if _SOUND.search(spec.name) else _LENGTHS
+        for side, (axis, depth) in itertools.product(_IMAGE_SIDES if len(form) >= 4 else lengths, choices):
             yield tuple(size or (depth if place == axis else side) for place, size in enumerate(form))
 
 
@@ -99,11 +101,15 @@ def _fitting(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[Tensor
     specs = _with_states_batched(model.graph, specs)
     guesses = [_guesses(spec) if is_open(spec) else itertools.repeat(spec.shape) for spec in specs]
     tries = max(2, _NODES_TO_TRY // max(len(model.graph.node), 1)) if any(map(is_open, specs)) else 1
+    passable = None
     for shapes in itertools.islice(zip(*guesses, strict=False), tries):
         filled = [replace(spec, shape=shape) for spec, shape in zip(specs, shapes, strict=True)]
-        if not _misfits(model, Shapes(model, {spec.name: spec.opt_shape for spec in filled})):
+        found = Shapes(model, {spec.name: spec.opt_shape for spec in filled})
+        if not found.misfits and all(found[value.name].elements != 0 for value in model.graph.output):
             return filled
-    return None
+        if not _misfits(model, found):  # it fits some branch
+            passable = passable or filled
+    return passable
 
 
 def questions(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[Question]:
