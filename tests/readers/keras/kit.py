@@ -134,6 +134,8 @@ def write(path, model, version="2.15.0", backend="tensorflow", whole=True):
         root.attrs["layer_names"] = [name.encode() for name in weights]
         for name, arrays in weights.items():
             names = [f"param_{place}{':0' * (backend == 'tensorflow')}" for place in range(len(arrays))]
+            if isinstance(arrays[0], dict):  # arrays by name
+                names, arrays = [f"{name}/{own}:0" for own in arrays[0]], arrays[0].values()
             group = root.create_group(name)
             group.attrs["weight_names"] = [each.encode() for each in names]
             group.update(zip(names, arrays, strict=True))

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+import trtstudio.readers.keras.shared  # noqa: F401
 from trtstudio.readers.keras.lambdas.opcodes import PYTHONS
 from trtstudio.readers.keras.layers import LAYERS
 from trtstudio.readers.keras.obstacles import NOT_READ
@@ -16,7 +17,9 @@ START = "from the reader's own tables.\n\n"
 def tables():
     rows = defaultdict(list)
     for kind, entry in LAYERS.items():
-        if kind != "Operation":
+        if "." in kind:
+            rows[f"Shared layers: {entry.group}"].append(kind.rpartition(".")[2])
+        elif kind != "Operation":
             rows[f"Layers: {entry.group[0].lower()}{entry.group[1:]}"].append(kind)
     rows["Activation functions"] = activations.NAMES
     for operation in OPERATIONS.values():

@@ -23,6 +23,17 @@ OWN_MODULE = re.compile(r"(keras|tf_keras|tensorflow)(\.|$)")
 _REGISTERED = {"Custom>CustomScaleLayer": "CustomScaleLayer"}  # as tf-keras saves InceptionResNetV2
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where a layer comes from that is not Keras's own, but that many models share."""
+
+    key: str
+    title: str
+
+
+COPIED = Origin("copied", "code that many authors copy")
+
+
 @dataclass(eq=False)
 class Layer:
     name: str
@@ -32,6 +43,8 @@ class Layer:
     treated: bool = False
     wiring: Wiring | None = None  # of a model
     weights: list[Weight] = field(default_factory=list)
+    module: str = ""  # of its class, where the file says
+    origin: Origin | None = None  # of a shared layer, or of its activation
 
     @property
     def parts(self) -> list[Layer]:
@@ -134,7 +147,7 @@ class _Reader:
             settings = keras1.modern_settings(kind, settings)
         if treated and treated.islower():
             kind, settings = "Activation", {**settings, "activation": treated}
-        return Layer(name, saved_as, kind, settings, bool(treated))
+        return Layer(name, saved_as, kind, settings, bool(treated), module=str(entry.get("module") or ""))
 
     def _kind(self, saved_as: str, entry: dict[str, Any], config: dict[str, Any]) -> str:
         module = entry.get("module", "keras")
@@ -238,11 +251,16 @@ def _needs_its_batch(layer: Layer) -> bool:
 
 def _input_for(first: Layer, built: Any) -> Layer:
     """The input that a Sequential leaves unsaid. Its shape is on the first layer, or on one inside that."""
-    declared = next((layer for layer in first.walk() if declared_shape(layer)), None) if first.wiring else first
+    declared = next((layer for layer in first.walk() if declared_shape(layer)), None) if _holds_first(first) else first
     config = declared.config if declared else {}
     shape = (declared_shape(declared) if declared else None) or built
     dtype = config.get("dtype") if isinstance(config.get("dtype"), str) else None
     return Layer(f"{first.name}_input", "InputLayer", "InputLayer", {"batch_shape": shape, "dtype": dtype})
+
+
+def _holds_first(layer: Layer) -> bool:
+    """A model, or a wrapper that takes its layer's input as it is."""
+    return layer.wiring is not None or layer.saved_as.startswith(("Quantize", "Prune", "ClusterWeights"))
 
 
 def declared_shape(layer: Layer) -> Any:

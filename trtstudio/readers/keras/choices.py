@@ -11,7 +11,8 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Question
 from trtstudio.core.options import Options
 from trtstudio.readers.keras.dialect import Dialect
-from trtstudio.readers.keras.layers import LAYERS, functions
+from trtstudio.readers.keras.layers import LAYERS
+from trtstudio.readers.keras.obstacles import stand_ins
 from trtstudio.readers.keras.questions import OWN, QUESTIONS, own_name_question
 from trtstudio.readers.keras.tensors import activations
 
@@ -46,7 +47,7 @@ def read_choices(options: Options, dialect: Dialect) -> KerasOptions:
 
 
 def _standard(name: str) -> str:
-    names = [*activations.NAMES, *(kind for kind in LAYERS if kind not in functions.KINDS)]
+    names = [*activations.NAMES, *stand_ins()]
     spellings = {standard.lower(): standard for standard in names}
     if found := name if name in names else spellings.get(name.lower()):
         return found

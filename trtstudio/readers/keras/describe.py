@@ -18,7 +18,7 @@ from trtstudio.readers.keras.tensors.tensor import agreed_shape, lift
 from trtstudio.readers.keras.trace import LayerOutput, Trace
 
 _FOR_TRAINING = re.compile(
-    r"name|trainable|dtype|init|module|seed|node_def|.*(_type|_module|initializer|regularizer|constraint|_init)"
+    r"_.*|name|trainable|dtype|init|module|seed|node_def|.*(_type|_module|initializer|regularizer|constraint|_init)"
 )
 _LONGEST = 160
 
@@ -67,6 +67,7 @@ def _role(layer: Layer) -> Role:
 
 def _attributes(layer: Layer) -> dict[str, str]:
     shown: dict[str, Any] = {"read as": layer.kind} if layer.treated else {}
+    shown |= {"read as in": layer.origin.title} if layer.origin else {}
     for part in layer.walk() if not any(inner.wiring for inner in layer.parts) else ():
         for key, value in part.config.items():
             if value not in (None, {}, []) and not _FOR_TRAINING.fullmatch(key):

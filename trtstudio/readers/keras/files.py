@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from trtstudio.readers.identify import beside
 from trtstudio.readers.keras.architecture import Layer, read_architecture
 from trtstudio.readers.keras.dialect import Dialect
 from trtstudio.readers.keras.hdf5 import Contents, Store, archive_member, text
+from trtstudio.readers.keras.recipe import Script
 from trtstudio.readers.keras.weights import attach_weights, holds_weights, saved_by_name
 
 # For files that state no version: the last version to write such a description, tried in this order.
@@ -35,11 +36,13 @@ _INITIALISER = re.compile(r'_initializer": \{"class_name": "\w+", "config": \{([
 @dataclass(frozen=True)
 class Saved:
     files: tuple[Path, ...]
-    description: dict[str, Any]  # the JSON, as Keras wrote it
+    description: dict[str, Any]  # the JSON, as Keras wrote it; empty for weights alone
     store: Store
     contents: Contents
     dialect: Dialect
     backend_guessed: bool
+    described_later: bool = False  # the file holds weights alone, and Keras has written the description for us
+    builder: tuple[Script, str] | None = None  # the author's file, and the model in it, that it was written from
 
     def model(self, treat: Mapping[str, str]) -> Layer:
         """The layers, each with its weights."""
@@ -168,13 +171,20 @@ def _with_weights_beside(path: Path, fits: Callable[[Saved], bool]) -> Saved:
 
 def _with_description_beside(store: Store, contents: Contents, fits: Callable[[Saved], bool]) -> Saved:
     path = store.path
-    _pair(path, "{}", store, contents)
+    alone = _pair(path, "{}", store, contents)
     if fitting := _fitting(KERAS_JSON, path, lambda other: _pair(other, _read_text(other), store, contents), fits):
         named = [other for other in fitting if _stem(other) == _stem(path)]
         return fitting[
             companion(path, "holds no description of its model. It needs its JSON file", named, (), [*fitting])
         ]
-    raise UserError(
-        f"{store.path.name} holds only weights: the model's architecture is missing, and no JSON file beside it fits. "
-        "Ask its author to save the whole model with model.save('model.h5'), or to send what model.to_json() gives."
-    )
+    if saved_by_name(contents) and "keras_version" not in contents.attributes[""]:  # Keras 2 always states it
+        theano = {name.endswith(":0") for name in contents.datasets} == {False}
+        return replace(alone, dialect=Dialect("1.2", "theano" if theano else "tensorflow"), backend_guessed=True)
+    return alone
+
+
+def with_description(alone: Saved, source: str, as_stamped: bool) -> Saved:
+    """With `as_stamped`, the layers mean what they did when the weights were saved, and not what they do today."""
+    saved = _pair(alone.store.path, source, alone.store, alone.contents)
+    version = alone.dialect if as_stamped and saved_by_name(alone.contents) else saved.dialect
+    return replace(saved, dialect=replace(version, backend=alone.dialect.backend), described_later=True)

@@ -31,7 +31,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_ATTRIBUTES = re.compile(r"model_config|keras_version|backend|nb_layers|(layer|weight)_names\d*")
+_ATTRIBUTES = re.compile(r"name|model_config|keras_version|backend|nb_layers|(layer|weight)_names\d*")
 _LARGEST_EXPANSION = 200  # trained weights hardly compress, and a description does so about thirtyfold
 _ALWAYS_UNPACKED = 64_000_000
 
@@ -42,6 +42,7 @@ class Weight:
     shape: tuple[int, ...]
     dtype: str
     name: str = ""  # as Keras called it, where the file says
+    part: str = ""  # where it does not: the way from its layer to its owner, such as "layer/cell/"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from trtstudio.ir.builder import GraphBuilder, empty_model
 from trtstudio.ir.lowered import Lowered
 from trtstudio.readers.base import Scanner, refuse_any
 from trtstudio.readers.keras import custom, files
+from trtstudio.readers.keras.cuts import offer_cut
 from trtstudio.readers.keras.describe import source_graph
 from trtstudio.readers.keras.files import Saved
 from trtstudio.readers.keras.original import original_of
@@ -22,10 +23,23 @@ from trtstudio.readers.keras.reading import Reading
 from trtstudio.readers.keras.states import declare
 from trtstudio.readers.keras.tensors.emit import claim, emit
 from trtstudio.readers.keras.tensors.tensor import lift
+from trtstudio.readers.keras.weights_only.describing import describe
 
 
 def open_model(given: Mapping[Path, FileKind]) -> Scanner:
-    return partial(KerasScan, files.find(given, _fits))
+    saved = files.find(given, _fits)
+    return partial(KerasScan if saved.description else _scan_weights, saved)
+
+
+def _scan_weights(alone: Saved, options: Options) -> KerasScan:
+    found = describe(alone, options)
+    options = found.options
+    if options.custom_code and not Reading(found.saved, options).marks():  # the description is all that was missing
+        options = replace(options, custom_code=None)
+    scan = KerasScan(found.saved, options)
+    own = scan.inspection
+    scan.inspection = replace(own, questions=found.questions + own.questions, changes=found.changes + own.changes)
+    return scan
 
 
 def _fits(saved: Saved) -> bool:
@@ -44,15 +58,21 @@ class KerasScan:
         problems, changes = reading.marks(), list(reading.changes(trace))
         if options.custom_code:
             changes.append(custom.announce(reading, problems))
+            problems = []
+        outputs = reading.interface.outputs.values()
+        marks, cut = offer_cut(
+            trace, [*outputs], reading.interface.needed, reading.with_likely_results(problems, trace)
+        )
         self.inspection = Inspection(
             saved.files,
             source_graph(reading.traces),
             reading.specs,
             reading.outputs(reading.traces),
-            tuple(port.node for port in reading.interface.outputs.values()),
+            tuple(port.node for port in outputs),
             tuple(reading.questions),
-            () if options.custom_code else reading.with_likely_results(problems, trace),
+            marks,
             tuple(changes),
+            proposed_cut=cut,
         )
 
     def lower(self) -> Lowered:

@@ -41,6 +41,11 @@ NOT_READ = {
 }
 
 
+def stand_ins() -> list[str]:
+    """The layers that the user may name in the place of another. A shared layer's kind has a dot."""
+    return [kind for kind in LAYERS if kind not in functions.KINDS and "." not in kind]
+
+
 def find_obstacle(layer: Layer, context: Context) -> Exception | None:
     """What stands in the way of a layer whatever its inputs."""
     try:
@@ -105,7 +110,7 @@ class Explainer:
         name = own.name if own.saved_as == "Lambda" else own.saved_as
         if own.treated:
             reason = f"{own.saved_as} cannot be read as {own.kind}: {clause}."
-        elif own.kind in LAYERS and clause:
+        elif own.kind in LAYERS and "." not in own.kind and clause:
             reason = f"It is called {own.saved_as}, but is not Keras's own layer of that name: {clause}."
         else:
             reason = f"{own.saved_as} is a layer from its author's own Python code, which the file does not hold."
@@ -123,7 +128,7 @@ class Explainer:
     def _fitting(self, layer: Layer, own: Layer, call: Call | None) -> tuple[str, ...]:
         """The standard layers that take its weights and, where they are known, its inputs."""
         fitting, as_it_was = [], (own.kind, own.treated)
-        for kind in [kind for kind in LAYERS if kind not in (*functions.KINDS, *AUGMENTATIONS.split(), "RNN")]:
+        for kind in [kind for kind in stand_ins() if kind not in (*AUGMENTATIONS.split(), "RNN")]:
             own.kind, own.treated = kind, True
             try:
                 use = _shapes_only(layer, Context(self._context.dialect, self._context.treat))

@@ -6,9 +6,9 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from trtstudio.ir.lowered import OriginalRunner
+from trtstudio.ir.lowered import FrameworkName, OriginalRunner
 from trtstudio.readers.keras.architecture import OWN_MODULE
 from trtstudio.readers.keras.reading import Reading
 from trtstudio.readers.keras.recipe import KerasRecipe
@@ -17,6 +17,8 @@ from trtstudio.readers.keras.weights import saved_by_name
 
 
 class KerasOriginal(KerasRecipe):
+    framework: ClassVar[FrameworkName] = "tensorflow"
+
     def open(self) -> OriginalRunner:
         from trtstudio.readers.keras.runner import KerasRunner
 
@@ -28,7 +30,7 @@ def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
     description = json.dumps(saved.description)
     if code and saved.dialect.major == 2:  # tf-keras writes an author's activation in a form that it cannot read
         description = json.dumps(json.loads(description, object_hook=_function_by_name))
-    elif len(saved.files) == 1:
+    elif len(saved.files) == 1 and not saved.described_later:
         description = ""
     name = (
         "model.keras" if saved.store.archived else "model.h5" if saved_by_name(saved.contents) else "model.weights.h5"
@@ -45,6 +47,7 @@ def recipe(reading: Reading, code: Path | None = None) -> KerasOriginal:
             for name, port in interface.outputs.items()
         },
         code,
+        saved.builder if code else None,
     )
 
 
@@ -72,6 +75,7 @@ def _objections(reading: Reading, trace: Trace) -> Iterator[str]:
     if (
         foreign
         or trace.context.treat
+        or any(layer.origin for layer in reading.model.walk())
         or any(it.failure and it.layer.kind not in idle for it in reading.outline.steps.values())
     ):
         yield "Keras cannot open the model without its author's Python code."

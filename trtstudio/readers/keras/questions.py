@@ -5,6 +5,8 @@ from __future__ import annotations
 from trtstudio.core.findings import Question, choice_question
 
 DROPOUT, TENSORFLOW, UPSAMPLING, BILINEAR = "dropout", "tensorflow", "upsampling", "bilinear"
+SAMPLING, GROUPS, TRANSFORMER_BLOCK, SELF_ATTENTION = "sampling", "groups", "transformer_block", "self_attention"
+ATTENTION_RESULT, ATTENTION_PADDING = "attention_result", "attention_padding"
 QUESTIONS = {
     question.subject: question
     for question in (
@@ -27,6 +29,45 @@ QUESTIONS = {
             BILINEAR,
             "K.resize_images changed in TensorFlow 1.15, and the file fits either side. Which trained the model?",
             {"corners": "TensorFlow 1.14 or earlier", "centres": "TensorFlow 1.15 or later"},
+        ),
+        choice_question(
+            SAMPLING,
+            "The model draws a random code, as a variational autoencoder does, from a mean and the logarithm of a "
+            "variance. Which code should it use?",
+            {"mean": "the mean, for the same answer on every run", "random": "a new random one on every run"},
+        ),
+        choice_question(
+            GROUPS,
+            "The model's group normalisation has two common forms, and the file fits either. Which trained it?",
+            {
+                "channels": "groups of channels, as in TensorFlow Addons from 0.7",
+                "contrib": "that of keras-contrib, of Keras-Group-Normalization and of earlier Addons",
+            },
+        ),
+        choice_question(
+            TRANSFORMER_BLOCK,
+            "The file does not hold the activation of its TransformerBlock, nor where that normalises. Which is it?",
+            {
+                "relu-after": "ReLU, normalising after each sum, as in keras.io's example",
+                "gelu-after": "GELU, normalising after each sum",
+                "relu-before": "ReLU, normalising before each branch",
+                "gelu-before": "GELU, normalising before each branch",
+            },
+        ),
+        choice_question(
+            SELF_ATTENTION,
+            "The releases of keras-self-attention differ on padding and on attention_width. Which trained the model?",
+            {"0.47": "0.47 or later", "0.46": "0.46", "0.44": "0.44 or earlier"},
+        ),
+        choice_question(
+            ATTENTION_RESULT,
+            "Copies of the model's attention layer differ in what they give, and the file does not say. Which is it?",
+            {"sum": "one vector for each sequence", "sequence": "every step, weighted"},
+        ),
+        choice_question(
+            ATTENTION_PADDING,
+            "Copies of the model's attention layer differ on padding. Does its author's call() use the mask?",
+            {"skipped": "yes: padding gets no attention", "included": "no"},
         ),
     )
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from trtstudio.core.graph import shape_text
 from trtstudio.core.options import Options
 from trtstudio.readers.inputs import is_open, known_sizes, shape_question
 from trtstudio.readers.keras import sizes
-from trtstudio.readers.keras.architecture import Layer
+from trtstudio.readers.keras.architecture import COPIED, Layer
 from trtstudio.readers.keras.choices import read_choices
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.files import Saved
@@ -24,10 +25,11 @@ from trtstudio.readers.keras.layers.activation import saved_name
 from trtstudio.readers.keras.obstacles import Explainer
 from trtstudio.readers.keras.questions import DROPOUT, QUESTIONS, own_name_question
 from trtstudio.readers.keras.serial import leaves
+from trtstudio.readers.keras.shared import SHARED, recognise
 from trtstudio.readers.keras.sizes import Form, Shapes
 from trtstudio.readers.keras.tensors.nodes import ancestors, from_size
 from trtstudio.readers.keras.tensors.tensor import Tensor, agreed_shape, lift, placeholder
-from trtstudio.readers.keras.trace import LayerOutput, Trace
+from trtstudio.readers.keras.trace import LayerOutput, Step, Trace
 from trtstudio.runtime.spec import TensorSpec
 
 _SIZED_PROBLEMS = 4  # each costs several traces of the whole model
@@ -39,6 +41,8 @@ class Reading:
         if self._choices.backend:
             saved = replace(saved, dialect=replace(saved.dialect, backend=self._choices.backend), backend_guessed=False)
         self.saved, self.model = saved, saved.model(self._choices.treat)
+        if not options.custom_code:  # the author's own code is surer than any likeness
+            recognise(self.model, saved.dialect, {*self._choices.treat, *self._choices.answers})
         self._used: set[str] = set()
         self.outline = Trace(self.model, self._context(), {})
         self.interface = self._interface()
@@ -126,7 +130,7 @@ class Reading:
                 raise UserError(f"The model has no layer or activation called {own}. Correct {flag}, or leave it out.")
         stopped = [step.layer for step in self.traces[0].steps.values() if step.failure]
         # A function is not read past its first obstacle, nor is a model followed past one.
-        in_lambdas = any(part.kind == "Lambda" for layer in stopped for part in layer.walk())
+        in_lambdas = any(part.saved_as == "Lambda" for layer in stopped for part in layer.walk())
         inputs = {str(port) for port in self.outline.inputs} | {
             spec.name for spec, _ in self.interface.constants.values()
         }
@@ -224,8 +228,23 @@ class Reading:
             nodes = tuple(step.name for step in steps if any(_is_called(it, own) for it in step.layer.walk()))
             text = f"{own} is read as {standard}, as you chose. Nothing can show that they compute the same."
             yield Change(text, nodes, True)
+        yield from _likenesses([step for name, step in trace.steps.items() if name in needed])
         if self.interface.unused and not self.options.outputs and self._whole is None:
             yield Change("Inputs on which no output depends are left out.", self.interface.unused)
+
+
+def _likenesses(steps: Sequence[Step]) -> Iterator[Change]:
+    found = [(step.name, part) for step in steps for part in step.layer.walk() if part.origin]
+    for origin in dict.fromkeys(part.origin for _, part in found if part.saved_as not in functions.KINDS):
+        assert origin
+        own = [(node, part) for node, part in found if part.origin is origin]
+        names = (it.saved_as if it.kind in SHARED else saved_name(it.config["activation"]) for _, it in own)
+        listed = ", ".join(dict.fromkeys(re.split("[>.]", name)[-1] for name in names))
+        text = f"Read as in {origin.title}, by name, settings and weights: {listed}."
+        doubt = (
+            " If the author changed that code, the file would not show it: choose their Python file (--custom-code)."
+        )
+        yield Change(text + doubt * (origin is COPIED), tuple(dict.fromkeys(node for node, _ in own)), origin is COPIED)
 
 
 def _is_called(layer: Layer, name: str) -> bool:

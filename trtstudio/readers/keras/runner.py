@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
 import functools
-import importlib
-import itertools
 import os
 import runpy
-import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,54 +14,28 @@ from typing import Any
 
 import tensorflow as tf
 
-from trtstudio.core.errors import UserError
 from trtstudio.ir.lowered import OriginalRunner
+from trtstudio.readers.keras.framework import failing_as, import_keras, prepare_for, share_with_lambdas
 from trtstudio.readers.keras.recipe import KerasRecipe
+from trtstudio.readers.keras.weights_only import script
 from trtstudio.runtime.spec import Arrays, TensorSpec
 
 
-@contextlib.contextmanager
-def _failing_as(sentence: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:  # Keras, and an author's code, may raise anything
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        if isinstance(error, tf.errors.OpError):  # the cause stands under a traceback, over the node's name
-            lines = [line for line, after in itertools.pairwise(lines) if after.startswith("[[")] or lines
-        said = next(
-            (line for line in reversed(lines) if line.startswith("Exception encountered: ")), lines[0] if lines else ""
-        )
-        raise UserError(f"{sentence} ({type(error).__name__}: {said[:300]})") from None
-
-
-def _keras(major: int) -> Any:
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    return importlib.import_module("keras" if major == 3 else "tf_keras")
-
-
 def _authors_names(code: Path, keras: Any) -> dict[str, Any]:
-    """Run the file, with `keras` and `tf.keras` standing for the major version that saved the model."""
-    tf.keras = keras
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == keras.__name__:
-            for alias in ("keras", "tensorflow.keras"):
-                sys.modules[alias + name.removeprefix(keras.__name__).removeprefix(".api._v2.keras")] = module
-    sys.path.append(str(code.parent))
-    with _failing_as(
+    prepare_for(code, keras)
+    with failing_as(
         f"{code.name} fails as it is run. Keep only the model's own layers and functions in it, and what they import."
     ):
-        names = {name: value for name, value in runpy.run_path(str(code)).items() if not name.startswith("__")}
-    for name, value in names.items():  # where a Lambda looks for a global name last
-        vars(builtins).setdefault(name, value)
-    return names
+        return share_with_lambdas(runpy.run_path(str(code)))
 
 
 def _load(original: KerasRecipe, keras: Any) -> Any:
-    objects = _authors_names(original.code, keras) if original.code else {}
+    built = script.build(*original.builder) if original.builder else None
+    objects = _authors_names(original.code, keras) if original.code and built is None else {}
     advice = " Check that the file defines every layer and function of the model's own." if original.code else ""
     with (
         tempfile.TemporaryDirectory() as folder,
-        _failing_as(f"Keras {keras.__version__} cannot open the model.{advice}"),
+        failing_as(f"Keras {keras.__version__} cannot open the model.{advice}"),
     ):
         file = Path(folder, original.name)
         file.symlink_to(original.file) if os.name == "posix" else file.write_bytes(original.file.read_bytes())
@@ -73,7 +43,7 @@ def _load(original: KerasRecipe, keras: Any) -> Any:
             keras.config.enable_unsafe_deserialization()
         if not original.description:
             return keras.models.load_model(str(file), objects, compile=False, safe_mode=not original.code)
-        model = keras.models.model_from_json(original.description, objects)
+        model = keras.models.model_from_json(original.description, objects) if built is None else built
         model.load_weights(str(file))
         return model
 
@@ -95,7 +65,7 @@ def _states_of(layer: Any) -> list[Any]:
 
 class KerasRunner(OriginalRunner):
     def __init__(self, original: KerasRecipe) -> None:
-        keras = _keras(original.major)
+        keras = import_keras(original.major)
         self.title = f"Keras {keras.__version__} on TensorFlow {tf.__version__}"
         self._original, self._model = original, _load(original, keras)
         self._states = [state for _, layer in _layers(self._model) for state in _states_of(layer)]
@@ -107,12 +77,12 @@ class KerasRunner(OriginalRunner):
             state.assign(tf.zeros(state.shape, state.dtype))
 
     def run(self, inputs: Arrays) -> Arrays:
-        with _failing_as(f"{self.title} cannot run the model."):
+        with failing_as(f"{self.title} cannot run the model."):
             return {name: value.numpy() for name, value in self._compiled(dict(inputs)).items()}
 
     def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
         """As on a first run. The state that `run` carries is left as it was."""
-        with _failing_as(f"{self.title} cannot run the model."), contextlib.ExitStack() as stack:
+        with failing_as(f"{self.title} cannot run the model."), contextlib.ExitStack() as stack:
             for state in self._states:
                 stack.callback(state.assign, state.numpy())
             self.reset()
@@ -134,7 +104,7 @@ class KerasRunner(OriginalRunner):
 
         shapes = [[size if isinstance(size, int) else None for size in spec.shape or ()] for spec in specs]
         signature = [tf.TensorSpec(shape, spec.dtype, spec.name) for spec, shape in zip(specs, shapes, strict=True)]
-        with _failing_as("TensorFlow cannot make a graph of the model with its author's code."):
+        with failing_as("TensorFlow cannot make a graph of the model with its author's code."):
             graph = convert_variables_to_constants_v2(tf.function(in_order).get_concrete_function(*signature))
         graph_def = graph.graph.as_graph_def()
         names = {

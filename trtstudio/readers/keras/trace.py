@@ -160,9 +160,11 @@ class Trace:
     def _record(self, step: Step, work: Callable[[], Any]) -> None:
         try:
             result = work()
-            results = [result] if is_plain(result) and step.layer.kind != "TFOpLambda" else result
+            results = (
+                [result] if is_plain(result) and step.layer.kind not in ("TFOpLambda", "TensorFlowOpLayer") else result
+            )
             results = list(leaves(result, Tensor)) or (results if isinstance(results, list) else [results])
-            tensors = [lift(value) for value in results]
+            tensors = [lift(it) for it in results if getattr(it, "size", 1)]  # a list of sizes may be empty
         except FAILURES as failure:
             step.failure = failure
             return

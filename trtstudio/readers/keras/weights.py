@@ -49,10 +49,13 @@ def attach_weights(model: Layer, contents: Contents, file_name: str) -> None:
         ) from None
 
 
-def _attach_by_name(model: Layer, contents: Contents) -> None:
+def listed_layers(contents: Contents) -> dict[str, list[Weight]]:
     root = _root(contents)
-    saved = {name: _listed(contents, f"{root}/{name}".strip("/")) for name in contents.names(root, "layer_names")}
-    filled = {name: weights for name, weights in saved.items() if weights}
+    return {name: _listed(contents, f"{root}/{name}".strip("/")) for name in contents.names(root, "layer_names")}
+
+
+def _attach_by_name(model: Layer, contents: Contents) -> None:
+    filled = {name: weights for name, weights in listed_layers(contents).items() if weights}
     layers = [layer for layer in model.parts if layer.kind != "InputLayer"]
     names = {layer.name for layer in layers}
     weighted = [layer for layer in layers if any(any(weight_counts(leaf) or ()) for leaf, _ in _leaves(layer))]
@@ -74,7 +77,7 @@ def _listed(contents: Contents, group: str) -> list[Weight]:
     paths = [name.lstrip("/") if name.startswith("/") else f"{group}/{name}" for name in names]
     paths = [re.sub("/+", "/", path) for path in paths]
     if missing := [path for path in paths if path not in contents.datasets]:
-        raise _WeightMismatch(f"'{missing[0]}' is listed but missing")
+        raise UserError(f"The array '{missing[0]}' is listed but missing. Download or copy the file again.")
     weights = (replace(contents.datasets[path], name=name) for path, name in zip(paths, names, strict=True))
     return [weight for weight in weights if not _is_random_state(weight)]
 
@@ -100,7 +103,8 @@ def _share_out(layer: Layer, weights: list[Weight]) -> None:
         return
     found = list(_leaves(layer))
     distinct = list({leaf.name: (leaf, trainable) for leaf, trainable in found}.values())
-    named = _by_own_names({leaf.name for leaf, _ in found}, weights)
+    wrapped = {part.name: leaf.name for leaf, _ in found if weight_counts(leaf) is None for part in leaf.parts}
+    named = _by_own_names(wrapped | {leaf.name: leaf.name for leaf, _ in found}, weights)
     counts = {leaf: weight_counts(leaf) or (len(named[leaf.name]), 0) for leaf, _ in found}
     if sum(map(len, named.values())) == len(weights) and all(len(named[x.name]) == sum(counts[x]) for x, _ in found):
         for leaf, _ in found:
@@ -117,16 +121,16 @@ def _share_out(layer: Layer, weights: list[Weight]) -> None:
     raise _WeightMismatch(f"the {len(weights)} arrays of '{layer.name}' cannot be matched to its layers")
 
 
-def _by_own_names(layers: set[str], weights: list[Weight]) -> dict[str, list[Weight]]:
-    """Weights are called layer/kernel, with any scopes around, or layer_W in Keras 1."""
+def _by_own_names(layers: dict[str, str], weights: list[Weight]) -> dict[str, list[Weight]]:
+    """Weights are called layer/kernel, with any scopes around, or layer_W in Keras 1. `layers` has their owners."""
     named = defaultdict(list)
     for weight in weights:
         parts = weight.name.split("/")[:-1] or [
-            re.sub(r"_([WUb](_\w)?|gamma|beta|running_\w+|alphas)(:0)?$", "", weight.name)
+            re.sub(r"_([WUbu](_\w)?|gamma|beta|running_\w+|alphas)(:0)?$", "", weight.name)
         ]
         spans = ("/".join(parts[start:end]) for start in range(len(parts)) for end in range(len(parts), start, -1))
         if owner := next((span for span in spans if span in layers), None):
-            named[owner].append(weight)
+            named[layers[owner]].append(weight)
     return named
 
 
@@ -149,7 +153,7 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def _numbered(name: str) -> tuple[str, int]:
+def numbered(name: str) -> tuple[str, int]:
     stem, _, number = name.rpartition("_")
     return (stem, int(number)) if number.isdecimal() else (name, 0)
 
@@ -174,7 +178,8 @@ class _Tree:
         elif holds_model(layer):
             self.attach(layer.parts[0], f"{group}layer/")
         else:
-            layer.weights = list(self._collect(layer, group))
+            parts = ((it, it.path.replace("\\", "/").removeprefix(group)) for it in self._collect(layer, group))
+            layer.weights = [replace(weight, part=path.rpartition("vars/")[0]) for weight, path in parts]
 
     def _attach_part(self, part: Layer, group: str) -> None:
         self.attach(part, group)
@@ -187,8 +192,8 @@ class _Tree:
     def _placed(self, layers: list[Layer], container: str) -> Iterator[tuple[Layer, str]]:
         """Each layer with its group. Versions differ in whether a shared layer, met again, uses up a number."""
         groups = defaultdict(list)
-        for name in sorted(self._children[container], key=_numbered, reverse=True):
-            groups[_numbered(name)[0]].append(name)
+        for name in sorted(self._children[container], key=numbered, reverse=True):
+            groups[numbered(name)[0]].append(name)
         stems = [_snake_case(layer.saved_as) for layer in layers]
         remaining = Counter(stems)
         for layer, stem in zip(layers, stems, strict=True):

@@ -30,7 +30,9 @@ def saved_name(setting: Any) -> str:
 
 
 def activation_name(setting: Any, context: Context) -> str | None:
-    """The standard name of an activation; None if it is given as a layer or as bytecode."""
+    """The standard name of an activation; None if it is given as a layer, as bytecode or as our own function."""
+    if callable(setting):
+        return None
     saved = saved_name(setting)
     if isinstance(setting, dict) and setting.get("class_name") != "function":
         return treated if (treated := context.treat.get(saved)) in activations.NAMES else None
@@ -49,6 +51,8 @@ def _unknown(name: str) -> Unreadable:
 def activation_of(setting: Any, context: Context) -> Callable[[Tensor], Tensor]:
     if name := activation_name(setting, context):
         return activations.named(name, context.dialect)
+    if callable(setting):
+        return setting  # type: ignore[no-any-return]
     kind = str(setting["class_name"])
     if kind == "__lambda__":
         return read_function(setting, context, kind, activations.NAMES)

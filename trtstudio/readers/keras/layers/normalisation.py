@@ -20,7 +20,7 @@ from trtstudio.runtime.spec import Array
 _normalisation = partial(layer, "Normalisation", keeps_mask=True, role="normalisation")
 
 
-def _rescaled(x: Tensor, axes: list[int], scale: Array | None, shift: Array | None) -> Tensor:
+def rescaled(x: Tensor, axes: list[int], scale: Array | None, shift: Array | None) -> Tensor:
     x = x if scale is None else x * along(scale, x, axes)
     return x if shift is None else x + along(shift, x, axes)
 
@@ -47,11 +47,11 @@ def _batch_normalisation(
     gamma, beta = next(arrays) if scale else None, next(arrays) if center else None
     if mode == 1:  # Keras 1's way to normalise each sample
         spread = unary("Sqrt", variance(x, -1, True) + epsilon) + epsilon
-        return _rescaled((x - reduce("Mean", x, -1, True)) / spread, [x.rank - 1], gamma, beta)
+        return rescaled((x - reduce("Mean", x, -1, True)) / spread, [x.rank - 1], gamma, beta)
     # Only since TensorFlow 2 does a frozen layer keep to its saved statistics.
     if mode == 2 or (training and (trainable or dialect.standalone or use.context.in_tensorflow_1())):
         use.context.note("As in Keras, some batch normalisations use the statistics of the batch in hand.")
-        return _rescaled(_by_own_statistics(use, x, axes, epsilon), axes, gamma, beta)
+        return rescaled(_by_own_statistics(use, x, axes, epsilon), axes, gamma, beta)
     mean, spread_squared = next(arrays), next(arrays).astype(np.float64)
     holds_deviation = dialect.version[:2] == (1, 0) and (1, 0) < dialect.version < (1, 0, 7 if dialect.theano else 6)
     if len(axes) == 1 and not holds_deviation:
@@ -59,7 +59,7 @@ def _batch_normalisation(
     factor = (1 if gamma is None else gamma) / (
         spread_squared + epsilon if holds_deviation else np.sqrt(spread_squared + epsilon)
     )
-    return _rescaled(x, axes, factor, (0 if beta is None else beta) - mean * factor)
+    return rescaled(x, axes, factor, (0 if beta is None else beta) - mean * factor)
 
 
 def _by_own_statistics(use: Use, x: Tensor, axes: list[int], epsilon: float) -> Tensor:
@@ -87,10 +87,10 @@ def _layer_normalisation(
 ) -> Tensor:
     arrays, axes = iter(use.weights), x.axes(axis)
     if rms_scaling:
-        return _rescaled(x / unary("Sqrt", variance(x, axes, True) + epsilon), axes, next(arrays), None)
+        return rescaled(x / unary("Sqrt", variance(x, axes, True) + epsilon), axes, next(arrays), None)
     gamma, beta = next(arrays) if scale else None, next(arrays, None)
     if list(x.order[-len(axes) :]) != axes:
-        return _rescaled(standardise(x, axes, epsilon), axes, gamma, beta)
+        return rescaled(standardise(x, axes, epsilon), axes, gamma, beta)
     shape = [x.fixed(axis) for axis in axes]
     weights = [np.broadcast_to(1, shape) if gamma is None else gamma, *([] if beta is None else [beta])]
     values = [literal(array.reshape(shape)) for array in weights]
@@ -105,7 +105,7 @@ def _group_normalisation(use: Use, x: Tensor, *, groups: int, axis: int = -1, ep
         raise DoesNotFit(f"it cannot share {channels} channels among {groups} groups")
     grouped = reshape(x, [*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :]])
     y = standardise(grouped, [other for other in range(1, grouped.rank) if other != axis], epsilon)
-    return _rescaled(reshape(y, x.shape), [axis], *use.weights)
+    return rescaled(reshape(y, x.shape), [axis], *use.weights)
 
 
 @_normalisation("UnitNormalization")
@@ -118,4 +118,4 @@ def _rms_normalisation(use: Use, x: Tensor, *, axis: Any = -1, epsilon: float = 
     scale, axes = use.weights[0], x.axes(axis)
     if scale.size != math.prod(x.fixed(axis) for axis in axes):
         axes = [x.rank - 1]
-    return _rescaled(x / unary("Sqrt", reduce("Mean", x * x, axis, True) + epsilon), axes, scale, None)
+    return rescaled(x / unary("Sqrt", reduce("Mean", x * x, axis, True) + epsilon), axes, scale, None)

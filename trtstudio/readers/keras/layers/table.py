@@ -59,9 +59,9 @@ def layer(
 
 def weight_counts(layer: Layer) -> Counts | None:
     """None where the layer is not a standard one, so that only the file can tell."""
-    entry = LAYERS.get(layer.kind)
-    if entry is None or layer.treated:
+    if layer.treated or not is_standard(layer):
         return None
+    entry = LAYERS[layer.kind]
     if callable(entry.slots):
         return entry.slots(layer)
     return sum(bool(layer.config.get(slot, True)) if isinstance(slot, str) else slot for slot in entry.slots), 0
@@ -74,12 +74,19 @@ def rank_of(layer: Layer) -> int:
 
 def check_standard(layer: Layer) -> None:
     """Raise NotStandard unless the layer has the settings and the arrays of the standard one that it is read as."""
-    entry = LAYERS.get(layer.kind)
-    if entry is None:
+    if layer.kind not in LAYERS:
         raise NotStandard
-    settings = [it.name for it in entry.parameters if it.kind is it.KEYWORD_ONLY and it.default is it.empty]
-    if missing := [name for name in settings if name not in layer.config]:
+    if missing := _missing_settings(layer):
         raise NotStandard(f"it has no setting '{missing[0]}'")
+
+
+def is_standard(layer: Layer) -> bool:
+    return layer.kind in LAYERS and not _missing_settings(layer)
+
+
+def _missing_settings(layer: Layer) -> list[str]:
+    settings = (it for it in LAYERS[layer.kind].parameters if it.kind is it.KEYWORD_ONLY and it.default is it.empty)
+    return [it.name for it in settings if it.name not in layer.config]
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,11 @@ class Use:
 
     def inner(self, layer: Layer, weights: Sequence[Array]) -> Use:
         return Use(layer, self.context, weights)
+
+    def standard(self, kind: str, weights: Sequence[Array], *args: Any, **settings: Any) -> Tensor:
+        """Call a standard layer as a part of this one."""
+        result: Tensor = self.inner(Layer(self.layer.name, kind, kind, settings), weights).call(*args)
+        return result
 
     def slotted(self) -> Use:
         """With the arrays in the places that the layer's function expects."""
