@@ -40,9 +40,9 @@ class Framework(NamedTuple):
 
 
 def pytorch_folder() -> Path:
-    from trtstudio.store.files import home  # PyTorch's own environment imports this module, and cannot import that
+    from trtstudio.store.files import components_folder  # which PyTorch's own environment cannot import
 
-    return home() / "pytorch"
+    return components_folder() / "pytorch"
 
 
 def python_in(environment: Path) -> Path:

@@ -6,44 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from trtstudio.core.findings import Problem
 from trtstudio.core.graph import SourceNode
 from trtstudio.ir.lowered import FrameworkName, OriginalRunner
-from trtstudio.readers.pytorch.loader import Loader, ModelFacts
+from trtstudio.readers.pytorch.loader import Exported, ExportRequest, ModelFacts, Recipe
 from trtstudio.runtime.spec import TensorSpec
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A loader, and the state of its files, so that a file that has changed is loaded again."""
-
-    loader: Loader
-    stamps: tuple[tuple[int, int], ...]
-
-
-@dataclass(frozen=True)
-class Exported:
-    """With problems there is no ONNX file, and the layers have their own edges and shapes."""
-
-    layers: dict[str, SourceNode]
-    owners: dict[str, str]  # the layer of each ONNX node
-    outputs: tuple[str, ...]
-    problems: tuple[Problem, ...] = ()
-    unused: tuple[str, ...] = ()  # inputs that no output depends on
 
 
 @dataclass(frozen=True)
 class PyTorchOriginal:
     recipe: Recipe
     inputs: tuple[TensorSpec, ...]  # the whole model's, wherever the graph is cut
-    outputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # likewise
     wanted: tuple[str, ...]  # outputs, or layers
+    watchable: frozenset[str]
     framework: ClassVar[FrameworkName] = "pytorch"
 
     def open(self) -> OriginalRunner:
         from trtstudio.readers.pytorch.child.runner import PyTorchRunner
 
-        return PyTorchRunner(self)
+        return PyTorchRunner(self.recipe, self.inputs, self.outputs, self.wanted, self.watchable)
 
 
 def facts_of(recipe: Recipe) -> ModelFacts:
@@ -52,15 +33,13 @@ def facts_of(recipe: Recipe) -> ModelFacts:
     return loaded(recipe).facts
 
 
-def propose(
-    recipe: Recipe, inputs: tuple[TensorSpec, ...]
-) -> tuple[tuple[TensorSpec, ...] | None, tuple[SourceNode, ...]]:
+def try_inputs(recipe: Recipe, inputs: tuple[TensorSpec, ...]) -> tuple[tuple[TensorSpec, ...], bool, list[SourceNode]]:
     from trtstudio.readers.pytorch.child import loading, proposals
 
-    return proposals.propose(loading.loaded(recipe), inputs)
+    return proposals.try_inputs(loading.loaded(recipe), inputs)
 
 
-def export(recipe: Recipe, inputs: tuple[TensorSpec, ...], free: dict[str, tuple[int, ...]], path: Path) -> Exported:
+def export(recipe: Recipe, request: ExportRequest, path: Path) -> Exported:
     from trtstudio.readers.pytorch.child import exporting, loading
 
-    return exporting.export(loading.loaded(recipe), inputs, free, path)
+    return exporting.export(loading.loaded(recipe), request, path)

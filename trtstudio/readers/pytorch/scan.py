@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, emit
 from trtstudio.core.findings import Inspection, Support
@@ -16,13 +18,16 @@ from trtstudio.core.graph import SourceGraph, SourceNode
 from trtstudio.core.options import InputShape, Options
 from trtstudio.ir.lowered import Lowered
 from trtstudio.ir.provenance import all_nodes, sources_of, tag
+from trtstudio.readers.base import DROPOUT
 from trtstudio.readers.frameworks import pytorch_sidecar
 from trtstudio.readers.inputs import given_shapes, is_open, known_sizes, require_within_limit, settle, shape_question
 from trtstudio.readers.onnx.model import OnnxScan
 from trtstudio.readers.pytorch import calls
-from trtstudio.readers.pytorch.calls import Exported, PyTorchOriginal, Recipe
-from trtstudio.readers.pytorch.loader import Loader
+from trtstudio.readers.pytorch.calls import PyTorchOriginal
+from trtstudio.readers.pytorch.loader import Exported, ExportRequest, Loader, Recipe
 from trtstudio.runtime.spec import ImagePreprocessing, SizeRange, TensorSpec
+
+_WHAT_SIZE = "The file does not say what size the input '{}' has. Give the size that the model was trained on. {}"
 
 
 class PyTorchScan:
@@ -35,7 +40,7 @@ class PyTorchScan:
         emit(Progress(None, "Loading it in PyTorch"))
         self.facts = pytorch_sidecar().call(calls.facts_of, self._recipe)
         self._inputs = self._settled_inputs()
-        self.inspection = self._asking() if any(map(is_open, self._inputs)) else self._exported()
+        self.inspection = self._inspect()
 
     def _settled_inputs(self) -> tuple[TensorSpec, ...]:
         facts, options = self.facts, self._options
@@ -53,28 +58,39 @@ class PyTorchScan:
     def _graph(self, nodes: Sequence[SourceNode]) -> SourceGraph:
         return SourceGraph(self._format, tuple(nodes), self.facts.description)
 
-    def _asking(self) -> Inspection:
-        emit(Progress(None, "Trying input sizes"))
-        tried, layers = pytorch_sidecar().call(calls.propose, self._recipe, self._inputs)
-        questions = []
-        for place, spec in enumerate(self._inputs):
-            if is_open(spec):
-                why = f"The file does not say what size the input '{spec.name}' has. Give the size that it was trained on."
-                why += " The proposed one runs." if tried else " None of the usual sizes runs."
-                proposal = (
-                    tried[place].opt_shape if tried else [size or 1 for size in known_sizes(spec) or (1, 3, 224, 224)]
-                )
-                questions.append(shape_question(spec.name, known_sizes(spec), proposal, why))
-        return Inspection(self._files, self._graph(layers), self._inputs, questions=tuple(questions))
+    def _inspect(self) -> Inspection:
+        if all(spec.dtype and not is_open(spec) for spec in self._inputs):
+            return self._exported()
+        # At one sample, which is quicker, and serves every batch size.
+        tried, runs, layers = _tried(pickle.dumps((self._recipe, self._one_sample())))
+        self._inputs = tuple(replace(spec, dtype=it.dtype) for spec, it in zip(self._inputs, tried, strict=True))
+        outcome = "The proposed one runs, but so may others." if runs else "None of the usual sizes runs."
+        questions = tuple(
+            shape_question(spec.name, known_sizes(spec), proposal.opt_shape, _WHAT_SIZE.format(spec.name, outcome))
+            for spec, proposal in zip(self._inputs, tried, strict=True)
+            if is_open(spec)
+        )
+        return (
+            Inspection(self._files, self._graph(layers), self._inputs, questions=questions)
+            if questions
+            else self._exported()
+        )
+
+    def _batched(self) -> set[str]:
+        """The inputs whose first size may be a batch. One that is given may be the length of a sequence."""
+        pairs = zip(self.facts.inputs, self._inputs, strict=True)
+        firsts = {spec.name: spec.shape[0] for own, spec in pairs if spec.shape and (own.shape or (None,))[0] is None}
+        return set(firsts) if len(set(firsts.values())) == 1 else set()
+
+    def _one_sample(self) -> tuple[TensorSpec, ...]:
+        batched = self._batched()
+        return tuple(
+            replace(it, shape=(1, *it.shape[1:])) if it.shape and it.name in batched else it for it in self._inputs
+        )
 
     def _exported(self) -> Inspection:
         """One export, at one sample, serves every batch size, unless the model's code fixes that size."""
-        pairs = list(zip(self.facts.inputs, self._inputs, strict=True))
-        batched = {spec.name for own, spec in pairs if spec.shape and (own.shape or (None,))[0] is None}
-        one = tuple(
-            replace(spec, shape=(1, *spec.shape[1:])) if spec.shape and spec.name in batched else spec
-            for spec in self._inputs
-        )
+        one, batched = self._one_sample(), self._batched()
         try:
             inspection = self._read(one, batched)
             if one == self._inputs or self._follows_batch(inspection):
@@ -98,7 +114,11 @@ class PyTorchScan:
             )
             for spec in traced
         }  # fmt: skip
-        self._export, path, _ = _export(pickle.dumps((self._recipe, traced, free)))
+        self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free))))
+        ends = self._options.outputs
+        self._ends_early = bool(self._export.problems and ends and self._export.layers.keys() >= set(ends))
+        if self._ends_early:
+            self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free, ends))))
         if self._export.problems:
             graph = self._graph(list(self._export.layers.values()))
             return Inspection(self._files, graph, self._inputs, problems=self._export.problems)
@@ -118,9 +138,8 @@ class PyTorchScan:
     def _onnx_scan(self, path: Path) -> OnnxScan:
         options, names = self._options, [spec.name for spec in self._inputs]
         cuts = tuple(item for item in options.inputs if item.name not in (None, *names))
-        values = {name: value for name, value in options.values.items() if name in names}
-        options = replace(options, inputs=cuts, values=values)
-        read = OnnxScan(path, options).inspection.inputs if cuts or values or options.outputs else self._inputs
+        options = replace(options, inputs=cuts, values=self._values())
+        read = OnnxScan(path, options).inspection.inputs if cuts or options.values or options.outputs else self._inputs
         used = {spec.name for spec in read} - set(self._export.unused)
         own = tuple(InputShape(spec.name, spec.shape) for spec in self._inputs if spec.name in used)  # type: ignore[arg-type]
         return OnnxScan(path, replace(options, inputs=(*own, *cuts)))
@@ -150,21 +169,31 @@ class PyTorchScan:
         lowered, facts, inspection = self._onnx.lower(), self.facts, self.inspection
         for node in all_nodes(lowered.model.graph):
             tag(node, self._owners(sources_of(node)))
-        inputs, outputs = ({spec.name: spec for spec in side} for side in (inspection.inputs, inspection.outputs))
-        wanted = tuple(outputs)
-        lowered = replace(
-            lowered,
-            unneeded=set(inspection.support),
-            original=PyTorchOriginal(self._recipe, self._inputs, self._export.outputs, wanted),
-            hints=lowered.hints | {name: hint for name, hint in facts.hints.items() if name in inputs},
-        )
-        if inputs.keys() <= {spec.name for spec in self._inputs}:
-            lowered = replace(lowered, image=_sized(facts.image, inputs), text=facts.text, files=dict(facts.files))
-        if wanted != self._export.outputs:
+        inputs, wanted = {spec.name: spec for spec in inspection.inputs}, tuple(it.name for it in inspection.outputs)
+        starts = inputs.keys() - {spec.name for spec in self._inputs}
+        whole = () if self._ends_early else self._export.outputs
+        lowered.unneeded = set(inspection.support)
+        lowered.hints |= {name: hint for name, hint in facts.hints.items() if name in inputs}
+        if not self._export.watchable.issuperset({*starts, *wanted}.difference(whole)):
+            lowered.no_original = "PyTorch cannot be started or stopped where the graph is cut."
+        elif self._values():
+            lowered.no_original = "PyTorch would not keep to the values that were set."
+        else:
+            lowered.original = PyTorchOriginal(self._recipe, self._inputs, whole, wanted, self._export.watchable)
+        if not starts:
+            lowered.image, lowered.text = _sized(facts.image, inputs), facts.text
+            lowered.sample_rate, lowered.files = facts.sample_rate, dict(facts.files)
+        if wanted != whole:
             return lowered
+        onnx.helper.set_model_props(lowered.model, facts.notes)
         return replace(
             lowered, labels=facts.labels, declared_task=facts.task, detector=facts.detector, heads=facts.heads
         )
+
+    def _values(self) -> dict[str, str]:
+        """Those that are about the graph. The others are a loader's."""
+        names = {DROPOUT.subject, *(spec.name for spec in self._inputs)}
+        return {name: value for name, value in self._options.values.items() if name in names}
 
 
 def _sized(image: ImagePreprocessing | None, inputs: dict[str, TensorSpec]) -> ImagePreprocessing | None:
@@ -183,3 +212,9 @@ def _export(request: bytes) -> tuple[Exported, Path, object]:
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
     return pytorch_sidecar().call(calls.export, *pickle.loads(request), path), path, folder
+
+
+@functools.lru_cache(maxsize=4)
+def _tried(request: bytes) -> tuple[tuple[TensorSpec, ...], bool, list[SourceNode]]:
+    emit(Progress(None, "Trying its inputs"))
+    return pytorch_sidecar().call(calls.try_inputs, *pickle.loads(request))

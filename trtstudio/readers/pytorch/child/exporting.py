@@ -1,61 +1,149 @@
-"""Writes a model as ONNX, with the layer that each node came from."""
+"""Writes a model as ONNX, with the layer that each node came from.
+
+TorchScript's exporter goes first: docs/pytorch.md has the measurements. Dynamo's takes the operators that it lacks.
+"""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx.inliner
 import torch
 
 from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Problem
+from trtstudio.core.graph import SourceNode, shape_text
 from trtstudio.ir.builder import OPSET
 from trtstudio.ir.graph import reads
-from trtstudio.readers.pytorch.calls import Exported
 from trtstudio.readers.pytorch.child.loading import examples, named_outputs, words_of
-from trtstudio.readers.pytorch.child.naming import name_after_layers
+from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after_layers
 from trtstudio.readers.pytorch.child.recorder import MARK, Recorder
-from trtstudio.readers.pytorch.loader import LoadedModel
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.readers.pytorch.loader import Exported, ExportRequest, LoadedModel
+
+_CUT = "Choose “End here” on a layer before it (--output NAME), or change the model's code."
+_DECIDES = (
+    "The model's Python code reads this result, and goes on by its value. An engine would always go the way that one "
+    "sample took."
+)
 
 
-class _Recorded(torch.nn.Module):
-    def __init__(self, model: LoadedModel) -> None:
+class _Flat(torch.nn.Module):
+    """Gives a plain tuple of tensors, and keeps their names."""
+
+    def __init__(self, model: LoadedModel, ends: Sequence[str], watched: bool) -> None:
         super().__init__()
-        self.model, self.recorder, self.names = model.module, Recorder(model), ()
+        self.model, self._ends = model.module, ends
+        self.recorder = Recorder(model, ends) if watched else None
+        self.names: list[str] = []  # empty until the model has run to its end
+        self.training = False
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        outputs = named_outputs(self.recorder.run(inputs))
-        self.names = tuple(outputs)
+        result = self.recorder.run(inputs, bool(self._ends)) if self.recorder else self.model(*inputs)
+        outputs = (
+            {end: self.recorder.kept[end] for end in self._ends}
+            if self.recorder and self._ends
+            else named_outputs(result)
+        )
+        self.names[:] = outputs
         return tuple(outputs.values())
 
 
-def export(
-    model: LoadedModel, inputs: Sequence[TensorSpec], free: Mapping[str, tuple[int, ...]], path: Path
-) -> Exported:
-    recorded, written = _Recorded(model).eval(), io.BytesIO()
+@torch.no_grad()
+def export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
+    flat = _Flat(model, request.ends, watched=not isinstance(model.module, torch.jit.ScriptModule))
+    recorder, inputs = flat.recorder, examples(model, request.inputs)
+    recorded = recorder.layers if recorder else []
     try:
-        with torch.no_grad():
-            torch.onnx.export(
-                recorded,
-                examples(model, inputs),
-                written,
-                dynamo=False,
-                opset_version=OPSET,
-                do_constant_folding=False,
-                input_names=[spec.name for spec in inputs],
-                dynamic_axes={name: {a: f"{name}_{a}" if a else "batch" for a in axes} for name, axes in free.items()},
-            )
+        proto = _by_tracing(flat, inputs, request)
     except Exception as error:
+        names = _output_names(model, inputs, request)
+        if request.ends or not (recorder and (proto := _by_dynamo(model, inputs, request))):
+            return _refused(error, recorded, recorder.decisions if recorder else ())
+        flat.names, recorder = names, None
+    if recorder and recorder.decisions:
+        return _refused(None, recorded, recorder.decisions)
+    if recorder:
+        layers = {layer.name: layer for layer in recorded}
+        marks = {node.name: MARK.findall(node.name) for node in proto.graph.node}
+        owners = {name: recorded[int(found[-1])].name for name, found in marks.items() if found}
+    else:
+        layers = {spec.name: SourceNode(spec.name, "Input", role="input") for spec in request.inputs}
+        owners = layers_by_weights(proto.graph, model.module, "model.", layers)
+    given = {spec.name for spec in request.inputs}
+    outputs = request.ends or model.facts.outputs or tuple(name + "_out" * (name in given) for name in flat.names)
+    owners = name_after_layers(proto.graph, owners, layers, outputs)
+    unused = given - {name for node in proto.graph.node for name in reads(node)}
+    watchable = frozenset(layer.name for layer in recorded if recorder and len(layer.shapes) == 1) - given
+    onnx.save(proto, path, save_as_external_data=True, location="weights")
+    return Exported(layers, (), owners, outputs, tuple(unused), watchable)
+
+
+def _by_tracing(flat: _Flat, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto:
+    axes = {name: {axis: f"{name}_{axis}" if axis else "batch" for axis in free} for name, free in request.free.items()}
+    torch.onnx.export(
+        flat if flat.recorder else torch.jit.trace(flat, inputs, check_trace=False),
+        inputs,
+        written := io.BytesIO(),
+        dynamo=False,
+        opset_version=OPSET,
+        do_constant_folding=False,  # which would hide each batch normalisation in its convolution
+        input_names=[spec.name for spec in request.inputs],
+        dynamic_axes=axes,
+    )
+    return onnx.load_model_from_string(written.getvalue())
+
+
+def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> list[str]:
+    """Raises UserError where the fault is not the exporter's, since the model does not run at all."""
+    plain = _Flat(model, request.ends, watched=bool(request.ends))
+    try:
+        plain(*inputs)
+    except UserError:
+        raise
+    except Exception as error:
+        given = " with ".join(f"{spec.name}={shape_text(spec.opt_shape)}" for spec in request.inputs)
+        raise UserError(
+            f"The model does not run on {given}. Give the size that it was trained on. PyTorch says: {words_of(error)}."
+        ) from error
+    return plain.names
+
+
+def _by_dynamo(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto | None:
+    free = [request.free[spec.name] for spec in request.inputs]
+    # It takes a size of 1 to be fixed.
+    inputs = tuple(
+        torch.cat([it, it]) if 0 in axes and len(it) == 1 else it for it, axes in zip(inputs, free, strict=True)
+    )
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free)
+    try:
+        program = torch.export.export(_Flat(model, (), watched=False), inputs, dynamic_shapes=(shapes,), strict=False)
+        names = [spec.name for spec in request.inputs]
+        proto: onnx.ModelProto = torch.onnx.export(
+            program, input_names=names, opset_version=OPSET, optimize=False, verbose=False
+        ).model_proto
+    except Exception:
+        traceback.print_exc()
+        return None
+    return onnx.inliner.inline_local_functions(proto) if proto.functions else proto
+
+
+def _refused(error: Exception | None, recorded: Sequence[SourceNode], decisions: Sequence[str]) -> Exported:
+    layers = {layer.name: layer for layer in recorded}
+    if error is None or decisions:
+        problems = [Problem(name, layers[name].op, _DECIDES, _CUT, blocking=True) for name in dict.fromkeys(decisions)]
+        return Exported(layers, tuple(problems))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    node = next((it.f_locals["node"] for it in frames[::-1] if it.f_code.co_name == "_run_symbolic_function"), None)
+    if node is None:
         raise UserError(f"PyTorch cannot export the model. It says: {words_of(error)}.") from error
-    proto, layers = onnx.load_model_from_string(written.getvalue()), recorded.recorder.layers
-    marks = {node.name: MARK.findall(node.name) for node in proto.graph.node}
-    owners = {name: layers[int(found[-1])].name for name, found in marks.items() if found}
-    outputs = model.facts.outputs or recorded.names
-    by_name = {layer.name: layer for layer in layers}
-    owners = name_after_layers(proto.graph, owners, by_name, outputs)
-    onnx.save(proto, path, save_as_external_data=True, location="weights", convert_attribute=False)
-    used = {name for node in proto.graph.node for name in reads(node)}
-    return Exported(by_name, owners, outputs, unused=tuple(spec.name for spec in inputs if spec.name not in used))
+    operator = node.pyname() if node.kind() == "prim::PythonOp" else node.kind().removeprefix("aten::")
+    reason = f"PyTorch cannot export its operator '{operator}'."
+    if not (marks := MARK.findall(node.scopeName())):
+        raise UserError(f"{reason} Give the model's weights with its Python file, and cut it before that.") from error
+    layer = recorded[int(marks[-1])]
+    return Exported(layers, (Problem(layer.name, layer.op, reason, _CUT, words_of(error), blocking=True),))

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
+import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,31 +14,57 @@ from typing import Any
 import torch
 
 from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change
 from trtstudio.core.graph import shortened
 from trtstudio.readers.base import require_weights_within_limit
-from trtstudio.readers.pytorch.calls import Recipe
-from trtstudio.readers.pytorch.loader import LoadedModel
+from trtstudio.readers.pytorch.loader import LoadedModel, Recipe
 from trtstudio.runtime.spec import TensorSpec
 
+WAS_TRAINING = Change("The model was saved in training mode. It is converted in evaluation mode, as after eval().")
 _kept: list[tuple[Recipe, LoadedModel]] = []
 
 
 def loaded(recipe: Recipe) -> LoadedModel:
     if not (_kept and _kept[0][0] == recipe):
         _kept.clear()
-        warnings.simplefilter("ignore")
+        _prepare_process()
         model = recipe.loader.load()
-        if model.program is None:  # whose types and mode are written into its graph
-            model.module.eval().float()
+        model.module.eval().float()
         weights = (*model.module.parameters(), *model.module.buffers())
         require_weights_within_limit("The model", sum(weight.numel() * weight.element_size() for weight in weights))
         _kept.append((recipe, model))
     return _kept[0][1]
 
 
+@functools.cache
+def _prepare_process() -> None:
+    """A model's code may expect a GPU, or fetch its first weights. Here it does neither."""
+    warnings.simplefilter("ignore")
+    sys.addaudithook(_refuse_network)
+    sys.dont_write_bytecode = True  # beside the user's files
+    torch.serialization.register_package(0, lambda _: None, lambda storage, _: storage)
+    torch.backends.mha.set_fastpath_enabled(False)  # which gives zeros at padded steps
+    if not torch.cuda.is_available():
+        torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *_, **__: self
+
+
+def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments[1], tuple)):
+        raise PermissionError("TRT Studio does not let a model's code use the network")
+
+
+def inputs_of(module: Any) -> tuple[TensorSpec, ...]:
+    """The arguments that `forward` cannot do without, or else its first. Their types and shapes are open."""
+    taken = [it for it in inspect.signature(module.forward).parameters.values() if it.kind <= it.POSITIONAL_OR_KEYWORD]
+    names = [it.name for it in taken if it.default is it.empty] or [it.name for it in taken[:1]] or ["input"]
+    return tuple(TensorSpec(name, "", None) for name in names)
+
+
 def words_of(error: BaseException) -> str:
     """A library's message, on one line. TorchScript puts its own traceback before it."""
-    lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    lines = [line for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()] or [
+        type(error).__name__
+    ]
     return shortened(" ".join(lines[-1 if "TorchScript" in lines[0] else 0].split()), 300).rstrip(".")
 
 

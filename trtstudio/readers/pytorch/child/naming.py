@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -10,13 +12,13 @@ from onnx import helper
 from trtstudio.core.graph import SourceNode
 from trtstudio.ir.graph import all_graphs, arrange, declared, needed_nodes, reads
 from trtstudio.ir.provenance import with_inner
-from trtstudio.readers.pytorch.child.recorder import UniqueNames, role_of
+from trtstudio.readers.pytorch.child.recorder import UniqueNames, layer_of, role_of
 
 
 def name_after_layers(
     graph: onnx.GraphProto, known: Mapping[str, str], layers: dict[str, SourceNode], outputs: Sequence[str]
 ) -> dict[str, str]:
-    """The layer of each node, by the node's new name. A layer's first result, and the node that gives it, take its name.
+    """The layer of each node, by the node's new name. A layer's first result and its node take its name.
 
     `known` has the layers of some nodes, by their old names. `layers` gains one for each other node that reads data.
     """
@@ -58,6 +60,27 @@ def name_after_layers(
     return result
 
 
+def layers_by_weights(graph: onnx.GraphProto, model: Any, prefix: str, layers: dict[str, SourceNode]) -> dict[str, str]:
+    """For a run that could not be watched: a node that reads a module's weights is that module. Adds to `layers`."""
+    modules, data = dict(model.named_modules()), _data(graph.node, [value.name for value in graph.input])
+    unique, owners, holders, previous = UniqueNames(layers), {}, dict[str, str](), ("", "", set[str]())
+    for node in graph.node:
+        paths = (
+            holders.get(name) or name.removeprefix(prefix).rpartition(".")[0] for name in node.input if name not in data
+        )
+        path = next((path for path in paths if path and path in modules), "")
+        if data.isdisjoint(node.output):
+            holders |= dict.fromkeys(node.output, path)
+        elif path:
+            # A matrix product and the sum with its bias are one call.
+            if path != previous[0] or previous[2].isdisjoint(node.input) or node.op_type != "Add":
+                name = unique(path)
+                layers[name] = replace(layer_of(modules[path], path), name=name)
+                previous = path, name, set(node.output)
+            owners[node.name] = previous[1]
+    return owners
+
+
 def _data(nodes: Sequence[onnx.NodeProto], inputs: Sequence[str]) -> set[str]:
     """The tensors that depend on an input's values, and not just on its shape."""
     data = set(inputs)
@@ -73,10 +96,13 @@ def _owners(
     """Constants and arithmetic on sizes go to the first layer that reads them."""
     data, unique = _data(nodes, inputs), UniqueNames(layers)
     owners = [known.get(node.name, "") if data.intersection(node.output) else "" for node in nodes]
+    scope: tuple[str, ...] = ()
     for place, node in enumerate(nodes):
-        if not owners[place] and data.intersection(node.output):
-            owners[place] = name = unique(node.op_type.lower())
-            layers[name] = SourceNode(name, node.op_type, role=role_of(node.op_type))
+        if owners[place]:
+            scope = layers[owners[place]].scope
+        elif data.intersection(node.output):
+            owners[place] = name = unique(".".join((*scope, node.op_type.lower())))
+            layers[name] = SourceNode(name, node.op_type, (), role_of(node.op_type), scope)
     first_reader: dict[str, str] = {}
     for place, node in reversed(list(enumerate(nodes))):
         readers = (first_reader[name] for name in node.output if name in first_reader)

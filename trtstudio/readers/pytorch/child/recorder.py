@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import math
 import re
 import sys
 from collections import Counter
@@ -21,7 +22,7 @@ from trtstudio.readers.pytorch.loader import LoadedModel
 
 MARK = re.compile(r"@(\d+)@")  # in a traced node's name: the place of its layer
 _ACTIVATION = re.compile(r"(?i)relu6?|[cegs]i?e?lu|mish|swish|(hard)?(sigmoid|tanh|swish)|softplus|(leaky_?|p)relu")
-_READS_NO_VALUES = re.compile(r"size|numel|new_\w+|\w+_like")
+_READS_NO_VALUES = re.compile(r"(sym_)?(size|numel)|new_\w+|\w+_like")
 _READS_FIRST = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
 _TO_PYTHON = {"bool", "int", "float", "index", "item", "tolist", "numpy", "array", "equal", "allclose"}
 _KNOW_OF_TRACING = ("torch", "transformers")
@@ -37,19 +38,23 @@ def scope_of(path: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split(".")))
 
 
-def layer_of(module: Any, name: str, path: str) -> SourceNode:
-    op, weights = getattr(module, "original_name", type(module).__name__), dict(module.named_parameters())
-    settings = dict(re.findall(r"(\w+)=(\([^)]*\)|[^,]+)", module.extra_repr()))
-    settings |= {key: shape_text(tuple(map(int, weight.shape))) for key, weight in weights.items()}
-    count = sum(int(weight.numel()) for weight in weights.values())
-    settings = {key: shortened(value) for key, value in settings.items()}
-    return SourceNode(name, op, (), role_of(op), scope_of(path)[:-1], (), settings, count)
+def layer_of(module: Any, path: str, op: str = "") -> SourceNode:
+    op, weights = op or getattr(module, "original_name", type(module).__name__), dict(module.named_parameters())
+    settings = {key: shortened(text) for key, text in re.findall(r"(\w+)=(\([^)]*\)|[^,]+)", module.extra_repr())}
+    with _untraced():
+        settings |= {key: shape_text(tuple(weight.shape)) for key, weight in weights.items()}
+        count = sum(weight.numel() for weight in weights.values())
+    return SourceNode(path, op, (), role_of(op), scope_of(path)[:-1], (), settings, count)
 
 
 def is_innermost(module: Any) -> bool:
-    if isinstance(module, torch.nn.Sequential):
-        return False
+    if isinstance(module, torch.nn.Sequential | torch.nn.MultiheadAttention):
+        return not isinstance(module, torch.nn.Sequential)
     return all(name == "parametrizations" for name, _ in module.named_children())
+
+
+class _Enough(BaseException):
+    """Stops a run, through any handler in the model's code."""
 
 
 class UniqueNames:
@@ -73,14 +78,19 @@ class Recorder(TorchFunctionMode):
         self.running: int | None = None  # the place of the layer that has begun and not ended
         self._model, self._keep, self._put = model, keep, put or {}
         self._makers = WeakIdKeyDictionary()  # the layer of each tensor that depends on an input's values
-        self._paths: list[str] = []
+        self.paths: list[str] = []  # of the modules that are running
+        self._stops = False
         self._unique = UniqueNames(())
 
-    def run(self, inputs: Sequence[Any]) -> Any:
+    def run(self, inputs: Sequence[Any], stop_when_kept: bool = False) -> Any:
+        """What the module gives, or None where it was stopped."""
+        self._stops = stop_when_kept
         for spec, tensor in zip(self._model.facts.inputs, inputs, strict=True):
             self._makers[tensor] = self._unique(spec.name)
             self.layers.append(SourceNode(spec.name, "Input", role="input", shapes=_shapes([tensor])))
-        with self._hooks(), self:
+        with contextlib.suppress(_Enough), self._hooks(), self:
+            if replay := getattr(self._model.module, "replay_for_recorder", None):  # a program, which has no modules
+                return replay(self, inputs)
             return self._model.module(*inputs)
 
     @contextlib.contextmanager
@@ -94,18 +104,17 @@ class Recorder(TorchFunctionMode):
 
     def _watch(self, module: Any, path: str, hooks: contextlib.ExitStack) -> None:
         began: list[bool] = []
-        with _untraced():
-            layer = layer_of(module, path, path) if is_innermost(module) else None
+        layer = layer_of(module, path) if is_innermost(module) else None
 
         def before(_: Any, args: Any, kwargs: Any) -> None:
-            self._paths.append(path)
+            self.paths.append(path)
             began.append(layer is not None and self.running is None)
             if layer and began[-1]:
-                self._begin(layer, self._sources((args, kwargs)))
+                self.begin(layer, (args, kwargs))
 
         def after(_module: Any, _args: Any, result: Any) -> Any:
-            self._paths.pop()
-            return self._end(result) if began.pop() else result
+            self.paths.pop()
+            return self.end(result) if began.pop() else result
 
         hooks.callback(module.register_forward_pre_hook(before, with_kwargs=True, prepend=True).remove)
         hooks.callback(module.register_forward_hook(after).remove)
@@ -113,13 +122,13 @@ class Recorder(TorchFunctionMode):
     def _sources(self, arguments: Any) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self._makers[item] for _, item in tensors_in(arguments) if item in self._makers))
 
-    def _begin(self, layer: SourceNode, sources: tuple[str, ...]) -> None:
+    def begin(self, layer: SourceNode, arguments: Any) -> None:
         self.running = len(self.layers)
-        self.layers.append(replace(layer, name=self._unique(layer.name), inputs=sources))
+        self.layers.append(replace(layer, name=self._unique(layer.name), inputs=self._sources(arguments)))
         if state := torch._C._get_tracing_state():
             state.push_scope(f"Layer::@{self.running}@")
 
-    def _end(self, result: Any) -> Any:
+    def end(self, result: Any) -> Any:
         assert self.running is not None
         if state := torch._C._get_tracing_state():
             state.pop_scope()
@@ -131,10 +140,12 @@ class Recorder(TorchFunctionMode):
             self.kept[layer.name] = tensors[0].clone()  # the next layer may work in place
         self._makers.update((tensor, layer.name) for tensor in tensors if layer.inputs)
         self.running = None
+        if self._stops and len(self.kept) == len(self._keep):
+            raise _Enough
         return result
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, op = kwargs or {}, getattr(function, "__name__", "call").strip("_")
+        kwargs, op = kwargs or {}, getattr(function, "__name__", "call").partition(".")[0].strip("_")
         sources = self._sources(args[:1] if op in _READS_FIRST else (args, kwargs))
         if not sources or _READS_NO_VALUES.fullmatch(op):
             return function(*args, **kwargs)
@@ -145,12 +156,14 @@ class Recorder(TorchFunctionMode):
             if not isinstance(result, torch.Size):
                 self._makers.update((tensor, sources[0]) for _, tensor in tensors_in(result))
             return result
-        path = self._paths[-1] if self._paths else ""
-        self._begin(SourceNode(f"{path}.{op}".lstrip("."), op, (), role_of(op), scope_of(path)), sources)
+        path = self.paths[-1] if self.paths else ""
+        weights = sum(map(math.prod, _shapes([it for it in args if isinstance(it, torch.nn.Parameter)])))
+        layer = SourceNode(f"{path}.{op}".lstrip("."), op, (), role_of(op), scope_of(path), parameters=weights)
+        self.begin(layer, (args, kwargs))
         result = function(*args, **kwargs)
         if op == "setitem":
             self._makers[args[0]] = self.layers[-1].name
-        return self._end(result)
+        return self.end(result)
 
 
 def _is_tensor_cast(function: Any) -> bool:
@@ -160,8 +173,6 @@ def _is_tensor_cast(function: Any) -> bool:
 def _decides() -> bool:
     """False for an assertion, and within the libraries that take care of being traced."""
     frame = sys._getframe(2)
-    if frame.f_globals.get("__name__") == "torch._tensor" and frame.f_back:
-        frame = frame.f_back
     while frame.f_globals.get("__name__") in ("torch.overrides", "torch._tensor") and frame.f_back:
         frame = frame.f_back
     this, following = (linecache.getline(frame.f_code.co_filename, frame.f_lineno + n).lstrip() for n in (0, 1))

@@ -1,0 +1,211 @@
+"""Runs the author's Python file for the models that it defines, and leaves out what would train them.
+
+Imports, functions, classes and assignments are run, but no loop, and no call that may do more than build a model.
+The file's neighbours are imported in the same way. This spares the user a training run. It is no sandbox.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import contextlib
+import dataclasses
+import importlib.machinery
+import inspect
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from trtstudio.core.errors import UserError
+from trtstudio.readers.pytorch.child.loading import words_of
+
+_BUILDING = (
+    *("torch.nn.", "torch.device", "torch.cuda.is_", "torch.tensor", "torchvision.models", "timm.", "argparse."),
+    *("collections.", "functools.", "typing.", "math.", "logging.getLogger", "types.", "pathlib.Path", "copy."),
+    *(f"builtins.{name}" for name in ("int", "float", "str", "len", "list", "tuple", "dict", "range", "min", "max")),
+)
+_METHODS = {
+    "to",
+    "cuda",
+    "cpu",
+    "eval",
+    "float",
+    "children",
+    "add_module",
+    "add_argument",
+    "parse_args",
+    "parse_known_args",
+}
+_TRAINING = {"backward", "step", "fit", "save", "DataLoader", "open", "system", "makedirs", "mkdir"}
+_DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+# What would fetch published weights, or move a model to a GPU, while it is built.
+_IDLE = {
+    "torchvision.models._api.WeightsEnum.get_state_dict": lambda *_, **__: {},
+    "timm.models._builder.load_pretrained": lambda *_, **__: None,
+    "torch.hub.load_state_dict_from_url": lambda *_, **__: {},
+    "torch.utils.model_zoo.load_url": lambda *_, **__: {},
+    "torch.nn.Module.load_state_dict": lambda *_, **__: None,
+    "torch.nn.Module.to": lambda module, *_, **__: module,
+    "argparse.ArgumentParser.parse_known_args": lambda parser, *_, **__: (_defaults(parser), []),
+}
+
+
+def _defaults(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    return argparse.Namespace(**{action.dest: action.default for action in parser._actions})
+
+
+def may_train(function: Any, seen: frozenset[Any] = frozenset()) -> bool:
+    """Whether it, or a function of its file that it calls, names a step of training."""
+    if not inspect.isfunction(function) or function in seen:
+        return False
+    codes, names = [function.__code__], set[str]()
+    for code in codes:
+        names.update(code.co_names)
+        codes += filter(inspect.iscode, code.co_consts)
+    called = (function.__globals__.get(name) for name in names)
+    own = [
+        it for it in called if getattr(it, "__module__", "").partition(".")[0] not in ("torch", "torchvision", "timm")
+    ]
+    return bool(names & _TRAINING) or any(may_train(it, seen | {function}) for it in own)
+
+
+class Definitions(contextlib.ExitStack):
+    """While it is open, the author's modules can be imported, and building a model fetches nothing."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self.file, self.modules = file, list[types.ModuleType]()
+        self.failures: list[BaseException] = []
+        packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
+        self._package = ".".join(folder.name for folder in packages[::-1])
+        self._folders = [str(folder) for folder in file.parents[: max(len(packages) + 1, 2)]]
+
+    def __enter__(self) -> Definitions:
+        with contextlib.ExitStack() as undo:
+            for target, stand_in in _IDLE.items():
+                undo.enter_context(mock.patch(target, stand_in))
+            undo.enter_context(mock.patch("sys.meta_path", [*sys.meta_path, self]))
+            undo.callback(lambda: [sys.modules.pop(module.__name__, None) for module in self.modules])
+            # A package's modules are found through its path, which Python's own finder would search first.
+            sys.meta_path.insert(0, types.SimpleNamespace(find_spec=self._find_within))
+            name = (
+                self.file.stem
+                if self.file.stem.isidentifier() and self.file.stem not in sys.modules
+                else "authors_file"
+            )
+            self.main = types.ModuleType(f"{self._package}.{name}".lstrip("."))
+            self.main.__file__, self.main.__package__ = str(self.file), self._package or self.file.parent.name
+            sys.modules[self.main.__name__] = self.main
+            self.exec_module(self.main)
+            self.push(undo.pop_all())
+        return self
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> Any:
+        spec = importlib.machinery.PathFinder.find_spec(name, path or self._folders)
+        if spec and (spec.origin or "").endswith(".py"):
+            spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def _find_within(self, name: str, path: Sequence[str] | None, _: Any = None) -> Any:
+        roots = [Path(folder, name.partition(".")[0]) for folder in self._folders]
+        is_theirs = any(Path(place).is_relative_to(root) for place in path or () for root in roots)
+        return self.find_spec(name, path) if is_theirs else None
+
+    def create_module(self, _: Any) -> None:
+        return None
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        file = Path(module.__file__ or "")
+        try:
+            tree = ast.parse(file.read_bytes(), file)
+        except (SyntaxError, ValueError) as error:
+            raise UserError(
+                f"{file.name} is not Python 3 code ({error}). Give the .py file that defines the model."
+            ) from None
+        self.modules.append(module)
+        self._run(tree.body, module)
+        if module is self.main:  # a script often builds its model there
+            for main in (it for it in tree.body if isinstance(it, ast.FunctionDef) and it.name == "main"):
+                self._run(main.body, module)
+
+    def _run(self, statements: Sequence[ast.stmt], module: types.ModuleType) -> None:
+        scope = vars(module)
+        for statement in statements:
+            try:
+                if isinstance(statement, ast.If):
+                    if "__main__" in ast.unparse(statement.test):
+                        self._run(statement.body if module is self.main else (), module)
+                    elif _only_builds(statement.test, scope):
+                        self._run(statement.body if _value(statement.test, scope) else statement.orelse, module)
+                elif isinstance(statement, ast.Try):
+                    before = len(self.failures)
+                    self._run(statement.body, module)
+                    failed = len(self.failures) > before and statement.handlers
+                    self._run(statement.handlers[0].body if failed else statement.orelse, module)
+                elif isinstance(statement, _DEFINING) or (
+                    isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr)
+                    and _only_builds(statement, scope)
+                ):
+                    exec(compile(ast.Module([statement], []), module.__file__ or "", "exec"), scope)
+            except UserError:
+                raise
+            except (Exception, SystemExit) as error:  # what only training needs may well be missing
+                self.failures.append(error)
+
+    def values(self) -> Iterator[tuple[str, Any]]:
+        """What the file names: its own, and what it imports from its neighbours."""
+        own = {module.__name__ for module in self.modules}
+        for name, value in list(vars(self.main).items()):
+            if isinstance(value, torch.nn.Module) or (callable(value) and getattr(value, "__module__", "") in own):
+                yield name, value
+
+    def find(self, module: str, name: str) -> Any:
+        for owner in (self.main, *self.modules):
+            with contextlib.suppress(AttributeError):
+                return operator.attrgetter(name)(owner)
+        raise UserError(
+            f"{self.file.name} does not define {name}, which the model needs from {module}. {self.advice()}"
+        )
+
+    def advice(self) -> str:
+        missing = dict.fromkeys(
+            str(it.name).partition(".")[0] for it in self.failures if isinstance(it, ModuleNotFoundError)
+        )
+        if missing:
+            return (
+                f"It imports {', '.join(missing)}, which PyTorch's environment lacks. If the model needs that, put its "
+                f'file beside this one, or install it with: "{sys.executable}" -m pip install NAME'
+            )
+        failed = f" Part of this one failed: {words_of(self.failures[0])}." if self.failures else ""
+        return f"Give the file that the model was trained with.{failed}"
+
+
+def _value(expression: ast.expr, scope: dict[str, Any]) -> Any:
+    return eval(compile(ast.Expression(expression), "", "eval"), scope)
+
+
+def _only_builds(code: ast.AST, scope: dict[str, Any]) -> bool:
+    for call in (node for node in ast.walk(code) if isinstance(node, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in _METHODS:
+            continue
+        if any(isinstance(node, ast.Call) for node in ast.walk(call.func)):
+            return False
+        called = _value(call.func, scope)
+        if inspect.isclass(called) and (issubclass(called, torch.nn.Module) or dataclasses.is_dataclass(called)):
+            continue
+        origin = f"{getattr(called, '__module__', '')}.{getattr(called, '__name__', '')}"
+        is_theirs = isinstance(getattr(sys.modules.get(origin.rpartition(".")[0]), "__loader__", None), Definitions)
+        if is_theirs or origin.rpartition(".")[0] == scope["__name__"]:
+            # A function that is called for its effect alone, such as main(), builds nothing that could be used.
+            if isinstance(code, ast.Expr) or may_train(called.__init__ if inspect.isclass(called) else called):
+                return False
+        elif not origin.startswith(_BUILDING):
+            return False
+    return True

@@ -1,0 +1,55 @@
+"""Holds a state dict against a module, and puts it in."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trtstudio.core.errors import UserError
+from trtstudio.readers.base import damaged
+from trtstudio.readers.pytorch.architectures import COMPUTED, WeightShapes
+from trtstudio.readers.pytorch.checkpoint import StateDict
+from trtstudio.readers.pytorch.pickles import StoredTensor
+
+
+def shapes_of(module: Any) -> dict[str, tuple[int, ...]]:
+    """A lazy layer's weights, which have no shape yet, are given as (-1,)."""
+    tensors = {key: value for key, value in module.state_dict(keep_vars=True).items() if torch.is_tensor(value)}
+    return {key: (-1,) if torch.nn.parameter.is_lazy(value) else tuple(value.shape) for key, value in tensors.items()}
+
+
+def misfits(built: WeightShapes, saved: WeightShapes) -> list[str]:
+    """The keys that only one side has, or that differ in shape."""
+    keys = (key for key in {**saved, **built} if not COMPUTED.search(key))
+    return [key for key in keys if built.get(key) != saved.get(key) and not (built.get(key) == (-1,) and key in saved)]
+
+
+def fit(module: Any, whole: StateDict) -> StateDict | None:
+    built = shapes_of(module)
+    return next((state for _, state in whole.unwrappings() if not misfits(built, state.shapes)), None)
+
+
+def load_weights(module: Any, state: StateDict, path: Path) -> None:
+    """They are known to fit."""
+    try:
+        tensors = {key: _tensor(stored, path) for key, stored in state.tensors.items()}
+    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError):
+        raise damaged(path.name, "some of its weights are missing or garbled") from None
+    module.load_state_dict(tensors, strict=False)
+
+
+def _tensor(stored: StoredTensor, path: Path) -> Any:
+    if not stored.storage.dtype:
+        raise UserError(
+            f"{path.name} has weights of fewer than 16 bits. Give the weights from before it was quantised."
+        )
+    dtype = getattr(torch, stored.storage.dtype)
+    if 0 in stored.shape:
+        return torch.empty(stored.shape, dtype=dtype)
+    numbers = torch.frombuffer(bytearray(stored.storage.read()), dtype=dtype)
+    if stored.strides is None:
+        return numbers.view(stored.shape)
+    return numbers.as_strided(stored.shape, stored.strides, stored.offset)
