@@ -12,9 +12,9 @@ from tests.pipeline.converting import answers, convert, rows_file
 from trtstudio.build.engine import build_engine
 from trtstudio.core import summary
 from trtstudio.export.folder import read_export
+from trtstudio.runtime.copying import LARGE_BYTES
 from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.errors import UserError
-from trtstudio.runtime.execution_slot import LARGE_BYTES
 from trtstudio.runtime.manifest import checksum, sha256
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.runners.tensorrt import EngineRunner

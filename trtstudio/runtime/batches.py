@@ -98,19 +98,24 @@ def engine_batches(export_spec: ExportSpec) -> list[int]:
     return sorted({sizes.min, sizes.opt, sizes.max, *(size for size in powers if size > sizes.min)})
 
 
+def engine_batch(count: int, export_spec: ExportSpec) -> int:
+    """The size of the batches in which an engine runs that many rows."""
+    sizes = engine_batches(export_spec)
+    size = next((size for size in sizes if size >= count), sizes[-1])
+    return 1 if sizes[0] == 1 and count <= min(FEW_ROWS, size // 8) else size  # not one that is mostly filler
+
+
 def cut(inputs: Arrays, export_spec: ExportSpec, on_gpu: bool = True) -> Iterator[tuple[Arrays, int | None]]:
     """Batches that the export takes, each with its number of true rows if it had to be filled up."""
     if not export_spec.batched:
         yield inputs, None
         return
-    sizes, count = engine_batches(export_spec), rows_in(inputs)
-    step = next((size for size in sizes if size >= count), sizes[-1])
-    if on_gpu and sizes[0] == 1 and count <= min(FEW_ROWS, step // 8):  # quicker than a batch that is mostly filler
-        step = 1
+    count = rows_in(inputs)
+    step = engine_batch(count, export_spec) if on_gpu else batch_range(export_spec).max
     for start in range(0, count, step):
         batch = {name: array[start : start + step] for name, array in inputs.items()}
         rows = rows_in(batch)
-        size = step if on_gpu else max(rows, sizes[0])
+        size = step if on_gpu else max(rows, batch_range(export_spec).min)
         yield (batch, None) if rows == size else (repeated(batch, size), rows)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,9 +14,10 @@ from .cuda import Gpu
 from .errors import MachineError
 from .flavours import TensorRT
 from .manifest import segment_file
-from .spec import Segment, Size, SizeRange, TensorSpec
+from .spec import Segment, SizeRange, TensorSpec
 
 BUILT_HERE = "built-here"
+HALVED_BYTES = 1 << 22  # a batch this large takes so long to copy that one call runs it as two halves
 
 
 class TensorRTNetwork:
@@ -87,7 +89,7 @@ def _add_profiles(builder: Any, network: Any, config: Any, inputs: Sequence[Tens
     if not free:
         return
     shapes = {spec.name: spec.shape for spec in inputs if spec.name in free and spec.shape and None not in spec.shape}
-    for batch in _batch_sizes(list(shapes.values())) if is_rtx else [None]:
+    for batch in _batch_sizes([spec for spec in inputs if spec.name in shapes]) if is_rtx else [None]:
         profile = builder.create_optimization_profile()
         for name, shape in shapes.items():
             given = (batch or shape[0], *shape[1:]) if isinstance(shape[0], SizeRange) else shape
@@ -96,16 +98,19 @@ def _add_profiles(builder: Any, network: Any, config: Any, inputs: Sequence[Tens
         config.add_optimization_profile(profile)
 
 
-def _batch_sizes(shapes: Sequence[Sequence[Size | None]]) -> list[int | None]:
+def _batch_sizes(inputs: Sequence[TensorSpec]) -> list[int | None]:
     """One for each profile, with None for the whole range.
 
     TensorRT-RTX runs ResNet50 twice as slowly in a profile that has a range, so the usual batch and the largest get
-    fixed ones. They share the weights.
+    fixed ones, as does half of a large one. They share the weights.
     """
+    shapes = [spec.shape for spec in inputs if spec.shape]
     firsts = {shape[0] for shape in shapes if isinstance(shape[0], SizeRange)}
     if len(firsts) != 1 or any(isinstance(size, SizeRange) for shape in shapes for size in shape[1:]):
         return [None]
     (batch,) = firsts
-    fixed = dict.fromkeys((batch.opt, batch.max))
+    row_bytes = sum(math.prod(spec.opt_shape[1:]) * spec.numpy_dtype.itemsize for spec in inputs)
+    is_halved = batch.max * row_bytes >= HALVED_BYTES and batch.max % 2 == 0 and batch.max // 2 >= max(batch.min, 4)
+    fixed = dict.fromkeys((batch.opt, batch.max, *[batch.max // 2] * is_halved))
     # Other programs take the first profile, and by default give it one sample.
     return [*fixed, None] if batch.opt == 1 else [None, *fixed]

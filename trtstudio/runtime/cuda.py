@@ -37,6 +37,8 @@ class Stream(Protocol):
 
     def allocate(self, size: int) -> int: ...
     def allocate_pinned(self, size: int) -> Array: ...
+    def allocate_lasting(self, size: int) -> Array:
+        """Pinned memory whose values outlast the stream."""
 
 
 class Gpu(Protocol):

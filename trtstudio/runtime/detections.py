@@ -22,15 +22,15 @@ _ROTATED_AT_ONCE = 64
 class DetectorOutputs:
     """Mends a batch's outputs where the engine's NMS is wrong, or had too few candidates."""
 
-    def __init__(self, on_gpu: bool, fetch: Callable[[str, Arrays, bool], Array] | None) -> None:
+    def __init__(self, on_gpu: bool, fetch: Callable[[str, Arrays], Array] | None) -> None:
         self._on_gpu = on_gpu
         self._fetch = fetch  # of the runner that gives EVERY_CELL; version 1 has none
-        self._nms_holds: dict[int, bool] = {}  # by batch size
+        self._nms_holds: dict[tuple[int, bool], bool] = {}  # by batch size, and whether it ran in halves
 
-    def complete(self, outputs: Arrays, values: Arrays, detector: Detector, streamed: bool) -> None:
+    def complete(self, outputs: Arrays, values: Arrays, detector: Detector, halved: bool = False) -> None:
         if self._on_gpu:
             # Kernels are compiled for each GPU and batch size, so the first batch of each size is held to the host's.
-            size = len(outputs["boxes"])
+            size = len(outputs["boxes"]), halved
             if size not in self._nms_holds:
                 self._nms_holds[size] = engine_nms_holds(outputs, detector)
                 if not self._nms_holds[size]:
@@ -38,7 +38,7 @@ class DetectorOutputs:
             if not self._nms_holds[size]:
                 leave_to_the_host(outputs)
         if self._fetch and is_crowded(outputs["best"], detector):
-            outputs["crowd"] = crowd(self._fetch(EVERY_CELL, values, streamed), detector)
+            outputs["crowd"] = crowd(self._fetch(EVERY_CELL, values), detector)
 
 
 def find_detections(outputs: Arrays, placement: Placement | None, task: TaskSpec) -> tuple[Detection, ...] | None:

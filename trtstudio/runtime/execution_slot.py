@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .copying import LARGE_BYTES, copy_in_pieces
 from .cuda import Stream, gpu_error
 from .errors import UserError
 from .flavours import TensorRT
 from .spec import EVERY_CELL, Array, Arrays
-
-# One thread copies to pinned memory far more slowly than the GPU fetches from it, so several share a large input.
-LARGE_BYTES = 1 << 21
-COPIERS = 4
-_copiers = ThreadPoolExecutor(COPIERS - 1, "copier")
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,7 @@ class ExecutionSlot:
         self.stream = stream
         self._trt = trt
         self._bindings = bindings
+        self.is_sized_by_data = any(binding.sized_by_data for binding in bindings)
         self._device = {binding.name: stream.allocate(binding.max_bytes) for binding in bindings}
         self._pinned = {
             binding.name: stream.allocate_pinned(binding.max_bytes)
@@ -51,19 +46,26 @@ class ExecutionSlot:
             if binding.sized_by_data:
                 context.set_output_allocator(binding.name, self._late_shapes)
         self._inputs: Arrays = {}
-        self._outputs: Arrays = {}
+        self.outputs: Arrays = {}  # in pinned memory, at their present shapes
+        self._large: Arrays = {}
+        self._into: Arrays = {}
         self._replay: Callable[[], object] | None = None
         self._runs_at_this_shape = 0
 
-    def start(self, inputs: Arrays) -> None:
-        """Copy the inputs in and set the GPU going, without waiting for it."""
+    def prepare(self, inputs: Arrays) -> Arrays:
+        """Take on their shapes, and give the large outputs that `start` can download elsewhere."""
         if not self._inputs or any(inputs[name].shape != view.shape for name, view in self._inputs.items()):
             self._reshape(inputs)
+        return self._large
+
+    def start(self, inputs: Arrays, into: Arrays | None = None) -> None:
+        """Copy the inputs in and set the GPU going, without waiting for it. `into` is pinned memory for outputs."""
+        self.prepare(inputs)
         for name, view in self._inputs.items():
             if view.nbytes < LARGE_BYTES:
                 view[...] = inputs[name]
             else:
-                self._send_in_pieces(inputs[name].reshape(-1), view.reshape(-1), self._device[name])
+                self.send(name, inputs[name])
         if self._replay is None:
             self._runs_at_this_shape += 1
             # The first run at a shape compiles and allocates, which a CUDA graph cannot hold.
@@ -71,11 +73,23 @@ class ExecutionSlot:
                 with self._trt.errors():
                     self._replay = self.stream.record(self._copy_and_execute)
         (self._replay or self._copy_and_execute)()
+        self._into = into or {}
+        for name, view in self._large.items():
+            self.stream.download(self._into.get(name, view), self._device[name])
+
+    def send(self, name: str, values: Array) -> None:
+        """Upload an input, or its first rows. Each piece leaves for the GPU as soon as it is copied."""
+        pinned = self._inputs[name].reshape(-1)[: values.size]
+        for piece in copy_in_pieces(pinned, values.reshape(-1)):
+            self.stream.upload(self._device[name] + (piece.start or 0) * pinned.itemsize, pinned[piece])
 
     def finish(self, borrow: bool = False) -> Arrays:
         """Borrowed outputs are the slot's own pinned memory, which the next start overwrites."""
         self.stream.wait()
-        outputs = {name: view if borrow else view.copy() for name, view in self._outputs.items()}
+        into, self._into = self._into, {}
+        outputs = {
+            name: into[name] if name in into else view if borrow else view.copy() for name, view in self.outputs.items()
+        }
         for name, shape in self._late_shapes.shapes.items():
             outputs[name] = outputs[name][: math.prod(shape)].reshape(shape)
         return outputs
@@ -95,7 +109,7 @@ class ExecutionSlot:
 
     def download(self) -> None:
         """Enqueue the copies that `finish` waits for."""
-        for name, view in self._outputs.items():
+        for name, view in self.outputs.items():
             self.stream.download(view, self._device[name])
 
     def execute(self) -> None:
@@ -112,18 +126,6 @@ class ExecutionSlot:
             if not self.context.execute_async_v3(stream):
                 raise gpu_error(" ".join(logged), "out of memory" in " ".join(logged).lower())
 
-    def _send_in_pieces(self, values: Array, pinned: Array, address: int) -> None:
-        """Each piece leaves for the GPU as soon as it is copied."""
-
-        def copy(start: int) -> int:
-            pinned[start : start + size] = values[start : start + size]
-            return start
-
-        size = math.ceil(len(values) / COPIERS)
-        others = _copiers.map(copy, range(size, len(values), size))
-        for start in itertools.chain([copy(0)], others):
-            self.stream.upload(address + start * pinned.itemsize, pinned[start : start + size])
-
     def _copy_and_execute(self) -> None:
         for name, view in self._inputs.items():
             if view.nbytes < LARGE_BYTES:
@@ -132,10 +134,12 @@ class ExecutionSlot:
             self.stream.warm_up(self._enqueue)
         else:
             self.execute()
-        self.download()
+        for name, view in self.outputs.items():
+            if name not in self._large:
+                self.stream.download(view, self._device[name])
 
     def _can_record(self) -> bool:
-        if any(binding.sized_by_data for binding in self._bindings):
+        if self.is_sized_by_data:
             return False
         return self._trt.flavour != "rtx" or bool(self.context.is_stream_capturable(self.stream.handle))
 
@@ -147,13 +151,15 @@ class ExecutionSlot:
             if not fits or self.context.infer_shapes():
                 shapes = ", ".join(f"{binding.name} of {inputs[binding.name].shape}" for binding in given)
                 raise UserError(f"The engine does not take {shapes}. Convert the model again for that size.")
-        self._outputs = {
+        self.outputs = {
             binding.name: self._view(
                 binding, None if binding.sized_by_data else self.context.get_tensor_shape(binding.name)
             )
             for binding in self._bindings
             if not binding.is_input and binding.name != EVERY_CELL
         }
+        fixed = () if self.is_sized_by_data else self.outputs.items()
+        self._large = {name: view for name, view in fixed if view.nbytes >= LARGE_BYTES}
         self._inputs = {binding.name: self._view(binding, inputs[binding.name].shape) for binding in given}
 
     def _view(self, binding: IOBinding, shape: Any) -> Array:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .data_kinds import TOKENS_CUT
 from .data_options import DataOptions
 from .datasets.chunks import chunks_of
 from .datasets.listing import list_files, with_stamps
@@ -45,6 +46,9 @@ class Model(ExportRunner):
             for answer in (answer for batch in batches if isinstance(batch, list) for answer in batch):
                 if not isinstance(answer, Skipped):
                     count += 1
+                    if TOKENS_CUT in answer.carried:
+                        cut = f"{answer.file.name} has text past the model's limit, which is left out."
+                        warnings.warn(cut, stacklevel=2)
                     yield answer
                 elif on_skip:
                     on_skip(answer.source.path, answer.error)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from . import batches
+from .building import HALVED_BYTES
 from .errors import UserError
 from .files import load_arrays, save_arrays
 from .manifest import REFERENCE, damaged, reading_manifest, segment_file
@@ -56,8 +58,11 @@ def run_in_batches(
     answers = {(number, b""): alone[number] for number, own in enumerate(shapes) if own not in filled}
     for alike, start in ((group, start) for group in groups for start in range(0, len(group), rows // each)):
         numbers = [alike[(start + place) % len(alike)] for place in range(rows // each)]
-        outputs = runner.run(batches.repeated(batches.join([inputs[number] for number in numbers]), rows))
-        for place, number in enumerate(numbers):
+        batch = batches.repeated(batches.join([inputs[number] for number in numbers]), rows)
+        routes = [runner.run(batch)]
+        if runner.gpu and sum(array.nbytes for array in batch.values()) >= HALVED_BYTES:
+            routes += runner.stream([batch])  # whole, and so by other kernels
+        for outputs, (place, number) in itertools.product(routes, enumerate(numbers)):
             own = {name: array[place * each : (place + 1) * each] for name, array in outputs.items()}
             answers.setdefault((number, hashlib.sha256(b"".join(map(np.ndarray.tobytes, own.values()))).digest()), own)
     return [(number, answer) for (number, _), answer in answers.items()]

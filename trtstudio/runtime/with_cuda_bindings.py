@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -91,6 +92,13 @@ class BindingsStream:
         address = checked(driver.cuMemAllocHost(max(size, 1)))
         self._owned.callback(driver.cuMemFreeHost, address)
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(address)))
+
+    def allocate_lasting(self, size: int) -> Array:
+        spare = np.empty(size + 2 * mmap.PAGESIZE, np.uint8)  # no page may be pinned twice
+        memory = spare[-spare.ctypes.data % mmap.PAGESIZE :][:size]
+        checked(driver.cuMemHostRegister(memory.ctypes.data, size, 0))
+        self._owned.callback(lambda: driver.cuMemHostUnregister(memory.ctypes.data))
+        return memory
 
     def upload(self, address: int, host: Array) -> None:
         checked(driver.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, self._stream))

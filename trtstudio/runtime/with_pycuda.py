@@ -70,6 +70,8 @@ class PyCudaStream:
         pinned: Array = driver.pagelocked_empty(max(size, 1), np.uint8)
         return pinned[:size]
 
+    allocate_lasting = allocate_pinned  # it is freed with its array
+
     @_as_machine_error()
     def upload(self, address: int, host: Array) -> None:
         driver.memcpy_htod_async(address, host, self._stream)

@@ -52,7 +52,7 @@ class GpuBatches:
                         self.slots.put(
                             slot := DeviceSlot(model.engine.private_slot(blank), kernels, export_spec, blank)
                         )
-                        self.has_slots, self.gives_classes = True, slot.scores is not None
+                        self.has_slots, self.gives_classes = True, slot.masks is not None
             budget = min(DECODE_BYTES, gpu.free_bytes() // (4 * threads))
             made = owned.enter_context(contextlib.ExitStack())
             self._new_fitter = lambda: made.enter_context(

@@ -41,7 +41,7 @@ class Runner(ABC):
         self.reset(seed=0)
         return [self.run(batch) for batch in batches]
 
-    def fetch(self, name: str, outputs: Arrays, streamed: bool) -> Array:
+    def fetch(self, name: str, outputs: Arrays) -> Array:
         """An output of the batch that `run` or `stream` gave last, even one that is only downloaded on demand."""
         return outputs[name]
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import flavours
 from ..building import engine_for_here
+from ..copying import OutputLender
 from ..cuda import GPU_FULL, Gpu
 from ..errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory
 from ..execution_slot import ExecutionSlot, IOBinding
@@ -58,7 +59,9 @@ class EngineRunner(Runner):
         if flavour == "rtx":
             self._config, self._cache = self._rtx_config()
         try:
-            self.slot = self._finished = self._first_slot(self._read_profiles())
+            self.slot = self._first_slot(self._read_profiles())
+            self._finished = [self.slot]
+            self._lender = OutputLender(self.slot.stream.allocate_lasting)
         except BaseException:
             self.close()
             raise
@@ -70,39 +73,60 @@ class EngineRunner(Runner):
     def run(self, inputs: Arrays, borrow: bool = False) -> Arrays:
         """With `borrow`, the outputs are not copied, and hold only until the next batch is asked for."""
         if self._fixed_profiles:
-            self.slot = self._first_slot(self._profile_for(inputs))
-        self.slot.start(inputs)
-        return self.slot.finish(borrow)
+            self.slot = self._first_slot(self.profile_for(inputs))
+        self._start(self.slot, inputs, borrow)
+        return self.finish(self.slot, borrow)
 
-    def fetch(self, name: str, outputs: Arrays, streamed: bool) -> Array:
-        return (self._finished if streamed else self.slot).fetch(name)
+    def finish(self, slot: ExecutionSlot, borrow: bool) -> Arrays:
+        """Its outputs, which are then those that `fetch` adds to."""
+        self._finished = [slot]
+        return slot.finish(borrow)
+
+    def run_in_halves(self, inputs: Arrays, borrow: bool = False) -> Arrays:
+        """For rows that do not affect each other: one half is copied while the GPU works on the other."""
+        rows = len(inputs[self._inputs[0]]) // 2
+        halves = [{name: inputs[name][part] for name in self._inputs} for part in (slice(rows), slice(rows, None))]
+        profile = self.profile_for(halves[0])
+        if profile == self._ranged_profile or profile != self.profile_for(halves[1]):
+            return self.run(inputs, borrow)
+        first = self._first_slot(profile)
+        if first.is_sized_by_data or (second := self._idle_slot(profile, [first])) is None:
+            return self.run(inputs, borrow)
+        whole = self._lent(first.prepare(halves[0]), times=2)
+        first.start(halves[0], {name: array[:rows] for name, array in whole.items()})
+        second.start(halves[1], {name: array[rows:] for name, array in whole.items()})
+        self._finished = [first, second]
+        one, other = first.finish(borrow=True), second.finish(borrow=True)
+        return {name: whole[name] if name in whole else np.concatenate([one[name], other[name]]) for name in one}
+
+    def fetch(self, name: str, outputs: Arrays) -> Array:
+        parts = [slot.fetch(name) for slot in self._finished]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def stream(self, batches: Iterable[Arrays], borrow: bool = False) -> Iterator[Arrays]:
         """The outputs of each batch in turn. The next is prepared and copied while the GPU works on this one."""
         busy: list[ExecutionSlot] = []
         try:
             for inputs in batches:
-                profile = self._profile_for(inputs)
+                profile = self.profile_for(inputs)
                 while (slot := self._idle_slot(profile, busy)) is None:
-                    self._finished = busy.pop(0)
-                    yield self._finished.finish(borrow)
-                slot.start(inputs)
+                    yield self.finish(busy.pop(0), borrow)
+                self._start(slot, inputs, borrow)
                 busy.append(slot)
             while busy:
-                self._finished = busy.pop(0)
-                yield self._finished.finish(borrow)
+                yield self.finish(busy.pop(0), borrow)
         finally:
             for slot in busy if self._slots else ():
                 slot.stream.wait()
 
     def private_slot(self, inputs: Arrays) -> ExecutionSlot:
         """A further slot for inputs like these, which `run` and `stream` leave alone."""
-        return self._add_slot(self._profile_for(inputs))
+        return self._add_slot(self.profile_for(inputs))
 
     def profiling_slot(self, inputs: Arrays) -> ExecutionSlot:
         """A slot whose layers run one by one, which they do not inside TensorRT-RTX's own CUDA graph."""
         if self.gpu.records_graphs or not self._config:
-            return self._first_slot(self._profile_for(inputs))
+            return self._first_slot(self.profile_for(inputs))
         self._config.cuda_graph_strategy = self.trt.api.CudaGraphStrategy.DISABLED
         self._memory_limit = None  # the limit is for running the model, which needs no such slot
         return self.private_slot(inputs)
@@ -118,27 +142,35 @@ class EngineRunner(Runner):
         self._config = self._cache = None
         self.engine = None
 
+    def profile_for(self, inputs: Arrays) -> int:
+        return self._fixed_profiles.get(tuple(inputs[name].shape for name in self._inputs), self._ranged_profile)
+
+    def _start(self, slot: ExecutionSlot, inputs: Arrays, borrow: bool) -> None:
+        large = slot.prepare(inputs)
+        slot.start(inputs, self._lent(large) if large and not borrow else None)
+
+    def _lent(self, outputs: Arrays, times: int = 1) -> Arrays:
+        lent = {
+            name: self._lender.lend(name, (times * len(like), *like.shape[1:]), like.dtype)
+            for name, like in outputs.items()
+        }
+        return {name: array for name, array in lent.items() if array is not None}
+
     def _read_profiles(self) -> int:
-        """Of several profiles, all but one have a fixed batch. Returns the one for the usual batch."""
+        """Of several profiles, all but one have fixed shapes. Returns the one for the usual shapes."""
         engine, is_input = self.engine, self.trt.api.TensorIOMode.INPUT
         self._names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         self._inputs = [name for name in self._names if engine.get_tensor_mode(name) == is_input]
-        self._fixed_profiles: dict[int, int] = {}
-        self._ranged_profile = usual = 0
-        for name in self._inputs if engine.num_optimization_profiles > 1 else ():
-            for profile in range(engine.num_optimization_profiles):
-                least, opt, most = (tuple(shape)[:1] for shape in engine.get_tensor_profile_shape(name, profile))
-                if least != most:
-                    self._batched_input, self._ranged_profile, usual = name, profile, opt[0]
-        for profile in range(engine.num_optimization_profiles) if usual else ():
-            if profile != self._ranged_profile:
-                self._fixed_profiles[engine.get_tensor_profile_shape(self._batched_input, profile)[0][0]] = profile
-        return self._fixed_profiles.get(usual, 0)
-
-    def _profile_for(self, inputs: Arrays) -> int:
-        if not self._fixed_profiles:
-            return 0
-        return self._fixed_profiles.get(len(inputs[self._batched_input]), self._ranged_profile)
+        self._fixed_profiles: dict[tuple[tuple[int, ...], ...], int] = {}
+        self._ranged_profile, usual = 0, None
+        for profile in range(engine.num_optimization_profiles) if engine.num_optimization_profiles > 1 else ():
+            ranges = (map(tuple, engine.get_tensor_profile_shape(name, profile)) for name in self._inputs)
+            least, opt, most = zip(*ranges, strict=True)
+            if least == most:
+                self._fixed_profiles[least] = profile
+            else:
+                self._ranged_profile, usual = profile, opt
+        return self._fixed_profiles.get(usual or (), self._ranged_profile)
 
     def _first_slot(self, profile: int) -> ExecutionSlot:
         pool = self._pools[profile]
