@@ -13,7 +13,8 @@ from trtstudio.runtime.data_options import DataOptions
 from trtstudio.runtime.errors import UserError
 from trtstudio.runtime.spec import Fit, Size, SizeRange, TaskKind
 
-Precision: TypeAlias = Literal["auto", "fp32", "fp16", "int8"]
+Precision: TypeAlias = Literal["auto", "fp32", "fp16", "bf16", "int8"]
+Overflow: TypeAlias = Literal["auto", "bf16", "fp32"]
 Backend: TypeAlias = Literal["auto", "rtx", "classic"]
 CudaLibrary: TypeAlias = Literal["auto", "cuda-bindings", "pycuda"]
 ChannelOrder: TypeAlias = Literal["rgb", "bgr"]
@@ -102,6 +103,8 @@ class Options:
     iou_threshold: float | None = None
     # How it is built and judged.
     precision: Precision = "auto"
+    overflow: Overflow = "auto"  # what the layers run in whose values are too large for FP16
+    search_minutes: float = 0.0  # to spend on finding a faster engine of the precision that is kept
     samples: tuple[Path, ...] = ()  # files, or folders of them
     data: DataOptions = DataOptions()  # how they are read
     labelled_data: Path | None = None  # it serves as the samples too, where there are no others

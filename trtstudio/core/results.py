@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from trtstudio.core.evaluation import Evaluation
 from trtstudio.core.findings import Change, Head, Inspection
-from trtstudio.core.options import Int8Recipe, Options, Precision
+from trtstudio.core.options import Int8Recipe, Options, Overflow, Precision
 from trtstudio.core.scaling import ScalingDoubt
 from trtstudio.runtime.manifest import OwnFile
 from trtstudio.runtime.outcome import Outcome, OutputError
@@ -17,9 +17,18 @@ from trtstudio.runtime.spec import Array, Arrays, Detection, ExportSpec
 
 # "within_budget": answers may differ from the original's; the accuracy on held-out labels is within the budget.
 Verdict: TypeAlias = Literal["built", "checked", "verified", "within_budget", "inconclusive", "mismatch"]
-EnginePrecision: TypeAlias = Literal["fp32", "fp16", "mixed", "int8"]
+EnginePrecision: TypeAlias = Literal["fp32", "fp16", "mixed", "mixed_bf16", "bf16", "int8"]
 SampleKind: TypeAlias = Literal["generated", "pictures", "frames", "pages", "tiles", "rows", "windows", "arrays"]
-PRECISION_TITLES = {"fp32": "FP32", "fp16": "FP16", "mixed": "FP16 with some FP32", "int8": "INT8"}
+TrialOutcome: TypeAlias = Literal["kept", "no_faster", "slower", "different", "refused", "out_of_time"]
+PRECISION_TITLES = {
+    "fp32": "FP32",
+    "fp16": "FP16",
+    "mixed": "FP16 with some FP32",
+    "mixed_bf16": "FP16 with some BF16",
+    "bf16": "BF16",
+    "int8": "INT8",
+}
+_OVERFLOWS: dict[EnginePrecision, Overflow] = {"mixed": "fp32", "mixed_bf16": "bf16"}
 
 
 @dataclass(frozen=True)
@@ -57,12 +66,17 @@ class Timing:
     steady: bool
     memory_bytes: int | None = None  # on `device`
     segment: int | None = None  # from 1, where only that segment was timed
+    method: str = ""  # how a framework was made faster, such as "a CUDA graph"
+
+    @property
+    def on_gpu(self) -> bool:
+        return not self.device.startswith("CPU")
 
     @property
     def label(self) -> str:
         if self.segment:
             return f"Segment {self.segment}: {self.library}"
-        return f"TensorRT {PRECISION_TITLES[self.precision]}" if self.library == "TensorRT" else self.library
+        return f"{self.library} {PRECISION_TITLES[self.precision]}" + f" with {self.method}" * bool(self.method)
 
     @property
     def per_second(self) -> float:
@@ -107,6 +121,13 @@ class Candidate:
     accuracy: CandidateAccuracy | None = None  # where there was labelled data
     fp16_nodes: tuple[str, ...] = ()  # source nodes that an INT8 engine gives back to FP16, the most sensitive first
     int8_recipe: Int8Recipe | None = None
+    bf16_nodes: tuple[str, ...] = ()  # source nodes that an FP16 engine runs in BF16
+    rewrites: tuple[str, ...] = ()  # the names of those for speed that changed its graph
+
+    @property
+    def is_plain_fp32(self) -> bool:
+        """Any other engine's export holds the plain FP32 graphs too, to fall back on."""
+        return self.precision == "fp32" and not self.rewrites
 
     @property
     def title(self) -> str:
@@ -117,8 +138,35 @@ class Candidate:
     def picked(self, options: Options) -> Options:
         """The options that convert to this candidate. To pick one over the budget is to widen the budget."""
         drop = math.ceil(self.accuracy.drop * 10) / 10 if self.accuracy else 0.0
-        precision: Precision = "fp16" if self.precision == "mixed" else self.precision
-        return replace(options, precision=precision, int8_recipe=self.int8_recipe, max_drop=max(options.max_drop, drop))
+        precision: Precision = "fp16" if self.precision == "mixed" or self.precision == "mixed_bf16" else self.precision
+        options = replace(options, precision=precision, overflow=_OVERFLOWS.get(self.precision, "auto"))
+        return replace(options, int8_recipe=self.int8_recipe, max_drop=max(options.max_drop, drop))
+
+
+@dataclass(frozen=True)
+class SearchTrial:
+    """One other way to build the engine that was kept."""
+
+    title: str
+    outcome: TrialOutcome
+    speed_ups: tuple[float, ...] = ()  # over the best engine until then, for each of the search's `sizes`
+
+
+@dataclass(frozen=True)
+class SpeedSearch:
+    """What "Take longer, run faster" tried. Its timings run from host arrays to host arrays."""
+
+    device: str
+    seconds: float
+    allowed_seconds: float
+    sizes: tuple[str, ...]  # of the inputs that were timed, such as "batch 32"
+    trials: tuple[SearchTrial, ...]
+
+    @property
+    def speed_ups(self) -> list[float]:
+        """Over the engine without a search, for each of `sizes`. Empty where nothing was kept."""
+        kept = (trial.speed_ups for trial in self.trials if trial.outcome == "kept")
+        return [math.prod(ratios) for ratios in zip(*kept, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -146,7 +194,7 @@ class Results:
     reference: Reference
     candidates: tuple[Candidate, ...]
     chosen: int
-    original: Timing | None = None
+    original: Timing | None = None  # at its fastest on the GPU; on the CPU only where it ran on none
     segment_times: tuple[Timing, ...] = ()
     layer_times: tuple[LayerTime, ...] = ()
     sweep: tuple[Timing, ...] = ()  # by batch size, where the batch is a range
@@ -157,6 +205,13 @@ class Results:
     scaling_doubt: ScalingDoubt | None = None  # its text is the first of the remarks
     budget: AccuracyBudget | None = None
     reproduced: Comparison | None = None  # of an engine that is within the budget with its own graph, on a later GPU
+    other_originals: tuple[Timing, ...] = ()  # on the CPU, and in slower ways on the GPU
+    lacks_gpu_peer: bool = False  # only the CPU ran the original, and adding ONNX Runtime for the GPU would mend that
+    search: SpeedSearch | None = None
+
+    @property
+    def originals(self) -> tuple[Timing, ...]:
+        return (*self.other_originals, self.original) if self.original else ()
 
     @property
     def is_proved(self) -> bool:
@@ -185,6 +240,7 @@ class StoredReference:
     of_built_graph: bool = False  # the answers are those of the graph that was built, not the original's
     unprovable: str = ""  # why no difference can count as a mismatch
     by_error_alone: bool = False  # for an engine within the budget, whose close answers may go either way
+    noise: dict[str, float] = field(default_factory=dict)  # by output: what a quantised original's rounding explains
 
 
 @dataclass(frozen=True)
@@ -259,4 +315,11 @@ class Finding:
     component: str = ""  # a key of COMPONENTS, where adding that is the remedy
 
 
-COMPONENTS = {"tensorrt": "TensorRT for this computer", "classic": "Classic TensorRT", "tensorflow": "TensorFlow"}
+COMPONENTS = {
+    "tensorrt": "TensorRT for this computer",
+    "classic": "Classic TensorRT",
+    "tensorflow": "TensorFlow",
+    "pytorch": "PyTorch",
+    "ultralytics": "Ultralytics",
+    "onnxruntime-gpu": "ONNX Runtime for the GPU",
+}

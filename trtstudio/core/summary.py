@@ -6,11 +6,12 @@ import csv
 import io
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtstudio.core.findings import Inspection
 from trtstudio.core.results import PRECISION_TITLES as PRECISION_TITLES
-from trtstudio.core.results import Candidate, CandidateAccuracy, Comparison, Results, Timing, Verdict
+from trtstudio.core.results import Candidate, CandidateAccuracy, Comparison, Results, Timing, TrialOutcome, Verdict
 from trtstudio.runtime.spec import TASKS
 from trtstudio.runtime.wording import count
 
@@ -32,6 +33,14 @@ _SAMPLE_NOUNS = {
     "windows": "sound clip",
     "arrays": "sample",
 }
+_TRIAL_OUTCOMES: dict[TrialOutcome, str] = {
+    "kept": "kept",
+    "no_faster": "no faster",
+    "slower": "slower",
+    "different": "it gave different answers",
+    "refused": "TensorRT could not build or run it",
+    "out_of_time": "there was no time for it",
+}
 # Timings closer than this are called equal.
 NOISE = 1.05
 # With less of the work in TensorRT, even an engine that took no time would gain under a third.
@@ -41,7 +50,7 @@ WORTHWHILE_SHARE = 0.25
 @dataclass(frozen=True)
 class TimingRow:
     timing: Timing
-    speed_up: float | None  # over the original, which has 1
+    speed_up: float | None  # over `Results.original`, which has 1
     error: float | None
     is_original: bool = False
     chosen: bool = False
@@ -92,19 +101,79 @@ def share_text(used: int, available: int | None, noun: str) -> str:
 
 
 def is_no_faster(results: Results) -> bool:
-    original, engine = results.original, results.engine.timing
-    return bool(original and engine and original.median_ms / engine.median_ms < NOISE)
+    """Than the original at its best, on any device."""
+    engine = results.engine.timing
+    return bool(engine and any(original.median_ms / engine.median_ms < NOISE for original in results.originals))
 
 
 def speed_text(results: Results) -> str:
-    """Such as "3.4 times faster on the NVIDIA H200 than TensorFlow 2.22 on the CPU"; empty without both timings."""
+    """Such as "3.4 times faster on the NVIDIA H200 than Keras 3 FP32 on the CPU"; empty without both timings."""
     original, engine = results.original, results.engine.timing
     if not (original and engine):
         return ""
-    gain = "no faster" if is_no_faster(results) else f"{ratio_text(original.median_ms / engine.median_ms)} times faster"
+    gain = _gain_text(engine, original)
     if original.device == engine.device:
-        return f"{gain} than {original.label} on this GPU ({engine.device})"
-    return f"{gain} on the {engine.device} than {original.label} on the {original.device.split(' (')[0]}"
+        text = f"{gain} than {original.label} on this GPU ({engine.device})"
+    else:
+        text = f"{gain} on the {engine.device} than {_who(original)}"
+    best = min(results.originals, key=lambda timing: timing.median_ms)
+    if is_no_faster(results) and best.median_ms < original.median_ms:
+        joint = "but" if original.median_ms / engine.median_ms >= NOISE else "and"
+        text += f", {joint} at batch {engine.batch} {_gain_text(engine, best)} than {_who(best)}"
+    return text
+
+
+def _gain_text(engine: Timing, other: Timing) -> str:
+    ratio = other.median_ms / engine.median_ms
+    if 1 / NOISE < ratio < NOISE:
+        return "no faster"
+    return f"{ratio_text(ratio)} times faster" if ratio > 1 else f"{ratio_text(1 / ratio)} times slower"
+
+
+def _who(timing: Timing) -> str:
+    return f"{timing.label} on the {timing.device.split(' (')[0]}"
+
+
+def speed_notes(results: Results, commands: bool = True) -> list[str]:
+    """What belongs under the timings. The window names no `commands`."""
+    notes = []
+    if results.lacks_gpu_peer:
+        how = " ('trtstudio add onnxruntime-gpu', then 'trtstudio bench')" * commands
+        notes.append(
+            "The original ran only on the CPU. To compare GPU against GPU, add ONNX Runtime for the GPU and time the "
+            f"engine again{how}."
+        )
+    if search := results.search:
+        untried = sum(trial.outcome == "out_of_time" for trial in search.trials)
+        gains = _speed_ups_text(search.speed_ups, search.sizes)
+        found = f"The engine is now {gains}, copies counted." if gains else "None was faster."
+        notes.append(
+            f"The search tried {count(len(search.trials) - untried, 'other way')} to build the engine on the "
+            f"{search.device}, in {search.seconds:,.0f} of its {search.allowed_seconds:,.0f} seconds."
+            + f" {found}" * (untried < len(search.trials))
+            + f" A longer search would try {untried} more." * (untried > 0)
+        )
+    return notes
+
+
+def search_lines(results: Results) -> list[str]:
+    """A sentence for each thing that the search tried."""
+    search, lines = results.search, []
+    for trial in search.trials if search else ():
+        assert search
+        figures = _speed_ups_text(trial.speed_ups, search.sizes)
+        lines.append(f"{trial.title}: {_TRIAL_OUTCOMES[trial.outcome]}{f' ({figures})' * bool(figures)}.")
+    return lines
+
+
+def _speed_ups_text(ratios: Sequence[float], sizes: Sequence[str]) -> str:
+    """The best and the worst."""
+    if not ratios:
+        return ""
+    (worst, there), *others = sorted(zip(ratios, sizes, strict=True))
+    if not others:
+        return f"{worst:.2f} times as fast at {there}"
+    return f"from {worst:.2f} times as fast at {there} to {others[-1][0]:.2f} at {others[-1][1]}"
 
 
 def judged_text(comparison: Comparison) -> str:
@@ -249,9 +318,9 @@ def support_text(inspection: Inspection) -> str:
 
 
 def timing_rows(results: Results) -> list[TimingRow]:
-    """The original, then each engine that was timed."""
+    """The original in each way that it ran, then each engine that was timed."""
     original = results.original
-    rows = [TimingRow(original, 1.0, None, is_original=True)] if original else []
+    rows = [TimingRow(it, original.median_ms / it.median_ms, None, True) for it in results.originals if original]
     for index, candidate in enumerate(results.candidates):
         if timing := candidate.timing:
             comparison = candidate.comparison

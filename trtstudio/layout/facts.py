@@ -46,6 +46,7 @@ class Facts:
         self.diverges_at = results.diverges_at if results else None
         self._kept_in_fp32 = frozenset(results.engine.fp32_nodes if results else ())
         self._kept_in_fp16 = frozenset(results.engine.fp16_nodes if results else ())
+        self._kept_in_bf16 = frozenset(results.engine.bf16_nodes if results else ())
         self.layers: dict[str, list[LayerTime]] = {}
         self.shared_time: dict[str, float] = defaultdict(float)  # a fused layer's time, split evenly among its nodes
         for layer in results.layer_times if results else ():
@@ -60,8 +61,10 @@ class Facts:
             return None
         if name in self.segments and RUNNERS[self.segments[name].runs_on].device == "CPU":
             return "CPU"
+        if name in self._kept_in_bf16:
+            return "BF16"
         precision = "fp16" if name in self._kept_in_fp16 else self.results.engine.precision
-        return "FP32" if name in self._kept_in_fp32 else "FP16" if precision == "mixed" else precision.upper()
+        return "FP32" if name in self._kept_in_fp32 else "FP16" if precision.startswith("mixed") else precision.upper()
 
     def time(self, *names: str) -> float | None:
         """The milliseconds of every TensorRT layer that does some of these nodes' work."""

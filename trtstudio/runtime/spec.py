@@ -294,6 +294,14 @@ class Detection:
 
 
 @dataclass(frozen=True)
+class BuilderChoices:
+    """What a search found to be faster. The engine is built with them wherever it is built again."""
+
+    level: int | None = None  # of the builder's optimisation; None is TensorRT's own
+    fixed_shapes: tuple[tuple[TensorSpec, ...], ...] = ()  # the inputs of each further profile
+
+
+@dataclass(frozen=True)
 class Segment:
     """One link of the chain. `graph` is an ONNX file or, for TensorFlow, a GraphDef fed at `feeds`."""
 
@@ -305,6 +313,7 @@ class Segment:
     feeds: tuple[str, ...] = ()
     fetches: tuple[str, ...] = ()
     profile: tuple[TensorSpec, ...] = ()  # the inputs with their ranges, for building the engine again
+    choices: BuilderChoices = BuilderChoices()
 
     def __post_init__(self) -> None:
         if any(PurePath(name).name != name for name in (self.graph, self.engine or "")):
