@@ -25,6 +25,10 @@ class RewriteSite:
     def constant(self, value: Any, dtype: Any = np.int64) -> str:
         return self.editor.constant(np.array(value, dtype))
 
+    def like(self, tensor: str, value: Any) -> str:
+        """A constant of that tensor's type."""
+        return self.constant(value, onnx.helper.tensor_dtype_to_np_dtype(self.shapes[tensor].element))
+
     def finish_with(self, index: int, op_type: str, *inputs: str, **values: Any) -> None:
         """Pass one of the node's results through a further node, which takes over its name."""
         result = self.node.output[index]
