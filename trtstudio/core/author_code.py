@@ -4,8 +4,27 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
+
+_MAGIC = re.compile(r"(?m)^([ \t]*)(?:%|!)(?=[%\w]).*$")  # a line for Jupyter or the shell
+
+
+def parse_code(file: Path) -> ast.Module:
+    """A Python file, or those cells of a notebook that are Python. Raises SyntaxError or ValueError."""
+    if file.suffix.lower() != ".ipynb":
+        return ast.parse(file.read_bytes(), file)
+    try:
+        cells = ["".join(it["source"]) for it in json.loads(file.read_bytes())["cells"] if it["cell_type"] == "code"]
+    except (KeyError, TypeError):
+        raise ValueError("it has no cells") from None
+    tree = ast.Module([], [])
+    for cell in cells:
+        with contextlib.suppress(SyntaxError):
+            tree.body += ast.parse(_MAGIC.sub(r"\1pass", cell)).body
+    return tree
 
 
 def with_imports(code: Path) -> list[Path]:
@@ -21,7 +40,7 @@ def with_imports(code: Path) -> list[Path]:
 def _modules(file: Path, root: Path) -> Iterator[Path]:
     """Each as a path with no ending, after the packages that it lies in."""
     with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):  # whoever runs it says what is wrong
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in ast.walk(parse_code(file)):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 level, package = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
                 for alias in node.names:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import atexit
 import functools
 import importlib.util
-import os
 import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from trtstudio.core.errors import MachineError, OpenQuestion
@@ -16,8 +14,6 @@ from trtstudio.core.findings import Question
 from trtstudio.ir.lowered import FrameworkName
 from trtstudio.sidecar import TENSORFLOW_ON_CPU, Sidecar, tensorflow_sidecar
 
-PYTORCH_VARIABLE = "TRTSTUDIO_PYTORCH"
-READY = "ready.json"  # written last into an environment that we make, so one without it is not whole
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 # Libraries that would fetch weights or code, or report their use, are told that there is no network.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
@@ -39,25 +35,10 @@ class Framework(NamedTuple):
         return f"{self.title} is not installed here."
 
 
-def pytorch_folder() -> Path:
-    from trtstudio.store.files import components_folder  # which PyTorch's own environment cannot import
-
-    return components_folder() / "pytorch"
-
-
-def python_in(environment: Path) -> Path:
-    return environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-
-
 def pytorch_python() -> str | None:
-    if named := os.environ.get(PYTORCH_VARIABLE):
-        if not Path(named).is_file():
-            raise MachineError(
-                f"{PYTORCH_VARIABLE} names {named}, which is not a file. Set it to a Python, or unset it."
-            )
-        return named
-    folder = pytorch_folder()
-    return str(python_in(folder)) if (folder / READY).exists() and python_in(folder).exists() else None
+    from trtstudio.store.environments import component_python  # which PyTorch's own environment cannot import
+
+    return component_python("pytorch")
 
 
 def _ours_with(module: str) -> Callable[[], str | None]:

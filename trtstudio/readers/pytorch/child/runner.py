@@ -29,30 +29,37 @@ class PyTorchRunner(OriginalRunner):
         self._model, self._device = loaded(recipe), torch.device("cpu")
         self._inputs, self._outputs, self._wanted, self._watchable = inputs, outputs, wanted, watchable
 
+    @property
+    def module(self) -> Any:
+        return self._model.module
+
     def run(self, inputs: Arrays) -> Arrays:
         return self.trace(inputs, self._wanted)
 
     def trace(self, inputs: Arrays, nodes: Sequence[str]) -> Arrays:
+        types = {spec.name: getattr(torch, spec.dtype) for spec in self._inputs}
         try:
             with torch.no_grad():
-                found = self._run(inputs, set(nodes))
-                return {name: _array(found[name]) for name in nodes if name in found}
+                given = {name: torch.tensor(it).to(self._device, types.get(name)) for name, it in inputs.items()}
+                return {name: _array(tensor) for name, tensor in self._run(given, nodes).items()}
         except Exception as error:  # the model's own code may raise anything
             raise CpuRunFailed("PyTorch cannot run the model", words_of(error)) from error
 
-    def _run(self, inputs: Arrays, names: set[str]) -> dict[str, Any]:
-        specs, layers = self._inputs, (names & self._watchable).difference(self._outputs)
-        given = {name: torch.tensor(array, device=self._device) for name, array in inputs.items()}
+    def forward(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The wanted outputs, from tensors on its device. Nothing is converted, copied or awaited."""
+        return self._run(dict(given), self._wanted)
+
+    def _run(self, given: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+        specs, layers = self._inputs, self._watchable.intersection(names).difference(self._outputs)
         if unfed := [spec for spec in specs if spec.name not in given]:  # the graph starts after them
             given |= {
                 spec.name: it.to(self._device) for spec, it in zip(unfed, examples(self._model, unfed), strict=True)
             }
-        arguments = [given.pop(spec.name).to(getattr(torch, spec.dtype)) for spec in specs]
-        recorder, stops = Recorder(self._model, layers, given), names.isdisjoint(self._outputs)
-        result = recorder.run(arguments, stops) if layers or given else self._model.module(*arguments)
-        if stops:
-            return recorder.kept
-        return recorder.kept | dict(zip(self._outputs, named_outputs(result).values(), strict=True))
+        arguments = [given.pop(spec.name) for spec in specs]
+        recorder, stops = Recorder(self._model, layers, given), set(names).isdisjoint(self._outputs)
+        result = recorder.run(arguments, stops) if layers or given else self.module(*arguments)
+        found = recorder.kept | ({} if stops else dict(zip(self._outputs, named_outputs(result).values(), strict=True)))
+        return {name: found[name] for name in names if name in found}
 
     def move_to_gpu(self, index: int) -> None:
         if index < torch.cuda.device_count():
