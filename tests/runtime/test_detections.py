@@ -8,11 +8,12 @@ from trtstudio.build.engine import build_engine
 from trtstudio.ir.builder import GraphBuilder, empty_model
 from trtstudio.ir.nms import ROUNDS, nms, pair_count
 from trtstudio.runtime.cuda import open_gpu
-from trtstudio.runtime.detections import as_detections, engine_nms_holds, final_boxes, leave_to_the_host
+from trtstudio.runtime.detections import engine_nms_holds, final_boxes, leave_to_the_host
 from trtstudio.runtime.images import Placement
+from trtstudio.runtime.placing import find_detections
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
 from trtstudio.runtime.runners.tensorrt import EngineRunner
-from trtstudio.runtime.spec import Detector, SizeRange, TensorSpec
+from trtstudio.runtime.spec import Detector, SizeRange, TaskSpec, TensorSpec
 
 BATCH = SizeRange(1, 2, 4)
 
@@ -100,8 +101,7 @@ def test_a_chain_of_any_length_keeps_every_other_box(length):
 def test_a_box_keeps_each_class_that_passes_and_is_placed_unclipped():
     outputs = candidates([[0.1, 0.5, 0.4, 0.2, 0.5, 0.25, 0.75]], [[0.1, 0.5, 0.4, 0.2, 0.1, 0, 0]])
     for given in (outputs, from_graph(outputs, Detector(3))):
-        found, none = (
-            as_detections(rows, ["cat"], Placement(0, -50, 200, 200)) for rows in final_boxes(given, Detector(3))
-        )
+        task, where = TaskSpec("detect", ("cat",), detector=Detector(3)), (Placement(0, -50, 200, 200), (200, 100))
+        found, none = (find_detections(given, task, *where, rows) for rows in final_boxes(given, Detector(3)))
         assert [(box.class_id, box.label, box.score) for box in found] == [(2, "2", 0.75), (0, "cat", 0.5)]
         assert found[0].box == found[1].box == pytest.approx((-20, 30, 60, 70)) and none == ()

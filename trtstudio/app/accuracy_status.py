@@ -6,7 +6,7 @@ from trtstudio.app import label_choices, run_status
 from trtstudio.app.accuracy_state import AccuracyStep
 from trtstudio.app.guidance import FAILURE_TITLES, Status, Tone
 from trtstudio.core import accuracy_text
-from trtstudio.core.accuracy import HEADLINES, DifferenceVerdict
+from trtstudio.core.accuracy import DifferenceVerdict
 from trtstudio.core.evaluation import Evaluation
 
 WITHOUT_GPU = ". The CPU can imitate the engine's rounding, which gives an estimate, and is slower."
@@ -30,7 +30,7 @@ _VERDICTS: dict[DifferenceVerdict, tuple[Tone, str]] = {
 
 def verdict(evaluation: Evaluation) -> Status:
     accuracy = evaluation.accuracy
-    difference = accuracy.differences.get(HEADLINES[accuracy.original.task])
+    difference = accuracy.differences.get(accuracy.original.main)
     tone, title = _VERDICTS[difference.verdict] if difference else ("bad", "They cannot be compared")
     return Status(tone, "info" if tone == "accent" else tone, title, accuracy_text.difference_text(evaluation))
 

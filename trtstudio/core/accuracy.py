@@ -10,7 +10,13 @@ Values: TypeAlias = dict[str, float | None]
 DifferenceVerdict: TypeAlias = Literal["worse", "better", "same", "too_few"]
 
 HEADLINES = {"classify": "top1", "detect": "map", "segment": "miou", "regress": "mae"}
+SHAPE_FIGURES = ("mask_map", "pose_map", "rotated_map")
 LOWER_IS_BETTER = ("mae", "rmse")
+
+
+def main_figure(task: str, values: Values) -> str:
+    """A detector's masks, points or rotated boxes come before its upright ones, where the labels have them."""
+    return next((name for name in SHAPE_FIGURES if values.get(name) is not None), HEADLINES[task])
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Figures:
     task: str
     count: int
     # top1, top5; map, map50, map75, map_small, map_medium, map_large; miou, dice, pixel_accuracy; or mae, rmse, r2
-    values: Values
+    values: Values  # a detector's may start with one of SHAPE_FIGURES, and the same with 50 after it
     classes: tuple[ClassFigures, ...] = ()  # those that occur
     confusion: tuple[tuple[int, int, int], ...] = ()  # label, answer and count, where that is not 0; -1 is no answer
     curve: tuple[float, ...] = ()  # the mean of the classes'
@@ -49,8 +55,12 @@ class Figures:
     max_boxes: int | None = None  # that count, of one class in one picture
 
     @property
+    def main(self) -> str:
+        return main_figure(self.task, self.values)
+
+    @property
     def headline(self) -> float | None:
-        return self.values[HEADLINES[self.task]]
+        return self.values[self.main]
 
 
 @dataclass(frozen=True)

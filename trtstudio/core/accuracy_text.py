@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from trtstudio.core.accuracy import HEADLINES, LOWER_IS_BETTER, FigureDifference
+from trtstudio.core.accuracy import LOWER_IS_BETTER, FigureDifference
 from trtstudio.core.evaluation import Evaluation
 from trtstudio.core.results import PRECISION_TITLES
 from trtstudio.runtime.wording import count
@@ -19,6 +19,8 @@ FIGURE_TITLES = {
     "map": "mAP 50:95",
     "map50": "mAP 50",
     "map75": "mAP 75",
+    **{f"{kind}_map": f"{kind} mAP 50:95" for kind in ("mask", "pose", "rotated")},
+    **{f"{kind}_map50": f"{kind} mAP 50" for kind in ("mask", "pose", "rotated")},
     "ap": "AP 50:95",
     "ap50": "AP 50",
     **{f"map_{size}": f"mAP, {size} objects" for size in ("small", "medium", "large")},
@@ -99,7 +101,7 @@ def samples_text(evaluation: Evaluation) -> str:
 def headline(evaluation: Evaluation) -> str:
     """The one sentence that comes first."""
     accuracy = evaluation.accuracy
-    name = HEADLINES[accuracy.original.task]
+    name = accuracy.original.main
     before, after = (figure_text(name, side.headline) for side in (accuracy.original, accuracy.engine))
     return (
         f"On {samples_text(evaluation)}, {FIGURE_TITLES[name]} is {before} for the original and "
@@ -109,7 +111,7 @@ def headline(evaluation: Evaluation) -> str:
 
 def difference_text(evaluation: Evaluation) -> str:
     """What the engine lost, and how sure that is."""
-    name = HEADLINES[evaluation.accuracy.original.task]
+    name = evaluation.accuracy.original.main
     if not (difference := evaluation.accuracy.differences.get(name)):
         return "The two cannot be compared, since one of them gave answers that are not numbers."
     size, is_rise = change_text(name, abs(difference.value), "") + _unit(name), difference.value > 0
@@ -184,7 +186,7 @@ def methods_text(evaluation: Evaluation) -> str:
         evaluation.original,
         evaluation.engine,
     )
-    figures, name = accuracy.original, HEADLINES[accuracy.original.task]
+    figures, name = accuracy.original, accuracy.original.main
     builder = next((f"{key} {version}" for key, version in versions.items() if "TensorRT" in key), "TensorRT")
     article = "a" if evaluation.precision == "mixed" else "an"
     side = "The original model, as an FP32 ONNX graph," if evaluation.is_baseline else "The original model"
@@ -225,9 +227,15 @@ def methods_text(evaluation: Evaluation) -> str:
         f"{side} was run in {original.library} on a {original.device}.",
         ran,
         f"Metrics were computed with {library} {versions[library]}{how}.",
+        _SHAPE_METHODS.get(name, ""),
         f"{result}.",
     )
     return " ".join(filter(None, sentences))
 
 
+_SHAPE_METHODS = {
+    "mask_map": "TRT Studio computed the mask mAP by the same protocol, from the masks' IoU at the picture's own size.",
+    "pose_map": "TRT Studio computed the pose mAP by the same protocol, from the object keypoint similarity (OKS).",
+    "rotated_map": "TRT Studio computed the rotated mAP by the same protocol, from the rotated boxes' ProbIoU.",
+}
 _TANGO = "Tango's score interval for paired proportions"

@@ -13,11 +13,12 @@ from trtstudio.core.errors import UserError
 from trtstudio.labels.base import LabelReading, LabelSearch
 from trtstudio.labels.classes import IGNORED
 from trtstudio.labels.geometry import LabelFrames, LabelledSize, PixelSize, find_frames, probed
+from trtstudio.labels.object_shapes import LabelPlacing, LabelShape
 from trtstudio.labels.pairing import folder_of
 from trtstudio.labels.questions import ask
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.prediction import InputFile
-from trtstudio.runtime.spec import Array
+from trtstudio.runtime.spec import Array, Detector
 
 MAX_BOXES = 3000  # of one class in one picture, since every box is held against every other
 
@@ -27,6 +28,7 @@ class WrittenBox(NamedTuple):
     corners: tuple[float, float, float, float]  # left, top, right and bottom
     is_crowd: bool = False
     area: float = np.nan
+    shape: LabelShape = LabelShape()
 
 
 @dataclass
@@ -43,25 +45,28 @@ class BoxTruth:
     size: PixelSize | None
     are_fractions: bool
     frames: LabelFrames
+    shapes: tuple[LabelShape, ...] = ()  # for a model that gives more than boxes
+
+    def placing(self, file: InputFile, size: tuple[int, int]) -> LabelPlacing:
+        orientation, labelled = self.frames.place(file, self.size, size)
+        own = (1, 1) if self.are_fractions else labelled or (size[::-1] if orientation > 4 else size)
+        return LabelPlacing(orientation, own, size)
 
     def on(self, file: InputFile, size: tuple[int, int]) -> Array:
         """The table in the pixels of the upright picture, with every area filled in."""
         table = self.table.copy()
         if not len(table):
             return table
-        orientation, labelled = self.frames.place(file, self.size, size)
-        own = (1, 1) if self.are_fractions else labelled or (size[::-1] if orientation > 4 else size)
-        corners = table[:, :4].reshape(-1, 2, 2)
-        if orientation > 4:
-            corners, own = corners[..., ::-1], own[::-1]
-        if orientation > 1:
-            is_mirrored = (orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8))
-            corners = np.sort(np.where(is_mirrored, own - corners, corners), 1)
-        scale = np.divide(size, own)
-        table[:, :4] = (corners * scale).reshape(-1, 4)
+        placing = self.placing(file, size)
+        table[:, :4] = np.sort(placing.of_points(table[:, :4].reshape(-1, 2, 2)), 1).reshape(-1, 4)
         areas = (table[:, 2] - table[:, 0]) * (table[:, 3] - table[:, 1])
-        table[:, 6] = np.where(np.isnan(table[:, 6]), areas, table[:, 6] * scale.prod())
+        table[:, 6] = np.where(np.isnan(table[:, 6]), areas, table[:, 6] * placing.scale.prod())
         return table
+
+
+def detector_of(search: LabelSearch) -> Detector:
+    assert search.export_spec.task.detector
+    return search.export_spec.task.detector
 
 
 def pictures(files: Sequence[InputFile]) -> list[InputFile]:
@@ -87,7 +92,10 @@ def box_reading(
     files = probed([file for file in search.files if file.name in written and len(tables[file.name])])
     sizes = (LabelledSize(it, written[it.name].size, tuple(tables[it.name][:, 2:4].max(0))) for it in files)
     frames = find_frames(search, sizes)
-    truths = {name: BoxTruth(tables[name], own.size, is_yolo, frames) for name, own in written.items()}
+    truths = {}
+    for name, own in written.items():
+        kept = [box for box in own.boxes if classes[box.label] != IGNORED] if detector_of(search).extras else []
+        truths[name] = BoxTruth(tables[name], own.size, is_yolo, frames, tuple(box.shape for box in kept))
     others = {file.name for file in search.files} - {file.name for file in pictures(search.files)}
     return LabelReading(truths, list(missing), others)
 

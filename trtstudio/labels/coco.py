@@ -10,29 +10,39 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtstudio.core.errors import UserError
 from trtstudio.labels.base import LabelReading, LabelSearch, LabelSource, unusable
-from trtstudio.labels.boxes import WrittenBox, WrittenBoxes, box_reading, pictures
+from trtstudio.labels.boxes import WrittenBox, WrittenBoxes, box_reading, detector_of, pictures
 from trtstudio.labels.classes import whole_number
+from trtstudio.labels.object_shapes import LabelShape
 from trtstudio.labels.pairing import FileIndex, folder_of, is_other_split, stem_of
 from trtstudio.labels.reading import read_bytes
 from trtstudio.labels.words import last_split
+from trtstudio.runtime.spec import Detector
 
 MAX_BYTES = 2_000_000_000
-_OTHER_TASKS = re.compile(r"captions_|person_keypoints_|panoptic_|stuff_|image_info_")
+_FARTHEST = 1e7  # pixels
+_PEOPLE = "person_keypoints_"
+_OTHER_TASKS = re.compile(r"captions_|panoptic_|stuff_|image_info_")
 
 
 def find(search: LabelSearch) -> list[LabelSource]:
     stems = {stem_of(file.location) for file in search.everything}
-    found, index = [], None
+    found, index, detector = [], None, detector_of(search)
+    has_people = any(stem_of(location).startswith(_PEOPLE) for location in search.sides_ending(".json"))
+    rival = "instances_" if detector.points and has_people else _PEOPLE
     for location in [str(search.given)] if search.is_explicit else search.sides_ending(".json"):
-        is_other = stem_of(location) in stems or _OTHER_TASKS.match(stem_of(location))
+        is_other = (
+            stem_of(location) in stems or _OTHER_TASKS.match(stem_of(location)) or stem_of(location).startswith(rival)
+        )
         if not location.lower().endswith(".json") or (is_other and not search.is_explicit):
             continue
         if is_other_split(search, location):
             continue
         try:
-            content = search.once(_load, location, search.is_explicit)
+            content = search.once(_load, location, search.is_explicit, bool(detector.extras and not detector.points))
         except UserError as error:
             found.append(unusable(Path(location), error))
             continue
@@ -49,11 +59,11 @@ def find(search: LabelSearch) -> list[LabelSource]:
     return found
 
 
-def _load(location: str, is_explicit: bool) -> Any:
+def _load(location: str, is_explicit: bool, with_outlines: bool) -> Any:
     """None for other JSON."""
     data = read_bytes(location, MAX_BYTES)
     try:
-        content = json.loads(data, object_hook=_without_outline)
+        content = json.loads(data, object_hook=None if with_outlines else _without_outline)
     except (ValueError, RecursionError):
         if is_explicit or b'"annotations"' in data:
             raise UserError(f"{location} is cut off, or is not JSON. Export the labels again.") from None
@@ -90,7 +100,8 @@ def _read(search: LabelSearch, location: str, content: Any, index: FileIndex, sp
             if (own := by_id.get(str(entry["image_id"]))) is not None:
                 label = names[str(entry["category_id"])] if names else str(entry["category_id"])
                 area = float(entry.get("area") or math.nan)
-                own.boxes.append(WrittenBox(label, _corners(entry), bool(int(entry.get("iscrowd") or 0)), area))
+                is_crowd, shape = bool(int(entry.get("iscrowd") or 0)), _shape(entry, detector_of(search), location)
+                own.boxes.append(WrittenBox(label, _corners(entry), is_crowd, area, shape))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         what = f"lacks {error}" if isinstance(error, KeyError) else "has a value of the wrong kind"
         raise UserError(f"{location} is not in COCO's format: an entry {what}. Export the labels again.") from None
@@ -107,6 +118,25 @@ def _class_names(content: Any) -> dict[str, str]:
     names = {str(own["id"]): str(own.get("name", own["id"])) for own in kept}
     counts = collections.Counter(names.values())
     return {key: f"{name} ({key})" if counts[name] > 1 else name for key, name in names.items()}
+
+
+def _shape(entry: Any, detector: Detector, location: str) -> LabelShape:
+    outline, points = entry.get("segmentation") or (), entry.get("keypoints")
+    if detector.points and points:
+        if len(points) != 3 * detector.points:
+            raise UserError(f"{location} does not have the model's {detector.points} points. Check that it is for it.")
+        return LabelShape(points=np.array(points, float).reshape(-1, 3))
+    if detector.points or not detector.extras:
+        return LabelShape()
+    if isinstance(outline, dict):
+        (height, width), counts = map(int, outline["size"]), outline["counts"]
+        if not isinstance(counts, str) and (sum(counts := list(map(int, counts))) != height * width or min(counts) < 0):
+            raise ValueError
+        return LabelShape(runs={"size": [height, width], "counts": counts})
+    polygons = tuple(np.array(own, float).reshape(-1, 2) for own in outline if len(own) >= 6)
+    if not all((np.abs(own) < _FARTHEST).all() for own in polygons):
+        raise ValueError
+    return LabelShape(polygons)
 
 
 def _corners(entry: Any) -> tuple[float, float, float, float]:

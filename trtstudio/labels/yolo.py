@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
 import re
 from pathlib import Path
 
+import numpy as np
+
 from trtstudio.core.errors import UserError
 from trtstudio.labels.base import LabelReading, LabelSearch, LabelSource
-from trtstudio.labels.boxes import WrittenBox, WrittenBoxes, box_reading, pictures
+from trtstudio.labels.boxes import WrittenBox, WrittenBoxes, box_reading, detector_of, pictures
 from trtstudio.labels.classes import whole_number
 from trtstudio.labels.name_lists import LISTS, find_names
+from trtstudio.labels.object_shapes import LabelShape
 from trtstudio.labels.pairing import Pairing, pairings
 from trtstudio.labels.reading import read_text
+from trtstudio.runtime.spec import Array, Detector
 
 _START = re.compile(r"\s*(\Z|\d+[.0]*\s+[-\d.])")
 _PROBED = 20
@@ -44,33 +47,46 @@ def _read(search: LabelSearch, pairing: Pairing) -> LabelReading:
         written[name] = own = WrittenBoxes()
         for line_number, line in enumerate(read_text(location).splitlines(), 1):
             if cells := line.replace(",", ".").split():
-                number, corners = _box(cells, has_keypoints, f"Line {line_number} of {location}")
+                number, box = _box(cells, has_keypoints, detector_of(search), f"Line {line_number} of {location}")
                 if names and number not in names:
                     raise UserError(
                         f"Line {line_number} of {location} has the class {number}, and the list of names ends at "
                         f"{max(names)}. YOLO counts classes from 0: correct the labels or the list."
                     )
                 numbers[label := names.get(number, str(number))] = number
-                own.boxes.append(WrittenBox(label, corners))
+                own.boxes.append(box._replace(label=label))
     missing = [Path(location).name for location in pairing.missing]
     return box_reading(search, written, missing, numbers if names else None, is_yolo=True)
 
 
-def _box(cells: list[str], has_keypoints: bool, where: str) -> tuple[int, tuple[float, float, float, float]]:
+def _box(cells: list[str], has_keypoints: bool, detector: Detector, where: str) -> tuple[int, WrittenBox]:
     """A polygon, or a turned box, gives the box around it."""
-    number, cells = whole_number(cells[0]), cells[1:5] if has_keypoints else cells[1:]
+    number = whole_number(cells[0])
     try:
-        values = list(map(float, cells))
+        values = np.array(cells[1:], float)
     except ValueError:
-        values = []
-    if number is None or number < 0 or len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)):
+        values = np.empty(0)
+    has_keypoints |= len(values) - 4 in (2 * detector.points, 3 * detector.points)
+    values, rest = np.split(values, [4 if has_keypoints else len(values)])
+    if number is None or number < 0 or len(values) < 4 or len(values) % 2 or not np.isfinite(values).all():
         raise UserError(
             f"{where} is not a class's number followed by a box's centre and size, or by a polygon. "
             "Correct it. A sixth number is a score, which a model's answers have and labels do not."
         )
-    if max(values) > _OVERHANG:
+    if values.max() > _OVERHANG:
         raise UserError(f"{where} is in pixels, and YOLO's boxes are fractions of the picture. Export them again.")
-    if len(values) > 4:
-        return number, (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-    x, y, width, height = values
-    return number, (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    pairs = values.reshape(-1, 2)
+    if len(pairs) > 2:
+        corners, shape = np.ravel([pairs.min(0), pairs.max(0)]), LabelShape((pairs,) if detector.extras else ())
+    else:
+        corners = np.ravel([pairs[0] - pairs[1] / 2, pairs[0] + pairs[1] / 2])
+        shape = LabelShape(points=_points(rest, detector.points, where) if detector.points and len(rest) else None)
+    return number, WrittenBox("", tuple(corners.tolist()), shape=shape)
+
+
+def _points(values: Array, count: int, where: str) -> Array:
+    """Where a point has no third value, one below 0 is not labelled."""
+    if len(values) not in (2 * count, 3 * count) or not np.isfinite(values).all():
+        raise UserError(f"{where} does not have the model's {count} points. Check that these labels are for it.")
+    points = values.reshape(count, -1)
+    return points if points.shape[1] == 3 else np.column_stack([points, points.min(1) >= 0])

@@ -11,7 +11,6 @@ from typing import ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from trtstudio.core.accuracy import (
-    HEADLINES,
     LOWER_IS_BETTER,
     FigureDifference,
     Figures,
@@ -19,6 +18,7 @@ from trtstudio.core.accuracy import (
     SampleList,
     ShownAnswer,
     ShownSample,
+    main_figure,
 )
 from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.labels.base import LabelledData, Truth
@@ -125,7 +125,9 @@ class Scorer(abc.ABC, Generic[R]):
     def headline(self, scores: Scores[R]) -> float | None:
         """The task's main figure alone, which is far quicker than `figures`."""
         records = list(self._whole(scores).values())
-        return finite(self.statistic(records)(np.ones((1, len(records))))[HEADLINES[self.data.task]][0])
+        found = self.statistic(records)(np.ones((1, len(records))))
+        values = {name: finite(value[0]) for name, value in found.items()}
+        return values[main_figure(self.data.task, values)]
 
     def figures(self, scores: Scores[R]) -> Figures:
         return self.measure(list(self._whole(scores).values()))

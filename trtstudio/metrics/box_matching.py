@@ -15,6 +15,7 @@ from trtstudio.runtime.spec import Array
 
 THRESHOLDS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 CLASS, SCORE, CROWD, AREA = 4, 5, 5, 6  # columns, after a box's four edges
+NEAREST = 6  # labels that a mask, a pose or a rotated box may be matched with
 _PAIRS_AT_ONCE = 1 << 20
 
 
@@ -63,8 +64,8 @@ def _ranks(groups: Array) -> Array:
     return np.asarray(np.arange(len(groups)) - np.searchsorted(groups, groups))
 
 
-def match_boxes(found: Sequence[Array], labelled: Sequence[Array]) -> BoxMatches:
-    """For each picture, its boxes and its labels."""
+def match_boxes(found: Sequence[Array], labelled: Sequence[Array], by_shape: bool = False) -> BoxMatches:
+    """For each picture, its boxes and its labels. `by_shape` goes by the NEAREST labels with which each box ends."""
     boxes, labels = np.vstack(found), np.vstack(labelled)
     box_pictures, label_pictures = (np.repeat(np.arange(len(own)), list(map(len, own))) for own in (found, labelled))
     order = np.lexsort((-boxes[:, SCORE], boxes[:, CLASS]))
@@ -73,7 +74,15 @@ def match_boxes(found: Sequence[Array], labelled: Sequence[Array]) -> BoxMatches
     labels, label_pictures = labels[order], label_pictures[order]
     box_groups = boxes[:, CLASS].astype(np.int64) * len(found) + box_pictures
     label_groups = labels[:, CLASS].astype(np.int64) * len(found) + label_pictures
-    box, label, iou = _pairs(boxes, box_groups, labels, label_groups)
+    if by_shape:
+        box, rank = np.nonzero(boxes[:, -NEAREST:] >= THRESHOLDS[0])
+        firsts = np.cumsum([0, *map(len, labelled)])[box_pictures[box]]
+        label, iou = (
+            order.argsort()[firsts + boxes[box, rank - 2 * NEAREST].astype(np.intp)],
+            boxes[box, rank - NEAREST],
+        )
+    else:
+        box, label, iou = _pairs(boxes, box_groups, labels, label_groups)
     near, box = np.unique(box, return_inverse=True)
     # The best box of each class and picture chooses first, then all the second best, and so on.
     order, turns = np.argsort(box_groups[near], kind="stable"), np.empty(len(near), np.intp)

@@ -12,6 +12,7 @@ from trtstudio.core.accuracy import ClassFigures, Figures, OperatingPoint, Shown
 from trtstudio.core.errors import UserError
 from trtstudio.labels.base import Truth
 from trtstudio.labels.boxes import BoxTruth
+from trtstudio.labels.object_shapes import LabelPlacing
 from trtstudio.metrics.base import Scorer, Statistic, each, finite, mean_of_defined
 from trtstudio.metrics.box_matching import (
     AREA,
@@ -23,6 +24,7 @@ from trtstudio.metrics.box_matching import (
     match_boxes,
     mean_precisions,
 )
+from trtstudio.metrics.object_shapes import ShapedLabels, ShapeMeasure, measure_for
 from trtstudio.runtime.data_options import DataOptions
 from trtstudio.runtime.prediction import Prediction, Skipped
 from trtstudio.runtime.spec import Array
@@ -35,8 +37,9 @@ _SIZES = {"map_small": 1, "map_medium": 2, "map_large": 3}  # among COCO's range
 @dataclass(frozen=True, slots=True)
 class BoxRecord:
     size: tuple[int, int]
-    boxes: Array  # best first: left, top, right, bottom, class and score
+    boxes: Array  # best first: left, top, right, bottom, class, score, and perhaps `ShapeMeasure.nearest`
     labels: Array  # as `BoxTruth.on` gives them
+    shaped: Array | None = None  # the same, where each that has no mask, points or angle is a crowd
 
 
 class BoxScorer(Scorer[BoxRecord]):
@@ -55,6 +58,16 @@ class BoxScorer(Scorer[BoxRecord]):
         most = max((int(np.bincount(table[:, CLASS].astype(np.intp)).max()) for table in tables), default=0)
         return 2 * most if most > COCO_BOXES else COCO_BOXES
 
+    @functools.cached_property
+    def _shapes(self) -> ShapeMeasure | None:
+        """For a model that gives masks, points or angles, where the labels have them too."""
+        assert self.export_spec.task.detector
+        measure = measure_for(self.export_spec.task.detector)
+        if measure and not any(measure.has(shape) for truth in self.data.truths.values() for shape in truth.shapes):
+            self.data.remarks["The model gives more than upright boxes, and the labels have only those."] = None
+            return None
+        return measure
+
     def reduce(self, samples: Sequence[Prediction], truths: Sequence[Truth]) -> Iterable[BoxRecord | Skipped]:
         return each(self._record, samples, truths)
 
@@ -62,8 +75,15 @@ class BoxScorer(Scorer[BoxRecord]):
         if sample.detections is None or sample.size is None or sample.place:
             raise UserError(f"{sample.source.name} is not one picture, which its boxes are for. Save each page apart.")
         boxes = np.array([(*it.box, it.class_id, it.score) for it in sample.detections], float).reshape(-1, 6)
+        labels, shaped = truth.on(sample.source, sample.size), None
+        if measure := self._shapes:
+            shaped = labels.copy()
+            shaped[[not measure.has(shape) for shape in truth.shapes], CROWD] = 1
+            shaped[np.isnan(truth.table[:, AREA]), AREA] = np.nan
+            placing = truth.placing(sample.source, sample.size) if len(labels) else LabelPlacing(1, (1, 1), sample.size)
+            boxes = np.hstack([boxes, measure.nearest(sample.detections, ShapedLabels(shaped, truth.shapes, placing))])
         boxes = best_of_each_class(boxes[np.isfinite(boxes).all(1)], self.max_boxes)
-        return BoxRecord(sample.size, boxes, truth.on(sample.source, sample.size))
+        return BoxRecord(sample.size, boxes, labels, shaped)
 
     def join(self, record: BoxRecord, region: BoxRecord) -> BoxRecord:
         return replace(record, boxes=best_of_each_class(np.vstack([record.boxes, region.boxes]), self.max_boxes))
@@ -81,17 +101,24 @@ class BoxScorer(Scorer[BoxRecord]):
         parts = {"map": mean[..., 0], "map50": mean[0, :, 0], "map75": mean[5, :, 0]}
         parts |= {name: mean[..., at] for name, at in _SIZES.items()}
         values = {name: finite(part.mean()) for name, part in parts.items()}
+        if self._shapes:
+            own = self._shape_statistic(records)(np.ones((1, len(records))))
+            values = {name: finite(value[0]) for name, value in own.items()} | values
         curve = tuple(parts["map50"].tolist())
         return Figures("detect", len(records), values, tuple(classes), (), curve, _best_f1(matches), self.max_boxes)
 
     def statistic(self, records: Sequence[BoxRecord]) -> Statistic:
-        matches = _matched(records)
+        of_boxes = functools.partial(_mean_aps, "map", _matched(records))
+        if not self._shapes:
+            return of_boxes
+        of_shapes = self._shape_statistic(records)
+        return lambda weights: of_shapes(weights) | of_boxes(weights)
 
-        def figures(weights: Array) -> dict[str, Array]:
-            found = mean_precisions(matches, weights)
-            return {"map": found.mean(1), "map50": found[:, 0]}
-
-        return figures
+    def _shape_statistic(self, records: Sequence[BoxRecord]) -> Statistic:
+        assert self._shapes
+        labels = [record.shaped for record in records if record.shaped is not None]
+        matches = match_boxes([record.boxes for record in records], labels, by_shape=True)
+        return functools.partial(_mean_aps, self._shapes.figure, matches)
 
     def contrast(self, original: Sequence[BoxRecord], engine: Sequence[BoxRecord]) -> tuple[Array, Array]:
         """At the export's own threshold: which objects each side finds, and how many false boxes it gives."""
@@ -134,6 +161,11 @@ class BoxScorer(Scorer[BoxRecord]):
         assert self.export_spec.task.detector
         threshold = self.export_spec.task.detector.score_threshold
         return replace(record, boxes=record.boxes[record.boxes[:, SCORE] > threshold])
+
+
+def _mean_aps(name: str, matches: BoxMatches, weights: Array) -> dict[str, Array]:
+    found = mean_precisions(matches, weights)
+    return {name: found.mean(1), f"{name}50": found[:, 0]}
 
 
 def _matched(records: Sequence[BoxRecord]) -> BoxMatches:

@@ -16,13 +16,13 @@ from trtstudio.pipeline.try_out import try_out
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.datasets.chunks import chunks_of
 from trtstudio.runtime.datasets.tiles.whole import WholeLevels
-from trtstudio.runtime.detections import find_detections
 from trtstudio.runtime.images import as_uint8, fit_geometry
 from trtstudio.runtime.levels import as_tile
 from trtstudio.runtime.manifest import read_export_spec
 from trtstudio.runtime.pages.channels import pages_as_channels
 from trtstudio.runtime.pages.opening import open_stack
 from trtstudio.runtime.pages.pixels import PixelReader
+from trtstudio.runtime.placing import find_detections
 from trtstudio.runtime.prediction import Frame, InputFile, Prediction
 from trtstudio.runtime.spec import Array, Arrays, ExportSpec
 from trtstudio.runtime.tiling import PictureFacts, is_tiled, tiling_task
@@ -50,7 +50,7 @@ def compare_sample(job: CompareSample) -> tuple[SampleComparison, ...]:
     result, placement = _compared(job, recorder.kept[0]), fit_geometry(*pixels.shape[:2], spec.image).placement
     task = recorder.export_spec.task
     original, converted = (
-        replace(answer, detections=find_detections(answer.outputs, placement, task))
+        replace(answer, detections=find_detections(answer.outputs, task, placement, (pixels.shape[1], pixels.shape[0])))
         for answer in (result.original, result.converted)
     )
     return (replace(result, image=shown, original=original, converted=converted),)

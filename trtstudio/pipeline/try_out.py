@@ -27,10 +27,10 @@ from trtstudio.runtime import batches
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.datasets.base import skipped
 from trtstudio.runtime.datasets.listing import list_files
-from trtstudio.runtime.detections import find_detections
 from trtstudio.runtime.errors import EngineTakesUint8
 from trtstudio.runtime.files import Sample, load_sample
 from trtstudio.runtime.images import Placement, as_uint8
+from trtstudio.runtime.placing import find_detections
 from trtstudio.runtime.prediction import InputFile
 from trtstudio.runtime.spec import Array, ExportSpec
 from trtstudio.runtime.views import read_view
@@ -47,9 +47,9 @@ def _samples_in(file: InputFile, wanted: int, export_spec: ExportSpec, job: jobs
     if _is_whole(file.path) and (not export_spec.text or kind_by_name(file.name) == "arrays"):
         return [load_sample(file.path, export_spec)]
     image = export_spec.image
-    placement = Placement(0, 0, image.width, image.height) if image and image.in_engine else None
+    size = (image.width, image.height) if image and image.in_engine else None
     stream = SampleStream([file], export_spec, job.data, wanted, job.folder)
-    return [Sample(file.path, inputs, placement) for inputs in stream]
+    return [Sample(file.path, inputs, size and Placement(0, 0, *size), size) for inputs in stream]
 
 
 def _shown(sample: Sample, export_spec: ExportSpec) -> Array | None:
@@ -114,8 +114,9 @@ def try_out(job: jobs.TryOut) -> tuple[SampleComparison, ...]:
     sides = itertools.chain.from_iterable(originals), iter(converted)
     for sample, own in zip(samples, pieces, strict=True):
         want, got = (batches.join([batches.trim(next(side), rows) for _, rows in own]) for side in sides)
-        original = Answer("CPU", want, find_detections(want, sample.placement, task), library=libraries[-1])
-        answer = Answer(model.device, got, find_detections(got, sample.placement, task), precision=engine.precision)
+        wanted, given = (find_detections(side, task, sample.placement, sample.size) for side in (want, got))
+        original = Answer("CPU", want, wanted, library=libraries[-1])
+        answer = Answer(model.device, got, given, precision=engine.precision)
         comparison = ReferenceOutputs((want,), task).compare([got], tolerance, device_name(model), bool(model.gpu))
         compared.append(SampleComparison(sample.file, _shown(sample, export_spec), original, answer, comparison))
     return tuple(compared)

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from trtstudio.core.errors import UserError
 from trtstudio.results.reading import ResultsReader
 from trtstudio.runtime.box_columns import detection_in, point_names
-from trtstudio.runtime.spec import ObjectMask
+from trtstudio.runtime.masks import runs_by_column
+from trtstudio.runtime.skeleton import limbs_between
 
 
 def write_coco(reader: ResultsReader, file: Path) -> None:
@@ -21,7 +20,8 @@ def write_coco(reader: ResultsReader, file: Path) -> None:
     if task.detector is None:
         raise UserError("COCO JSON holds a detector's boxes, and these results have none. Save them as .csv or .xlsx.")
     names = [*task.labels, *map(str, range(len(task.labels), task.detector.classes))]
-    points = {"keypoints": point_names(task.detector), "skeleton": ()} if task.detector.points else {}
+    skeleton = [(one + 1, other + 1) for one, other in limbs_between(point_names(task.detector))]
+    points = {"keypoints": point_names(task.detector), "skeleton": skeleton} if task.detector.points else {}
     least = record.options.score_threshold if reader.filter.score_threshold is None else reader.filter.score_threshold
     info = {"description": record.export_name, "export_hash": record.export_hash, "score_threshold": least}
     with file.open("w", encoding="ascii") as stream:
@@ -62,17 +62,7 @@ def _annotations(reader: ResultsReader) -> Iterator[dict[str, Any]]:
             own |= {"keypoints": points, "num_keypoints": len(found.points)}
         if found.mask:
             own |= {
-                "segmentation": _runs_by_column(found.mask, image["width"], image["height"]),
+                "segmentation": runs_by_column(found.mask, image["width"], image["height"]),
                 "area": found.mask.area,
             }
         yield {"id": number, "image_id": image["id"], "category_id": found.class_id, **own}
-
-
-def _runs_by_column(mask: ObjectMask, width: int, height: int) -> dict[str, list[int]]:
-    """COCO's uncompressed run lengths, which go down each column of the whole image."""
-    width, height = max(width, mask.left + mask.width), max(height, mask.top + mask.height)
-    columns, rows = np.nonzero(np.diff(mask.pixels.T, prepend=False, append=False))
-    changes, times = np.unique((columns + mask.left) * height + rows + mask.top, return_counts=True)
-    # A run that goes on in the next column ends and starts at one place.
-    changes = changes[(times == 1) & (changes < width * height)]
-    return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}

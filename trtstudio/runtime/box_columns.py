@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from .skeleton import limbs_between
 from .spec import Detection, Detector, ObjectMask, RotatedBox
 
 EDGES = ("left", "top", "right", "bottom")
@@ -48,6 +49,7 @@ def detection_in(cells: Mapping[str, str]) -> Detection:
         left, top, width, height, *runs = map(int, cells[MASK_COLUMN].split())
         found.mask = ObjectMask(left, top, width, height, tuple(runs))
     else:
-        names = [name.removesuffix("_x") for name in cells if name.endswith("_x")]
+        names = tuple(name.removesuffix("_x") for name in cells if name.endswith("_x"))
+        found.limbs = limbs_between(names)
         found.points = tuple(tuple(float(cells[name + it]) for it in _POINT if name + it in cells) for name in names)
     return found

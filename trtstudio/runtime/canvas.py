@@ -41,12 +41,16 @@ class ImageCanvas:
         self._captions = 0
 
     def detections(self, found: Sequence[Detection]) -> None:
-        """The first comes to lie on top, and no mask hides a label."""
+        """The first comes to lie on top, no mask hides a label, and no label hides a point."""
         for own in reversed(found):
             if own.mask:
                 self._tint(own.mask, box_colour(own.class_id))
         for own in reversed(found):
             self.box(own.box, own.class_id, f"{own.label} {own.score:.2f}", own.rotated.corners if own.rotated else ())
+        for own in reversed(found):
+            for limb in own.seen_limbs:
+                ends = [(x * self._scale, y * self._scale) for x, y in limb]
+                self._draw.line(ends, box_colour(own.class_id), max(self._size // 6, 2))
             for number, x, y in own.seen_points:
                 x, y, radius = x * self._scale, y * self._scale, max(self._size // 4, 2)
                 self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), box_colour(number), "white")

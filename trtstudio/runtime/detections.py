@@ -9,9 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from .errors import UserError
-from .images import Placement
 from .overlaps import bhattacharyya, bhattacharyya_limit, iou_exceeds
-from .spec import EVERY_CELL, Array, Arrays, Detection, Detector, TaskSpec
+from .spec import EVERY_CELL, Array, Arrays, Detector
 
 MAX_CANDIDATES = 1024
 _KEPT, _UNSETTLED = 1, 0.5
@@ -39,13 +38,6 @@ class DetectorOutputs:
                 leave_to_the_host(outputs)
         if self._fetch and is_crowded(outputs["best"], detector):
             outputs["crowd"] = crowd(self._fetch(EVERY_CELL, values), detector)
-
-
-def find_detections(outputs: Arrays, placement: Placement | None, task: TaskSpec) -> tuple[Detection, ...] | None:
-    """For a detector that was given an image; None otherwise."""
-    if task.detector is None or placement is None:
-        return None
-    return as_detections(final_boxes(outputs, task.detector)[0], task.labels, placement)
 
 
 def is_crowded(best: Array, detector: Detector) -> bool:
@@ -105,16 +97,6 @@ def engine_nms_holds(outputs: Arrays, detector: Detector) -> bool:
 
 def leave_to_the_host(outputs: Arrays) -> None:
     outputs["boxes"][..., 6] = _UNSETTLED
-
-
-def as_detections(rows: Array, labels: Sequence[str], placement: Placement) -> tuple[Detection, ...]:
-    """One image's final boxes in its own pixels, with their labels."""
-    x, y, across, down, known = placement.left, placement.top, placement.width, placement.height, len(labels)
-    found = []
-    for left, top, right, bottom, score, kind in rows[:, :6].tolist():
-        number, box = int(kind), (left * across + x, top * down + y, right * across + x, bottom * down + y)
-        found.append(Detection(number, labels[number] if number < known else str(number), score, box))
-    return tuple(found)
 
 
 def _passing(outputs: Arrays, image: int, detector: Detector) -> Array:

@@ -25,6 +25,7 @@ class Sample:
     file: Path
     inputs: Arrays
     placement: Placement | None = None  # for an image
+    size: tuple[int, int] | None = None  # its width and height
 
 
 def takes_any_file(export_spec: ExportSpec) -> bool:
@@ -38,7 +39,7 @@ def is_image(file: Path) -> bool:
 def load_sample(file: Path, export_spec: ExportSpec) -> Sample:
     with file.open("rb") as stream:
         start = stream.read(6)
-    placement = None
+    placement = size = None
     any_file = takes_any_file(export_spec)
     if file.suffix.lower() in ARRAY_SUFFIXES or (not any_file and start.startswith((b"\x93NUMPY", b"PK\3\4"))):
         inputs = _by_input(load_arrays(file), export_spec, file)
@@ -46,7 +47,7 @@ def load_sample(file: Path, export_spec: ExportSpec) -> Sample:
         spec = export_spec.inputs[0]
         inputs = {spec.name: np.array(file.read_bytes(), object).reshape([1] * len(spec.shape or ()))}
     elif export_spec.image and len(export_spec.inputs) == 1:
-        array, placement = _image_input(file, export_spec.image, export_spec.inputs[0])
+        array, placement, size = _image_input(file, export_spec.image, export_spec.inputs[0])
         inputs = {export_spec.image.input: array[None] if len(export_spec.inputs[0].shape or ()) == 4 else array}
     elif is_image(file):
         raise takes_no_images(file.name, export_spec)
@@ -58,7 +59,7 @@ def load_sample(file: Path, export_spec: ExportSpec) -> Sample:
         raise UserError(f"{file.name}: {error}") from error
     if (image := export_spec.image) and image.per_picture and not placement and are_pixels(inputs[image.input]):
         inputs[image.input] = each_scaled(inputs[image.input], image)
-    return Sample(file, inputs, placement)
+    return Sample(file, inputs, placement, size)
 
 
 def are_pixels(array: Array) -> bool:
@@ -99,12 +100,12 @@ def too_deep(name: str, white: float) -> EngineTakesUint8:
     )
 
 
-def _image_input(file: Path, image: ImagePreprocessing, spec: TensorSpec) -> tuple[Array, Placement]:
+def _image_input(file: Path, image: ImagePreprocessing, spec: TensorSpec) -> tuple[Array, Placement, tuple[int, int]]:
     pixels, white = read_pixels(file, image.white, image.channels)
     if pixels.dtype != np.uint8 and image.in_engine and spec.dtype == "uint8":
         raise too_deep(file.name, white)
     array, placement = fit_image(pixels, image)
-    return as_uint8(array) if spec.dtype == "uint8" else array, placement
+    return as_uint8(array) if spec.dtype == "uint8" else array, placement, (pixels.shape[1], pixels.shape[0])
 
 
 def _by_input(arrays: Arrays, export_spec: ExportSpec, file: Path) -> Arrays:

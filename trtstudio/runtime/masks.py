@@ -72,3 +72,13 @@ def numbered(masks: list[ObjectMask], size: tuple[int, int]) -> Array:
     for number, mask in reversed(list(enumerate(masks, 1))):
         numbers[mask.window][mask.pixels] = number
     return numbers
+
+
+def runs_by_column(mask: ObjectMask, width: int, height: int) -> dict[str, list[int]]:
+    """COCO's uncompressed run lengths, which go down each column of the whole image."""
+    width, height = max(width, mask.left + mask.width), max(height, mask.top + mask.height)
+    columns, rows = np.nonzero(np.diff(mask.pixels.T, prepend=False, append=False))
+    changes, times = np.unique((columns + mask.left) * height + rows + mask.top, return_counts=True)
+    # A run that goes on in the next column ends and starts at one place.
+    changes = changes[(times == 1) & (changes < width * height)]
+    return {"size": [height, width], "counts": np.diff(changes, prepend=0, append=width * height).tolist()}

@@ -37,6 +37,11 @@ def bhattacharyya_limit(detector: Detector) -> float:
     return -math.log(max(1 - (1 - detector.iou_threshold) ** 2, 1e-30))
 
 
+def probiou(distance: Array) -> Array:
+    overlap: Array = 1 - np.sqrt(-np.expm1(-distance.clip(0)))
+    return overlap
+
+
 def bhattacharyya(some: Array, others: Array, aspect: float) -> Array:
     """For each pair, the distance between the Gaussians that have the boxes' own means and covariances."""
     one, other = _gaussians(some, aspect)[..., None], _gaussians(others, aspect)[:, None]

@@ -286,11 +286,17 @@ class Detection:
     points: tuple[tuple[float, ...], ...] = ()  # each one's x and y, and its score if the model gives one
     rotated: RotatedBox | None = None  # `box` is then the upright one around it
     mask: ObjectMask | None = None
+    limbs: tuple[tuple[int, int], ...] = ()  # the points that a drawing joins
 
     @property
     def seen_points(self) -> list[tuple[int, float, float]]:
         """The number, x and y of those that the model takes to be in sight."""
         return [(number, x, y) for number, (x, y, *score) in enumerate(self.points) if min(score, default=1) >= 0.5]
+
+    @property
+    def seen_limbs(self) -> list[tuple[tuple[float, float], tuple[float, float]]]:
+        seen = {number: (x, y) for number, x, y in self.seen_points}
+        return [(seen[one], seen[other]) for one, other in self.limbs if one in seen and other in seen]
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def result_text(
     if detections is None:
         lines = [*task_for(task).describe(outputs), *(_output_line(name, array) for name, array in outputs.items())]
     else:
-        lines = [f"{d.label} {d.score:.2f} at {[round(edge) for edge in d.box]}" for d in detections]
+        lines = list(map(_detection_line, detections))
     return printable("\n  ".join([f"{file}, on the {device}", *(lines or ["nothing detected"])]))
 
 
@@ -64,14 +64,33 @@ def prediction_record(found: Prediction, device: str) -> dict[str, Any]:
         record["word"] = found.carried["word"]
     outputs, detections = found.outputs, found.detections
     if detections is not None:
-        boxes = [{"class": d.class_id, "label": d.label, "score": d.score, "box": d.box} for d in detections]
-        return record | {"detections": boxes}
+        return record | {"detections": list(map(_detection_record, detections))}
     described = {
         name: {"shape": array.shape, "dtype": str(array.dtype)}
         | ({"values": _values(array)} if array.size <= MAX_JSON_VALUES else {})
         for name, array in outputs.items()
     }
     return record | {"outputs": described}
+
+
+def _detection_line(found: Detection) -> str:
+    line = f"{found.label} {found.score:.2f} at {[round(edge) for edge in found.box]}"
+    if box := found.rotated:
+        line += f", {box.width:.0f} x {box.height:.0f} turned by {box.angle:.1f} degrees"
+    if found.mask:
+        line += f", with a mask of {found.mask.area:,} pixels"
+    if found.seen_points:
+        line += ", with points " + ", ".join(f"{number} ({x:.0f}, {y:.0f})" for number, x, y in found.seen_points)
+    return line
+
+
+def _detection_record(found: Detection) -> dict[str, Any]:
+    record: dict[str, Any] = {"class": found.class_id, "label": found.label, "score": found.score, "box": found.box}
+    if found.rotated:
+        record["rotated"] = vars(found.rotated) | {"corners": found.rotated.corners}
+    if found.mask:
+        record["mask"] = vars(found.mask) | {"area": found.mask.area}
+    return record | {"points": found.points} if found.points else record
 
 
 def _whereabouts(found: Prediction) -> dict[str, int | float]:

@@ -11,7 +11,7 @@ from ..box_columns import detection_in
 from ..canvas import ImageCanvas
 from ..detections import final_boxes
 from ..outcome import Agreement, OutputError
-from ..overlaps import bhattacharyya
+from ..overlaps import bhattacharyya, probiou
 from ..spec import PROTOTYPES, Array, Arrays, Detector
 from .base import TableRows, Task
 from .box_extras import compare_angles, compare_masks, compare_points
@@ -114,7 +114,7 @@ def _changes(one: Array, other: Array, outputs: Arrays, detector: Detector) -> t
     overlap = whatever_class if detector.across_classes else iou
     if detector.rotated:
         distance = bhattacharyya(*(rows[:, [0, 1, 2, 3, 6]].T for rows in (one, other)), detector.aspect)
-        overlap = (1 - np.sqrt(-np.expm1(-distance.clip(0)))) * (one[:, None, 5] == other[:, 5])
+        overlap = probiou(distance) * (one[:, None, 5] == other[:, 5])
     excused = ((overlap > detector.iou_threshold) & is_tied) | (np.abs(overlap - detector.iou_threshold) <= TIE)
     if detector.best_class_only:
         excused |= (whatever_class >= SAME_BOX_IOU) & is_tied

@@ -117,6 +117,8 @@ def _paint_outline(painter: QPainter, found: Detection, box: QRectF, to_screen: 
         corners = [to_screen.map(QPointF(*corner)) for corner in found.rotated.corners]
         painter.drawPolygon(QPolygonF(corners))
         box = QRectF(min(corners, key=QPointF.y), box.size())
+    for limb in found.seen_limbs:
+        painter.drawLine(*(to_screen.map(QPointF(*end)) for end in limb))
     painter.setPen(Qt.GlobalColor.white)
     radius = 2 if small else 4
     for number, x, y in found.seen_points:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...pages.base import ImagePage
 from ...pages.pixels import PixelReader
-from ...placing import clipped
+from ...placing import clipped, is_in_sight
 from ...prediction import Frame, ImageRegion, InputFile, Skipped
 from ...predictor import Predictor
 from ...spec import Array, Detection
@@ -43,9 +43,8 @@ def region_boxes(
                 raise answer.error
             yield answer.detections or ()
 
-    block = TileBlock(
-        reader, [page], origins, shape, float(np.mean(image.fill))
-    )  # a mirror would show each object twice
+    fill = float(np.mean(image.fill))  # a mirror would show each object twice
+    block = TileBlock(reader, [page], origins, shape, fill)
     found = dict(answers(block, predictor, run, lambda shown: not any(shown)))
     tiles = np.array([(x, y, x + shape[1], y + shape[0]) for y, x in itertools.product(*origins)], np.float64)
     owned = []
@@ -54,7 +53,7 @@ def region_boxes(
         x, y = min(max((left + right) / 2, 0), page.width - 1), min(max((top + bottom) / 2, 0), page.height - 1)
         if detector.clipped and not detector.rotated:
             detection.box = clipped(detection.box, (page.width, page.height))
-        if detector.mask_coefficients and not detection.mask:
+        if not is_in_sight(detection, detector):
             continue
         if 0 <= x - region.left < region.width and 0 <= y - region.top < region.height:
             owned.append(detection)
