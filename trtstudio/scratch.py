@@ -88,6 +88,25 @@ def files_under(folder: Path) -> list[str]:
     return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
 
 
+def _journalled(destination: Path, place: Path) -> Path:
+    """A new name in `place`, which whoever clears the job removes."""
+    staging = place / f"{STAGING_PREFIX}partial-{uuid.uuid4().hex[:8]}"
+    if job_folder := os.environ.get(JOB_FOLDER_VARIABLE):
+        Path(job_folder, _SAVED).unlink(missing_ok=True)
+        Path(job_folder, _JOURNAL).write_text(json.dumps([str(destination), str(staging)]))
+    return staging
+
+
+@contextlib.contextmanager
+def work_folder(place: Path) -> Iterator[Path]:
+    """An empty folder in `place`, and so on its disk, that goes however the job ends."""
+    (folder := _journalled(place.resolve(), place.resolve())).mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextlib.contextmanager
 def staged_files(destination: Path, make_room: Callable[[Path], Iterable[str]]) -> Iterator[Path]:
     """An empty folder whose files all move into `destination` once the block has ended well.
@@ -97,10 +116,7 @@ def staged_files(destination: Path, make_room: Callable[[Path], Iterable[str]]) 
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
     place = destination if destination.is_dir() else destination.parent
-    staging = place / f"{STAGING_PREFIX}partial-{uuid.uuid4().hex[:8]}"
-    if job_folder := os.environ.get(JOB_FOLDER_VARIABLE):
-        Path(job_folder, _SAVED).unlink(missing_ok=True)
-        Path(job_folder, _JOURNAL).write_text(json.dumps([str(destination), str(staging)]))
+    staging = _journalled(destination, place)
     saved = False
     try:
         (staging / _NEW).mkdir(parents=True)
@@ -109,7 +125,7 @@ def staged_files(destination: Path, make_room: Callable[[Path], Iterable[str]]) 
         if destination.exists() or not _renamed(staging / _NEW, destination):
             _lock(staging, destination)
             _swap(destination, set(make_room(destination / _SWAP / _NEW)))
-        if job_folder:
+        if job_folder := os.environ.get(JOB_FOLDER_VARIABLE):
             Path(job_folder, _SAVED).touch()
         saved = True
     finally:

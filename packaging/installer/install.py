@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import shutil
 import sys
@@ -29,6 +30,9 @@ from environment import (
 from uninstall import Record, remove_path
 
 _TENSORFLOW = ("tensorflow", "tf-keras", "tf2onnx")
+_COMPONENTS_FOLDER = (
+    "import json, trtstudio.store.files as files; print(json.dumps(str(files.components_folder().absolute())))"
+)
 
 
 def main() -> None:
@@ -57,6 +61,7 @@ def main() -> None:
         environment.create()
         agreement = terms.agree(environment, options.accept_nvidia_terms) if chosen.packages else ""
         version = _install_packages(environment, window, chosen)
+        record.components = json.loads(environment.answer(_COMPONENTS_FOLDER))
     except BaseException:
         if is_first:
             record.remove_all()

@@ -1,4 +1,4 @@
-"""Removes what the installer made, and nothing else. Exports, the history and the settings stay.
+"""Removes what the installer made, and the components added since. Exports, the history and the settings stay.
 
 The installer copies this file beside its record, so it imports nothing of the installer's.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 
 FORMAT_VERSION = 1
 _RECORD = "installed.json"
+_COMPONENTS = ("pytorch", "onnxruntime-gpu")
 _QUESTION = """
 import sys
 from PySide6.QtWidgets import QApplication, QMessageBox
@@ -33,12 +34,14 @@ class Record:
     paths: list[str] = field(default_factory=list)
     registry: list[tuple[str, str | None]] = field(default_factory=list)  # a key, and one value of it or all
     refresh: list[list[str]] = field(default_factory=list)  # commands that make the desktop notice
+    components: str = ""  # their folder. An update keeps them.
 
     @classmethod
     def read(cls, prefix: Path) -> Record | None:
         try:
             stored = json.loads((prefix / _RECORD).read_bytes())
-            return cls(prefix, stored["paths"], [(key, value) for key, value in stored["registry"]], stored["refresh"])
+            registry = [(key, value) for key, value in stored["registry"]]
+            return cls(prefix, stored["paths"], registry, stored["refresh"], stored.get("components", ""))
         except (FileNotFoundError, ValueError, KeyError):
             return None
 
@@ -51,7 +54,7 @@ class Record:
     def save(self) -> None:
         stored = {"format_version": FORMAT_VERSION, "paths": self.paths, "registry": self.registry}
         draft = self.prefix / f"{_RECORD}.new"
-        draft.write_text(json.dumps(stored | {"refresh": self.refresh}, indent=1))
+        draft.write_text(json.dumps(stored | {"refresh": self.refresh, "components": self.components}, indent=1))
         draft.replace(self.prefix / _RECORD)
 
     def refresh_desktop(self) -> None:
@@ -67,6 +70,12 @@ class Record:
         self.refresh_desktop()
         self.refresh = []
         self.save()
+
+    def added_components(self) -> list[str]:
+        """The user may have named a folder that holds files of her own, so only what TRT Studio made there counts."""
+        folder = Path(self.components)
+        whole = (folder / name for name in _COMPONENTS if (folder / name / "ready.json").is_file())
+        return [*map(str, whole), *map(str, folder.glob(".trtstudio-partial-*"))] if self.components else []
 
     def remove_all(self) -> None:
         self.remove_all_but(None)
@@ -101,6 +110,7 @@ def main() -> None:
         sys.exit(f"There is no record of an install in {script.parent}. Run the uninstaller in the install's folder.")
     if asks and subprocess.run([sys.executable, "-c", _QUESTION]).returncode:
         return
+    record.paths += record.added_components()
     record.remove_all_but(script)
     if left := [path for path in record.paths if Path(path) != script]:
         sys.exit(f"{left[0]} could not be removed. Close TRT Studio, and run {script} again.")

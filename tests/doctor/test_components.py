@@ -1,5 +1,6 @@
 """Adding and swapping packages, with the real pip in an environment of its own, on wheels that hold nothing."""
 
+import importlib
 import json
 import os
 import subprocess
@@ -10,11 +11,14 @@ import pytest
 
 from tests import models
 from tests.places import ROOT
+from tests.wheels import only_from, wheel
 from trtstudio.core import builds
 from trtstudio.core.builds import Hardware
+from trtstudio.core.errors import UserError
 from trtstudio.doctor.checks import build_findings
 from trtstudio.doctor.driver import Driver
 from trtstudio.doctor.gpus import driver_finding
+from trtstudio.doctor.running_pip import run_pip
 
 RELEASED = {f"tensorrt-rtx{part}": "1.6.1.120" for part in ("", "-cu13", "-cu13-libs", "-cu13-bindings")}
 ADD = """
@@ -31,28 +35,12 @@ print(json.dumps([said, {name: v for name, v in libraries.installed_packages().i
 """
 
 
-def wheel(folder, requirement, file=""):
-    name, version = requirement.replace("-", "_").split("==")
-    about = f"{name}-{version}.dist-info"
-    files = {
-        file or f"{name}.txt": requirement,
-        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
-        f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    files[f"{about}/RECORD"] = "".join(f"{name},,\n" for name in (*files, f"{about}/RECORD"))
-    with zipfile.ZipFile(path := folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        for inner, text in files.items():
-            archive.writestr(inner, text)
-    return path
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="it links packages into the environment")
 def test_a_wrong_build_is_swapped_only_once_the_right_one_is_downloaded(tmp_path):
-    pip, numpy = pytest.importorskip("pip"), pytest.importorskip("numpy")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "own"], check=True)
     (site,), index = (tmp_path / "own").glob("lib/*/site-packages"), tmp_path / "index"
     (borrowed := tmp_path / "borrowed").mkdir()
-    for package in (pip, numpy):
+    for package in map(importlib.import_module, ("pip", "numpy", "psutil", "platformdirs")):
         (borrowed / package.__name__).symlink_to(package.__path__[0])
     (site / "borrowed.pth").write_text(str(borrowed))
     index.mkdir()
@@ -60,8 +48,7 @@ def test_a_wrong_build_is_swapped_only_once_the_right_one_is_downloaded(tmp_path
         archive.extractall(site)
     with zipfile.ZipFile(wheel(tmp_path, "nvidia-cuda-nvrtc==13.5.79")) as archive:
         archive.extractall(site)
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
-    variables |= {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)}
+    variables = os.environ | only_from(index)
 
     def add(component):
         command = [tmp_path / "own" / "bin" / "python", "-c", ADD, component]
@@ -80,6 +67,12 @@ def test_a_wrong_build_is_swapped_only_once_the_right_one_is_downloaded(tmp_path
         "nvidia-cuda-nvrtc-cu12": "12.9.86",
     }
     assert (site / "shared.txt").read_text() == tensorrt
+
+
+def test_without_pip_it_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    with pytest.raises(UserError, match=r"has lost pip.*installer again"):
+        run_pip("--version", afterwards="")
 
 
 def test_done_already_is_no_error_and_an_unknown_name_lists_the_others():

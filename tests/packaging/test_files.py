@@ -3,6 +3,7 @@
 import importlib
 import plistlib
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -14,6 +15,8 @@ from packaging.utils import canonicalize_name
 from PIL import Image
 
 from tests.places import ROOT
+from trtstudio.scratch import STAGING_PREFIX
+from trtstudio.store.environments import READY, VARIABLES
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 LEFT_OFF_A_SERVER = {"netron", "pyqtgraph", "pyside6", "tensorflow", "tf-keras", "tf2onnx"}
@@ -41,6 +44,30 @@ def test_the_server_gets_all_but_the_window_and_tensorflow():
     everything = map(Requirement, PROJECT["project"]["dependencies"])
     wanted = {item for item in everything if item.name not in LEFT_OFF_A_SERVER}
     assert set(requirements("packaging/server-requirements.txt")) == wanted
+
+
+def test_the_plain_install_has_nothing_that_is_added_on_request():
+    """The lock holds what the dependencies bring with them too."""
+    names = {pin.name for pin in requirements("requirements.lock")}
+    names |= {
+        Requirement(line).name for extra in PROJECT["project"]["optional-dependencies"].values() for line in extra
+    }
+    unwanted = re.compile("torch|timm|transformers|ultralytics|onnxruntime-gpu|onnxscript|nvidia-(cudnn|cublas|nccl)")
+    assert "onnxruntime" in names and not list(filter(unwanted.match, names))
+
+
+def test_uninstalling_removes_the_components_and_no_file_of_the_users(installer, tmp_path):
+    record = installer("uninstall").Record(tmp_path / "app", components=str(tmp_path / "disk"))
+    ours = [*(f"{name}/{READY}" for name in VARIABLES), f"{STAGING_PREFIX}partial-0/new/torch.py"]
+    for file in (tmp_path / "disk" / name for name in (*ours, "thesis/ready.json")):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    record.prefix.mkdir()
+    record.remove_all_but(None)  # as an update does
+    assert len(list((tmp_path / "disk").iterdir())) == len(ours) + 1
+    script = shutil.copy(ROOT / "packaging/installer/uninstall.py", record.add(record.prefix / "uninstall.py"))
+    subprocess.run([sys.executable, script], check=True)
+    assert [path.name for path in (tmp_path / "disk").iterdir()] == ["thesis"] and not record.prefix.exists()
 
 
 def test_a_folder_with_other_files_is_left_alone(user):

@@ -50,9 +50,12 @@ def test_the_server_install_and_a_second_install_over_it(user, source):
     user.run(installer, "--server", "--prefix", prefix, "--no-system-packages", typed="no\n", status=1)
     assert list(prefix.glob("environment-*")) == [first] and program.exists()
     (prefix / "notes.txt").touch()
+    (added := user.home / ".local/share/trtstudio/components/pytorch/ready.json").parent.mkdir(parents=True)
+    added.touch()
     user.run(installer, "--server", "--prefix", prefix, *UNATTENDED)
-    assert not first.exists() and program.exists()
+    assert not first.exists() and program.exists() and added.exists()
     user.run(prefix / "uninstall.sh")
+    assert not added.parent.exists()
     history = user.home / ".local" / "share" / "trtstudio"
     assert {file for file in user.files() if not file.is_relative_to(history)} == {prefix / "notes.txt"}
 
@@ -73,5 +76,6 @@ def test_a_plain_install_outside_the_checkout(user, source, origin):
         assert package.stat().st_size < 4 << 20
     user.run(uv, "venv", "--python", user.variables["PYTHON"], environment)
     user.run(uv, "pip", "install", "--python", environment, package)
+    assert not [*environment.glob("lib/*/site-packages/torch*"), *environment.glob("lib/*/site-packages/ultralytics*")]
     user.converts_an_example(environment / "bin" / "trtstudio", environment)
     user.opens_the_window(environment / "bin" / "trtstudio")

@@ -1,3 +1,4 @@
+from tests.wheels import held, only_from, stand_ins
 from trtstudio.core.results import Finding
 
 
@@ -11,3 +12,22 @@ def test_one_click_installs_what_is_missing_and_checks_again(new_user, monkeypat
     assert user.session.working
     user.settle()
     assert "TensorFlow is installed already." in user.reads() and checks == [False]
+
+
+def test_an_offered_component_shows_its_progress_and_can_be_cancelled(new_user, tmp_path, monkeypatch):
+    stand_ins(tmp_path / "index", "pytorch", torch=held(gate := tmp_path / "gate"))
+    places = {"TRTSTUDIO_COMPONENTS": str(tmp_path / "added"), "TRTSTUDIO_PYTORCH": ""}
+    for name, value in (only_from(tmp_path / "index") | places).items():
+        monkeypatch.setenv(name, value)
+    user = new_user()
+    user.session.findings = (Finding("PyTorch", "ok", "Not added.", component="pytorch"),)
+    user.press("Ctrl+D")
+    assert "This computer is ready" in user.reads()
+    user.click("Add PyTorch")
+    user.wait(lambda: gate.exists() and "Checking that it loads" in user.reads())
+    bar = user.find("Progress of this stage")
+    assert 0 < bar.value() < bar.maximum()
+    user.click("Cancel")
+    user.settle()
+    assert "Nothing was changed" in user.reads() and user.find("Add PyTorch")
+    assert [path.name for path in (tmp_path / "added").iterdir()] == [".lock"]

@@ -70,6 +70,7 @@ class Session:
         self.downloads = Downloads(self.queue, observer, self.open_paths)
         self.examining: QueuedJob | None = None
         self.findings: tuple[Finding, ...] | Failure = ()
+        self.adding = Activity()  # of the component that the doctor's page installs
 
     # Opening and closing
 
@@ -334,16 +335,26 @@ class Session:
 
     def add_component(self, component: str) -> None:
         """Install it, and then ask the doctor again."""
+        if self.is_adding:
+            return
+
+        def follow(events: Sequence[Event]) -> None:
+            self.adding.take(events)
+            self.observer.state_changed()
 
         def done(result: str | Failure) -> None:
-            self.observer.noticed(
-                Notice(result.message, True, result.log) if isinstance(result, Failure) else Notice(result)
-            )
             self.examining = None
-            if not queued.cancelled:
-                self.examine()
+            if isinstance(result, Failure):
+                self.observer.noticed(Notice(result.message, result.kind != "cancelled", result.log))
+                return
+            self.observer.noticed(Notice(result))
+            self._go_on_with(component, queued.computer)
+            self.examine()
 
-        self.examining = queued = self.queue.submit(QueuedJob(jobs.AddComponent(component), done))
+        earlier, self.adding = self.examining, Activity()
+        self.examining = queued = self.queue.submit(QueuedJob(jobs.AddComponent(component), done, follow))
+        if earlier:
+            self.queue.cancel(earlier)
         self.observer.state_changed()
 
     def add_missing(self, model: OpenModel) -> None:
@@ -351,14 +362,19 @@ class Session:
 
         def added(_: str) -> None:
             self.findings = ()
-            for other in self.models:
-                if (other.lacks_component, other.asked_by) == lack and not other.pending:
-                    other.questions = ()
-                    other.again()
+            self._go_on_with(*lack)
 
         if (lack := (model.lacks_component, model.asked_by))[0] and not model.pending:
             model.activity = Activity()
             self._start(model, jobs.AddComponent(lack[0]), added, computer=model.asked_by)
+
+    def _go_on_with(self, component: str, computer: str) -> None:
+        """Ultralytics brings PyTorch along."""
+        added = (component, "pytorch") if component == "ultralytics" else (component,)
+        for model in self.models:
+            if model.lacks_component in added and model.asked_by == computer and not model.pending:
+                model.questions = ()
+                model.again()
 
     @property
     def is_adding(self) -> bool:

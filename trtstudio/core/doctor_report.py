@@ -13,6 +13,11 @@ from trtstudio.core.results import Finding
 _ANYONES_HOME = re.compile(r"(?i)(/home/|/Users/|/media/|\\Users\\)[^/\\:;,\n]+?(?=[/\\:;,\n]|\.?$|\. )")
 
 
+def is_offer(finding: Finding) -> bool:
+    """Of a component that is not missed until a model needs it."""
+    return finding.status == "ok" and bool(finding.component)
+
+
 def report_text(findings: Sequence[Finding]) -> str:
     lines = []
     for finding in findings:
@@ -20,7 +25,9 @@ def report_text(findings: Sequence[Finding]) -> str:
         if finding.remedy:
             lines.append(f"{'':8}What to do: {finding.remedy}")
         if finding.component:
-            lines.append(f"{'':8}To do that: trtstudio add {finding.component}")
+            lines.append(
+                f"{'':8}{'To add it' if is_offer(finding) else 'To do that'}: trtstudio add {finding.component}"
+            )
     return without_user_names("\n".join(lines))
 
 

@@ -248,6 +248,11 @@ class AddComponent(Job[str]):
 
     component: str
 
+    @property
+    def changes_the_app(self) -> bool:
+        """These come with a set-up. The others have environments of their own, which are made whole or not at all."""
+        return self.component in ("tensorrt", "classic", "tensorflow")
+
 
 @dataclass(frozen=True)
 class Downloaded:

@@ -12,6 +12,7 @@ from trtstudio.core.events import Progress, StageStarted, emit
 from trtstudio.core.options import Machine
 from trtstudio.core.results import Finding
 from trtstudio.doctor import computer
+from trtstudio.doctor.apart import apart_findings
 from trtstudio.doctor.components import is_met
 from trtstudio.doctor.driver import Card, Driver, ask_driver
 from trtstudio.doctor.gpus import OLDEST_CARD, card_findings, driver_finding
@@ -46,6 +47,7 @@ def examine(machine: Machine) -> tuple[Finding, ...]:
         *([] if about_driver.component or not installed else build_findings(hardware, packages)),
         *library_findings(packages, driver.version),
         tensorflow.result(),
+        *apart_findings(hardware, bool(usable)),
         memory,
         *computer.disk_findings(),
         computer.window_finding(),

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 import re
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,10 +13,12 @@ from trtstudio.core.builds import Builds, Hardware
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, StageStarted, emit, tell
 from trtstudio.core.results import COMPONENTS
+from trtstudio.doctor.apart import add_apart
 from trtstudio.doctor.libraries import installed_packages
+from trtstudio.doctor.recipes import APART
+from trtstudio.doctor.running_pip import run_pip
 from trtstudio.runtime import flavours
 
-log = logging.getLogger(__name__)
 # The builds of one TensorRT share a folder, so the old one must go before the new one comes.
 _TENSORRT = re.compile(r"(tensorrt(?:-rtx)?)(-cu\d+)?(-libs|-bindings)?")
 
@@ -47,8 +46,10 @@ def add(component: str) -> str:
     """Gives what to tell the user."""
     if component not in COMPONENTS:
         raise UserError(f"There is no component '{component}'. Choose one of: {', '.join(COMPONENTS)}.")
-    emit(StageStarted("add", COMPONENTS[component]))
     hardware = builds.survey()
+    if component in APART:
+        return add_apart(component, hardware)
+    emit(StageStarted("add", COMPONENTS[component]))
     if component == "tensorrt" and flavours.installed() and not (hardware.driver or hardware.jetpack):
         return "TensorRT is installed already, and no GPU shows here to choose another build for."
     changed = _install(_REQUIREMENTS[component](hardware))
@@ -93,23 +94,11 @@ def _install(requirements: Sequence[str]) -> bool:
     if any(map(builds.is_chosen_here, wanted)):
         tell("These packages are NVIDIA's, and come under its licence terms.")
     with tempfile.TemporaryDirectory() as wheels:
-        if not importlib.util.find_spec("pip"):
-            _run("Nothing was changed.", "ensurepip")
         emit(Progress(None, f"Downloading {', '.join(map(_name, wanted))}"))
-        unchanged = "Nothing was changed. Check the internet connection and the free disk space, and try again."
-        _run(unchanged, "pip", "wheel", "--wheel-dir", wheels, *wanted)
+        run_pip("wheel", "--wheel-dir", wheels, *wanted, afterwards="Nothing was changed.")
         emit(Progress(None, "Installing"))
-        again = "Close other windows of TRT Studio, check that you may write to its folder, and try again."
+        again = "Close other windows of TRT Studio, and check that you may write to its folder."
         if old := [part for requirement in wanted for part in _in_the_way(_name(requirement), packages)]:
-            _run(again, "pip", "uninstall", "--yes", *old)
-        _run(again, "pip", "install", "--no-index", "--find-links", Path(wheels).as_uri(), *wanted)
+            run_pip("uninstall", "--yes", *old, afterwards=again)
+        run_pip("install", "--no-index", "--find-links", Path(wheels).as_uri(), *wanted, afterwards=again)
     return True
-
-
-def _run(advice: str, module: str, *arguments: str) -> None:
-    command = [sys.executable, "-P", "-m", module, *arguments]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    log.info("%s", done.stdout + done.stderr)
-    if done.returncode:
-        errors = re.findall(r"(?im)^\s*(?:\w*error: )(.+)", done.stderr) or ["no reason"]
-        raise UserError(f"The packages could not be installed ({errors[-1].strip()[:300]}). {advice}")

@@ -21,7 +21,7 @@ def cancellation(job: Job[Any], has_saved: bool) -> Failure:
         return RUN_STOPPED
     if isinstance(job, SaveResults) and job.draw:
         return Failure("cancelled", "Stopped. What was drawn so far is kept.")
-    if isinstance(job, AddComponent):
+    if isinstance(job, AddComponent) and job.changes_the_app:
         return Failure("cancelled", "Stopped. If the doctor now finds a part missing, add it again.")
     if has_saved:
         what = "results" if isinstance(job, RunExport | SaveResults) else "export"

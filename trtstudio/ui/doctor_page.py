@@ -5,19 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QApplication, QProgressBar, QWidget
+from PySide6.QtWidgets import QApplication, QLayout, QProgressBar, QWidget
 
 from trtstudio.app.observer import Notice
-from trtstudio.core.doctor_report import report_text
+from trtstudio.core.doctor_report import is_offer, report_text
 from trtstudio.core.jobs import Failure
 from trtstudio.core.results import COMPONENTS, Finding
 from trtstudio.runtime.wording import count
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.side.elsewhere import offer_elsewhere
+from trtstudio.ui.side.progress import ProgressView
 from trtstudio.ui.theme import Ink
 from trtstudio.ui.widgets import (
     STRETCH,
@@ -43,6 +45,7 @@ BACKENDS = {"auto": "Automatic", "rtx": "TensorRT-RTX", "classic": "Classic Tens
 CUDA_LIBRARIES = {"auto": "Automatic", "cuda-bindings": "cuda-bindings", "pycuda": "PyCUDA"}
 TARGETS = {"rtx": "Any RTX card from the 30 series on", "this": "Only this GPU", "turing": "Turing (RTX 20 series)"}
 TARGETS["dla"] = "This Jetson's DLA"
+_FROM_ITS_MAKERS = "Downloads it from its makers, under their licence terms."
 
 
 class DoctorPage(QWidget):
@@ -52,6 +55,11 @@ class DoctorPage(QWidget):
         self._session = session = commands.session
         self._watch = Watch()
         self._findings = Slot()
+        self._progress = ProgressView()
+        self._cancel = button("Cancel", lambda: session.examining and session.queue.cancel(session.examining))
+        text = Text("You can leave this page meanwhile. The computer is then checked again.", "muted")
+        parts = Text("Installing…", "title"), text, self._progress, row(self._cancel, STRETCH)
+        self._installing = frame("card", column(*parts, gap=10, margin=16))
         self.again = button("Check again", session.examine)
         self.copy = button(
             "Copy the report", self._copy, hint="To send to someone who can help. It has no user names in it."
@@ -79,13 +87,16 @@ class DoctorPage(QWidget):
         title = page_title(
             "Doctor", "Whether the computer that does the work can build and run engines, and what to do if not."
         )
-        body = row(grows(scrolled(column(self._findings, STRETCH), "Findings")), column(choices, STRETCH), gap=14)
+        findings = scrolled(column(self._installing, self._findings, STRETCH), "Findings")
+        body = row(grows(findings), column(choices, STRETCH), gap=14)
         self.setLayout(column(row(title, self.again, self.copy), body, gap=12, margin=24))
 
     def refresh(self) -> None:
         session = self._session
         if not (session.findings or session.examining):
             session.examine()
+        self._installing.setVisible(session.is_adding)
+        self._progress.follow(session.adding, running=session.is_adding)
         self.again.setEnabled(not session.examining)
         self.copy.setEnabled(not session.examining and not isinstance(session.findings, Failure))
         if self._watch.changed(session.findings, session.examining, session.examining and session.examining.waiting):
@@ -101,10 +112,8 @@ class DoctorPage(QWidget):
     def _cards(self) -> Iterator[QWidget]:
         findings, name = self._session.findings, self._session.computers.chosen
         if self._session.is_adding:
-            busy = named(QProgressBar(maximum=0, textVisible=False), "Installing")
-            text = Text("It downloads up to a few gigabytes first. This computer is then checked again.", "muted")
-            yield frame("card", column(Text("Installing…", "title"), text, busy, margin=16))
-        elif self._session.examining:
+            return
+        if self._session.examining:
             busy = named(QProgressBar(maximum=0, textVisible=False), "Checking this computer")
             text = Text("It ends by building and running a tiny engine, which can take half a minute.", "muted")
             title = (
@@ -124,8 +133,15 @@ class DoctorPage(QWidget):
             title = f"{name} is ready" if name and not (problems or notes) else f"{name}: {title}" if name else title
             offers = [] if gpu_names(findings) else [offer_elsewhere(self._commands)]
             yield frame(tone, beside(Glyph(tone, tone, 20), Text(title, "title"), *offers, margin=14))
-            ordered = sorted(findings, key=lambda finding: list(MARKS).index(finding.status))
+            ordered = sorted(filterfalse(is_offer, findings), key=lambda finding: list(MARKS).index(finding.status))
             yield frame("card", column(*map(self._finding, ordered), gap=14, margin=16))
+            if extras := [self._offer(finding) for finding in findings if is_offer(finding)]:
+                yield frame("card", column(Text("ADDED WHEN YOU NEED THEM", "section"), *extras, gap=14, margin=16))
+
+    def _offer(self, finding: Finding) -> QLayout:
+        add = button("Add", lambda: self._session.add_component(finding.component), hint=_FROM_ITS_MAKERS)
+        about = holder(column(Text(finding.topic, "strong"), Text(finding.text, "muted"), gap=2))
+        return row(grows(about), named(add, f"Add {finding.topic}"))
 
     def _finding(self, finding: Finding) -> QWidget:
         lines: list[QWidget] = [Text(finding.topic, "strong"), Text(finding.text, "muted")]
@@ -133,8 +149,8 @@ class DoctorPage(QWidget):
             lines.append(remedy := Text(finding.remedy))
             remedy.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         if component := finding.component:
-            hint = "Downloads it from its makers, under their licence terms."
-            add = button(f"Install {COMPONENTS[component]}", lambda: self._session.add_component(component), hint=hint)
+            title = f"Install {COMPONENTS[component]}"
+            add = button(title, lambda: self._session.add_component(component), hint=_FROM_ITS_MAKERS)
             lines.append(holder(row(add, STRETCH)))
         return holder(beside(Glyph(*MARKS[finding.status]), *lines, gap=2))
 

@@ -36,7 +36,6 @@ _FIRST_TRIES = 4  # before any connection has worked
 _MAX_WAIT_SECONDS = 30  # between two tries
 _CANCEL_SECONDS = 10  # for which Cancel waits for a connection
 _MAX_LINE, _MAX_LISTING = 256 << 20, 2 << 30
-_SET_UP = ("tensorrt", "classic", "tensorflow")  # the components that come with a server's set-up
 
 
 class RemoteSupervisor(Supervisor[Result]):
@@ -281,7 +280,10 @@ class RemoteSupervisor(Supervisor[Result]):
                 it for it in message if it.topic != "Window" and (it.status, it.component) != ("note", "tensorflow")
             )
             again = f"Have it set up anew: trtstudio computer clear {self._name} --software"
-            return tuple(replace(it, component="", remedy=again) if it.component in _SET_UP else it for it in kept)
+            return tuple(
+                replace(it, component="", remedy=again) if jobs.AddComponent(it.component).changes_the_app else it
+                for it in kept
+            )
         if isinstance(message, Inspected):
             return replace(message, inspection=self._vetted(message.inspection))
         return message
