@@ -98,6 +98,7 @@ class Lowered:
     hints: dict[str, InputHint] = field(default_factory=dict)
     image: ImagePreprocessing | None = None  # only where the files settle it
     text: TextPreprocessing | None = None
+    sample_rate: int | None = None  # of the sound that it takes, where the files say it
     files: dict[str, bytes] = field(default_factory=dict)  # that the export needs beside its graphs, by name
     declared_task: TaskKind | None = None  # where the files say it
     statistics: tuple[StoredStatistics, ...] = ()  # of the normalisations that the reader has folded already

@@ -24,7 +24,7 @@ from trtstudio.pipeline.source import OriginalModel
 from trtstudio.readers.base import SourceModel, require_convertible
 from trtstudio.runtime.spec import ExportSpec, Segment
 
-_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "Round")
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "Round")
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def make_plan(
         built_for=settings.built_for,
         states=lowered.states,
         seeded=lowered.seeded,
-        data=options.data.facts,
+        data=replace(options.data.facts, sample_rate=options.data.sample_rate or lowered.sample_rate),
         text=lowered.text,
     )
     _write_files(lowered.files, folder)
