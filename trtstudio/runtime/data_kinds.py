@@ -22,10 +22,12 @@ IMAGE_SUFFIXES = (
 _BY_SUFFIX = dict.fromkeys(IMAGE_SUFFIXES, "images") | {end: kind for kind, ends in DATASETS.items() for end in ends}
 DATA_SUFFIXES = tuple(_BY_SUFFIX)
 TEXT_SUFFIX = ".txt"  # data only for a text model; to any other it is a note, or labels
+RECORDS_SUFFIX = ".jsonl"
+TEXT_SUFFIXES = (TEXT_SUFFIX, RECORDS_SUFFIX)
 TOKENS_CUT = "tokens_cut"  # the column that tells of a text past its model's limit
 
 
 def kind_by_name(name: str, for_text: object = False) -> str | None:
     """A key of DATASETS, or "images". `for_text` is true for a text model, to which a text file is a table."""
     suffix = name[name.rfind(".") :].lower()
-    return "tables" if for_text and suffix == TEXT_SUFFIX else _BY_SUFFIX.get(suffix)
+    return "tables" if for_text and suffix in TEXT_SUFFIXES else _BY_SUFFIX.get(suffix)

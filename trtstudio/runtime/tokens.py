@@ -102,7 +102,7 @@ class TextEncoder:
         return EncodedText(inputs, 0, list(words.values()))
 
     def _too_long(self, count: int) -> UserError:
-        length = SizeRange(SHORTEST, SHORTEST, min(1 << (count - 1).bit_length(), self._text.limit or 1 << 30))
+        length = SizeRange(2, SHORTEST, min(max(1 << (count - 1).bit_length(), SHORTEST), self._text.limit or 1 << 30))
         return UserError(
             f"The text has {count:,} tokens, and this engine was built for at most {self.lengths[-1]:,}. "
             f"Shorten it, or convert the model again with --input {self._text.ids}=1x{length}"

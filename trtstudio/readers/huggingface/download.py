@@ -18,7 +18,7 @@ from typing import Any
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, emit, tell
 from trtstudio.readers.base import require_weights_within_limit
-from trtstudio.readers.huggingface.files import CONFIG, needed_files, weight_files
+from trtstudio.readers.huggingface.files import CONFIG, needed_files, settings_files, weight_files
 
 _NAME = r"(?P<name>\w[\w.-]*(?:/(?!(?:tree|blob|resolve)/)\w[\w.-]*)?)"
 _PAGE = re.compile(
@@ -28,6 +28,7 @@ _PAGE = re.compile(
 )
 _NOT_MODELS = ("datasets", "spaces", "collections", "papers", "docs", "blog", "models")
 _WHOLE_MODELS = (".onnx", ".pt", ".pth", ".pt2", ".keras", ".h5", ".tflite")
+_PLAIN_ONNX = ("model.onnx", "onnx/model.onnx")  # beside them lie quantised copies
 _EVERY = 0.1  # seconds from one report to the next
 
 
@@ -45,11 +46,21 @@ def download(name: str) -> Path:
         with _in_plain_words(hub, name):
             return _fetch(hub, name, revision, file)
     except _Unreachable:
-        config = hub.try_to_load_from_cache(name, CONFIG, revision=revision)
-        if not (isinstance(config, str) and weight_files(os.listdir(folder := Path(config).parent))):  # noqa: PTH208
+        if not (copy := _earlier_copy(hub, name, revision, file)):
             raise
         tell(f"Hugging Face cannot be reached, so the copy of {name} that was downloaded earlier is used.")
-        return folder
+        return copy
+
+
+def _earlier_copy(hub: Any, name: str, revision: str | None, file: str) -> Path | None:
+    """The weights are fetched last, so a copy that has them is whole."""
+    for own in [file] if file.endswith(_WHOLE_MODELS) else [CONFIG, *_PLAIN_ONNX]:
+        if isinstance(found := hub.try_to_load_from_cache(name, own, revision=revision), str):
+            if own != CONFIG:
+                return Path(found)
+            if weight_files([it.name for it in Path(found).parent.iterdir()]):
+                return Path(found).parent
+    return None
 
 
 class _Unreachable(UserError):
@@ -72,17 +83,20 @@ def _parsed(text: str) -> tuple[str, str | None, str]:
 
 
 def _fetch(hub: Any, name: str, revision: str | None, file: str) -> Path:
-    entries = hub.list_repo_tree(name, revision=revision, recursive=True)
+    api = hub.HfApi()
+    entries = api.list_repo_tree(name, revision=revision, recursive=True)
     sizes = {entry.path: entry.size or 0 for entry in entries if hasattr(entry, "size")}
 
     def fetch(own: str, bar: type | None = None) -> Path:
-        return Path(hub.hf_hub_download(name, own, revision=revision, tqdm_class=bar or _progress_bar(name, 0, 0)))
+        return Path(api.hf_hub_download(name, own, revision=revision, tqdm_class=bar or _progress_bar(name, 0, 0)))
 
     weights = weight_files(sizes) if CONFIG in sizes else []
-    if weights and (file in weights or not file.endswith(_WHOLE_MODELS)):
+    if is_folder := bool(weights) and not file.endswith(_WHOLE_MODELS):
         wanted = needed_files(sizes, with_code=_names_code(fetch(CONFIG)))
     else:
-        weights = wanted = [_whole_model(name, sizes, file)]
+        file = _whole_model(name, sizes, file)
+        weights = [*(own for own in sizes if re.fullmatch(rf"{re.escape(file)}[._]data(_\d+)?", own)), file]
+        wanted = settings_files(sizes) * file.endswith(".onnx") + weights
     require_weights_within_limit(name, sum(sizes[own] for own in weights), "Choose a smaller model.")
     missing = [own for own in wanted if not isinstance(hub.try_to_load_from_cache(name, own, revision=revision), str)]
     total, done = sum(sizes[own] for own in missing), 0
@@ -91,7 +105,7 @@ def _fetch(hub: Any, name: str, revision: str | None, file: str) -> Path:
         path = fetch(own, _progress_bar(name, done, total))
         done += sizes[own] * (own in missing)
     emit(Progress(1.0, f"Downloaded {name}"))
-    return path.parents[len(PurePosixPath(own).parts) - 1] if CONFIG in wanted else path
+    return path.parents[len(PurePosixPath(own).parts) - 1] if is_folder else path
 
 
 def _names_code(config: Path) -> bool:
@@ -102,8 +116,12 @@ def _names_code(config: Path) -> bool:
 
 def _whole_model(name: str, files: Collection[str], chosen: str) -> str:
     found = [file for file in files if file.endswith(_WHOLE_MODELS)]
-    if chosen in found or (len(found) == 1 and not chosen.endswith(_WHOLE_MODELS)):
-        return chosen if chosen in found else found[0]
+    if chosen in found:
+        return chosen
+    if chosen.endswith(_WHOLE_MODELS):
+        raise UserError(f"{name} has no file {chosen}. Open the file on its page, under Files, and give that address.")
+    if len(plain := [file for file in _PLAIN_ONNX if file in found][:1] or found) == 1:
+        return plain[0]
     if not found:
         raise UserError(
             f"{name} holds no model that TRT Studio reads. Choose one with a config.json and its weights, "

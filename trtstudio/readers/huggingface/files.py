@@ -45,3 +45,9 @@ def needed_files(names: Collection[str], with_code: bool) -> list[str]:
             inside = [name.partition("/")[2] for name in names if name.startswith(f"{step}/")]
             found += [f"{step}/{name}" for name in needed_files(inside, False)]
     return found + weight_files(names)
+
+
+def settings_files(names: Collection[str]) -> list[str]:
+    """All that is needed but the model's own weights."""
+    weights = weight_files(names)
+    return [name for name in needed_files(names, with_code=False) if name not in weights]

@@ -13,7 +13,14 @@ from trtstudio.core import limits
 from trtstudio.core.errors import UserError
 from trtstudio.core.hub_folders import folder_name
 from trtstudio.readers.base import damaged, require_weights_within_limit
-from trtstudio.readers.huggingface.files import CONFIG, PROCESSOR, VOCABULARY, needed_files, weight_files
+from trtstudio.readers.huggingface.files import (
+    CONFIG,
+    PROCESSOR,
+    VOCABULARY,
+    needed_files,
+    settings_files,
+    weight_files,
+)
 
 _TRAINING_STEP = re.compile(r"checkpoint-\d+")
 _LFS = b"version https://git-lfs"
@@ -64,7 +71,7 @@ class HubFolder:
         found = [self.path / name for name in needed_files(_names(self.path), with_code=True)]
         if self.path.parent in (self.tokenizer_home, self.processor_home):
             above = [name for name in _names(self.path.parent) if "/" not in name and not (self.path / name).exists()]
-            found += [self.path.parent / name for name in needed_files(above, False) if name not in weight_files(above)]
+            found += [self.path.parent / name for name in settings_files(above)]
         if not any(self._names_code(file) for file in found if self._is_there(file)):
             found = [file for file in found if file.suffix != ".py"]
         self._require_whole_weights()

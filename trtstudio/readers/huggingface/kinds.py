@@ -19,6 +19,7 @@ KINDS = (
     ModelKind(r"ForImageClassification(WithTeacher)?", "AutoModelForImageClassification", "pictures:classifier"),
     ModelKind(r"ForSemanticSegmentation", "AutoModelForSemanticSegmentation", "pictures:segmenter"),
     ModelKind(r"ForObjectDetection", "AutoModelForObjectDetection", "pictures:detector"),
+    ModelKind(r"ForDepthEstimation", "AutoModelForDepthEstimation", "pictures:depth_estimator"),
     ModelKind(r"ForSequenceClassification", "AutoModelForSequenceClassification", "adapters:sequence_classifier"),
     ModelKind(r"ForAudioClassification", "AutoModelForAudioClassification", "sound:classifier"),
     ModelKind(r"ForTokenClassification", "AutoModelForTokenClassification", "texts:word_classifier"),
@@ -26,8 +27,8 @@ KINDS = (
 )
 _GENERATES = re.compile(r"For(CausalLM|ConditionalGeneration|SpeechSeq2Seq)$|(LMHead|EncoderDecoder|WithLMHead)Model$")
 _TAKEN = (
-    "TRT Studio converts models that classify, segment or embed pictures, find objects, classify sound, "
-    "or classify or embed text"
+    "TRT Studio converts models that classify, segment or embed pictures, find objects, estimate depth, "
+    "or classify or embed text or sound"
 )
 
 

@@ -14,7 +14,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.readers.huggingface.detection import load_detector
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
-from trtstudio.readers.huggingface.probing import INPUT, Probed, Transform, probe
+from trtstudio.readers.huggingface.probing import INPUT, Probed, Transform, colour_scaling, probe
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.runtime.spec import TensorSpec
 
@@ -32,6 +32,11 @@ def classifier(found: Pretrained) -> LoadedModel:
 def segmenter(found: Pretrained) -> LoadedModel:
     facts = ModelFacts(found.description, (), ("logits",), labels=found.labels, task="segment")
     return _adapted(found, lambda model, pixels: model(pixel_values=pixels).logits, facts)
+
+
+def depth_estimator(found: Pretrained) -> LoadedModel:
+    facts = ModelFacts(found.description, (), ("depth",), task="raw")
+    return _adapted(found, lambda model, pixels: model(pixel_values=pixels).predicted_depth, facts)
 
 
 def detector(found: Pretrained) -> LoadedModel:
@@ -61,6 +66,10 @@ def embedder(found: Pretrained) -> LoadedModel:
             f"{found.folder.title} hides parts of each picture at random, as it did in training. "
             "Choose a model that was fine-tuned from it."
         )
+    if hasattr(found.model, "get_image_features"):
+        found = replace(found, changes=(*found.changes, Change("Only the model's half for pictures is converted.")))
+    elif found.model.config.model_type == "vision-encoder-decoder":
+        found = replace(found, model=found.model.encoder)
     return _adapted(found, embed, ModelFacts(found.description, (), ("embedding",), task="embed"))
 
 
@@ -108,6 +117,9 @@ def _adapted(found: Pretrained, call: Callable[[Any, Any], Any], facts: ModelFac
         if probed and probed.crop and facts.task == "segment":  # its mask would cover only the middle
             image = replace(probed.image, height=probed.crop[0], width=probed.crop[1])
             probed = Probed(image, None, (Change(_STRETCHED.format(*probed.crop[::-1]), warning=True),))
+        if not probed and channels == 3 and getattr(processor, "keep_aspect_ratio", False):
+            image = replace(colour_scaling(transform), resize="bicubic" if processor.resample == 3 else "bilinear")
+            probed = Probed(image, None, (Change(_STRETCHED.format(image.width, image.height), warning=True),))
         if not probed:
             changes.append(Change(NO_MATCH, warning=True))
     else:

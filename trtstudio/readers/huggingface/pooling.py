@@ -9,18 +9,11 @@ import safetensors.torch
 import torch
 
 from trtstudio.core.errors import UserError
+from trtstudio.core.findings import Change
+from trtstudio.readers.hub_config import default_prompt, pooling_change, pooling_modes
 from trtstudio.readers.huggingface.files import CONFIG
 from trtstudio.readers.huggingface.folder import HubFolder
 
-# In the order in which they are joined: each one's name in newer settings, its flag in older ones, and its words.
-_MODES = {
-    "cls": ("cls_token", "its first token"),
-    "max": ("max_tokens", "the largest of its tokens"),
-    "mean": ("mean_tokens", "the mean of its tokens"),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", "the scaled sum of its tokens"),
-    "weightedmean": ("weightedmean_tokens", "the weighted mean of its tokens"),
-    "lasttoken": ("lasttoken", "its last token"),
-}
 _ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 _LOW = -1e4  # below any state, and within FP16
 
@@ -34,21 +27,19 @@ class SentenceSteps(torch.nn.Module):
             folder.settings(f"{name}.json") for name in ("sentence_bert_config", "config_sentence_transformers")
         )
         self.limit, self.lowers_case = int(own.get("max_seq_length") or 0), bool(own.get("do_lower_case"))
-        self.prompt = str((whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or "")
+        self.prompt = default_prompt(whole)
         self._folder, self._modes, self.after = folder, ["mean"], torch.nn.Sequential()
         for step in folder.settings("modules.json"):
             self._add(step["type"].rpartition(".")[2], Path(Path(step["path"]).name))
 
     @property
-    def description(self) -> str:
-        pooled = " and ".join(_MODES[mode][1] for mode in self._modes)
-        scaled = ", scaled to length 1" * any(isinstance(step, _Normalise) for step in self.after)
-        return f"A text's embedding comes from {pooled}{scaled}."
+    def change(self) -> Change:
+        return pooling_change(self._modes, any(isinstance(step, _Normalise) for step in self.after))
 
     def forward(self, states: Any, mask: Any) -> Any:
         mask = mask.unsqueeze(-1).to(states.dtype)
-        pooled = [_pooled(mode, states, mask) for mode in self._modes]
-        return self.after(torch.cat(pooled, 1) if pooled[1:] else pooled[0])
+        parts = [pooled(mode, states, mask) for mode in self._modes]
+        return self.after(torch.cat(parts, 1) if parts[1:] else parts[0])
 
     def _add(self, kind: str, path: Path) -> None:
         folder = self._folder
@@ -59,10 +50,7 @@ class SentenceSteps(torch.nn.Module):
         settings = folder.settings(path / CONFIG)
         activation = str(settings.get("activation_function", "Tanh")).rpartition(".")[2]
         if kind == "Pooling" and (settings.get("include_prompt", True) or not self.prompt):
-            named = settings.get("pooling_mode") or [
-                mode for mode, (flag, _) in _MODES.items() if settings.get(f"pooling_mode_{flag}")
-            ]
-            self._modes = [named] if isinstance(named, str) else list(named)
+            self._modes = pooling_modes(settings)
         elif kind == "Dense" and activation in _ACTIVATIONS:
             layer = torch.nn.Linear(settings["in_features"], settings["out_features"], settings.get("bias", True))
             layer.load_state_dict({key.removeprefix("linear."): it for key, it in _weights(folder.path / path).items()})
@@ -87,7 +75,7 @@ def _weights(folder: Path) -> Any:
     return torch.load(folder / "pytorch_model.bin", "cpu", weights_only=True)
 
 
-def _pooled(mode: str, states: Any, mask: Any) -> Any:
+def pooled(mode: str, states: Any, mask: Any) -> Any:
     """The padding may be on either side."""
     if mode == "max":
         return (states * mask + _LOW * (1 - mask)).amax(1)

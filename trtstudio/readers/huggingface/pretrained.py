@@ -14,6 +14,7 @@ import torch
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.core.options import Options
+from trtstudio.readers.hub_config import scoring_of
 from trtstudio.readers.huggingface.folder import HubFolder
 from trtstudio.readers.huggingface.kinds import EMBEDDER, ModelKind
 from trtstudio.readers.pytorch.child.loading import words_of
@@ -22,6 +23,7 @@ from trtstudio.runtime.spec import TaskKind
 from trtstudio.runtime.wording import count
 
 _FOR_TRAINING = re.compile(r"pooler|position_ids|^cls\.|lm_head|masked_spec|mask_token|num_batches_tracked")
+_HAS_ENCODER = ("EncoderModel", "VisionEncoderDecoderModel")  # which AutoModel would load wrongly, or not at all
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,11 @@ def blaming(folder: HubFolder) -> Iterator[None]:
                 f"The weights of {folder.title} are damaged, or hold Python objects that could run code, so they were "
                 "not opened. Download them again, as model.safetensors if there is one."
             ) from error
+        if re.search(r"\w--\w+\.\w", str(folder.config.get("auto_map"))) and isinstance(error, OSError):
+            raise UserError(
+                f"{folder.title} is defined by Python files that lie with another model, and TRT Studio fetches no "
+                "code. Ask its author for a folder that holds them, or for its ONNX export."
+            ) from error
         if isinstance(error, ImportError):
             raise UserError(
                 f"{folder.title} needs a library that PyTorch's environment lacks. It says: {words}."
@@ -109,7 +116,7 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
             )
         own = getattr(transformers, (config.get("architectures") or [""])[0], None)
         is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
-        loader = own if is_model and (kind is not EMBEDDER or own.__name__.endswith("EncoderModel")) else loader
+        loader = own if is_model and (kind is not EMBEDDER or own.__name__.endswith(_HAS_ENCODER)) else loader
     variant = re.search(r"\.(fp16|bf16)", folder.weights[0])
     model, found = loader.from_pretrained(
         folder.path,
@@ -145,13 +152,5 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
 
 def scores_of(config: Any) -> tuple[str, TaskKind, Callable[[Any], Any]]:
     """The output's name, the task, and what makes scores of the logits, as the library's own pipeline does."""
-    stated = str(
-        (getattr(config, "sentence_transformers", None), getattr(config, "sbert_ce_default_activation_function", ""))
-    )
-    if config.problem_type == "regression" or (config.num_labels == 1 and "Identity" in stated):
-        return "value", "regress", lambda logits: logits
-    if config.num_labels == 1:
-        return "score", "regress", torch.sigmoid
-    if config.problem_type == "multi_label_classification":
-        return "scores", "classify", torch.sigmoid
-    return "logits", "classify", lambda logits: logits
+    output, task, takes_sigmoid = scoring_of(config.to_dict(), config.num_labels)
+    return output, task, torch.sigmoid if takes_sigmoid else lambda logits: logits

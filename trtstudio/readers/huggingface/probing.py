@@ -29,7 +29,7 @@ class Probed(NamedTuple):
     changes: tuple[Change, ...] = ()
 
 
-def _colour_scaling(transform: Transform) -> ImagePreprocessing:
+def colour_scaling(transform: Transform) -> ImagePreprocessing:
     """The scaling and the order of the channels, at the size that a square picture gets."""
     black, white, red = (
         transform(Image.new("RGB", (256, 256), colour)) for colour in ("black", "white", "red")
@@ -45,7 +45,7 @@ def _colour_scaling(transform: Transform) -> ImagePreprocessing:
 
 def probe(transform: Transform, rounds_margin: bool = False) -> Probed | None:
     """None where no preprocessing of ours does the same."""
-    image = replace(_colour_scaling(transform), rounds_margin=rounds_margin)
+    image = replace(colour_scaling(transform), rounds_margin=rounds_margin)
     rng, size = np.random.default_rng(0), (image.height, image.width)
     coarse = [rng.integers(0, 256, (*shape, 3), np.uint8) for shape in ((75, 113), (120, 80))]
     pictures = [

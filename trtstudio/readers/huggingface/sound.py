@@ -1,7 +1,10 @@
-"""Models that classify a waveform, such as wav2vec 2.0, HuBERT and WavLM."""
+"""Models that take sound: wav2vec 2.0 and its kin, Whisper's encoder, and the Audio Spectrogram Transformer."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,47 +13,78 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
+from trtstudio.readers.huggingface.spectrograms import SPECTROGRAMS, heard_length
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.runtime.spec import TensorSpec
 
 INPUT = "input_values"
 SECONDS = 10
+_WAVEFORM = "Wav2Vec2FeatureExtractor"
+_UNHEARD = Change("The silence that fills up a short recording plays no part in its answer.")
+
+Ending = Callable[[Any, Any], Any]  # from the model's result, and the mask of its samples where it takes one
 
 
 def classifier(found: Pretrained) -> LoadedModel:
-    folder, model = found.folder, found.model
+    name, task, to_scores = scores_of(found.model.config)
+    facts = ModelFacts(found.description, (), (name,), labels=found.labels, task=task)
+    return _adapted(found, found.model, lambda result, _: to_scores(result.logits), facts)
+
+
+def embedder(found: Pretrained) -> LoadedModel:
+    model = found.model.get_encoder() if found.model.config.is_encoder_decoder else found.model
+
+    def embed(result: Any, mask: Any) -> Any:
+        if (pooled := getattr(result, "pooler_output", None)) is not None:
+            return pooled
+        states = result.last_hidden_state
+        if mask is None:
+            return states.mean(1)
+        frames = model._get_feature_vector_attention_mask(states.shape[1], mask).to(states.dtype).unsqueeze(2)
+        return (states * (frames / frames.sum(1, keepdim=True))).sum(1)
+
+    return _adapted(found, model, embed, ModelFacts(found.description, (), ("embedding",), task="embed"))
+
+
+def _adapted(found: Pretrained, model: Any, ending: Ending, facts: ModelFacts) -> LoadedModel:
+    extractor = _extractor(found)
+    rate = int(extractor.sampling_rate)
+    facts = replace(facts, changes=found.changes, hints={INPUT: InputHint(-1, 1)}, sample_rate=rate)
+    if kind := SPECTROGRAMS.get(type(extractor).__name__):
+        spectrogram = kind(extractor)
+        module = Adapter(model, lambda own, samples: ending(own(spectrogram(samples)), None), spectrogram)
+        inputs = (TensorSpec(INPUT, "float32", (None, spectrogram.length)),)
+        return LoadedModel(module, replace(facts, inputs=inputs), named_after=model)
+    silence = _Silence(model)
+
+    def answer(own: Any, samples: Any) -> Any:
+        mask = silence.mask_of(samples)
+        samples = _standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
+        return ending(own(samples, attention_mask=mask.long()), mask)
+
+    facts = replace(
+        facts,
+        inputs=(TensorSpec(INPUT, "float32", (None, None)),),
+        usual_shapes={INPUT: (1, SECONDS * rate)},
+        changes=(*facts.changes, _UNHEARD),
+    )
+    return LoadedModel(Adapter(model, answer), facts, named_after=model)
+
+
+def _extractor(found: Pretrained) -> Any:
+    folder = found.folder
     if not folder.processor_home:
         raise UserError(
             f"{folder.title} has no preprocessor_config.json, which gives its sample rate and scaling. "
             "Copy that into its folder, from the model that it was trained from."
         )
     extractor = found.companion("AutoFeatureExtractor", folder.processor_home)
-    if type(extractor).__name__ != "Wav2Vec2FeatureExtractor":
+    if (name := type(extractor).__name__) not in (_WAVEFORM, *SPECTROGRAMS):
         raise UserError(
-            f"{folder.title} takes a spectrogram, which its library computes outside the model. Export it to ONNX "
-            "with that step, or choose a model that takes the waveform, such as wav2vec 2.0 or HuBERT."
+            f"{folder.title} takes a kind of spectrogram that TRT Studio lacks ({name}). Export it to ONNX with that "
+            "step, or choose a model such as wav2vec 2.0, HuBERT, Whisper or the Audio Spectrogram Transformer."
         )
-    name, task, to_scores = scores_of(model.config)
-    silence = _Silence(model)
-
-    def classify(own: Any, samples: Any) -> Any:
-        mask = silence.mask_of(samples)
-        samples = _standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
-        return to_scores(own(samples, attention_mask=mask.long()).logits)
-
-    rate = int(extractor.sampling_rate)
-    facts = ModelFacts(
-        found.description,
-        (TensorSpec(INPUT, "float32", (None, None)),),
-        (name,),
-        usual_shapes={INPUT: (1, SECONDS * rate)},
-        changes=(*found.changes, Change("The silence that fills up a short recording plays no part in its answer.")),
-        labels=found.labels,
-        task=task,
-        hints={INPUT: InputHint(-1, 1)},
-        sample_rate=rate,
-    )
-    return LoadedModel(Adapter(model, classify), facts, named_after=model)
+    return extractor
 
 
 def _standardised(values: Any, mask: Any, epsilon: float) -> Any:
@@ -71,10 +105,17 @@ class _Silence:
         for module in model.modules():
             if isinstance(module, torch.nn.GroupNorm) and module.num_groups == module.num_channels:
                 module.forward = lambda values, module=module: self._normalised(module, values)
+            if hasattr(module, "_get_feature_vector_attention_mask"):  # which writes by index, and so fixes the batch
+                module._get_feature_vector_attention_mask = functools.partial(self._frames, module)
+
+    def _frames(self, model: Any, count: Any, mask: Any, **settings: Any) -> Any:
+        settings = {name: value for name, value in settings.items() if value is not None}
+        heard = model._get_feat_extract_output_lengths(self._heard.long(), **settings)
+        return torch.arange(count, device=mask.device) < heard
 
     def mask_of(self, samples: Any) -> Any:
         places = torch.arange(1, samples.shape[1] + 1, dtype=torch.int32, device=samples.device)
-        self._heard = ((samples != 0).int() * places).amax(1, keepdim=True).clamp(min=self._least)
+        self._heard = heard_length(samples).clamp(min=self._least)
         return (places <= self._heard).to(samples.dtype)
 
     def _normalised(self, module: Any, values: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,31 +13,38 @@ import torch
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
-from trtstudio.readers.huggingface.pooling import SentenceSteps
+from trtstudio.readers import hub_config
+from trtstudio.readers.hub_config import IDS, MASK, TOKENIZER, TYPE_IDS
+from trtstudio.readers.huggingface.pooling import SentenceSteps, pooled
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
-from trtstudio.runtime.spec import SizeRange, TensorSpec, TextPreprocessing
+from trtstudio.runtime.spec import TensorSpec, TextPreprocessing
 
-TOKENIZER = "tokenizer.json"
-IDS, MASK, TYPE_IDS = "input_ids", "attention_mask", "token_type_ids"
-LEAST, USUAL, MOST = 2, 128, 1024  # tokens. Room for more would leave a batch too small for short texts.
-_NO_LIMIT = 1 << 24  # from which a tokenizer's own says nothing
 _TRIAL = "A short sentence, to see what padding does."
 _MOVED_BY_PADDING = (
     "This model's answers change a little with the padding after a text, as they do in a batch in its own library."
 )
+_SETFIT = "Its classifier, in model_head.pkl, is scikit-learn's and is left out. The engine gives the embeddings."
 
 Call = Callable[[Any, dict[str, Any]], Any]  # from the model and its inputs by name
 
 
 def classifier(found: Pretrained) -> LoadedModel:
-    config = found.model.config
-    name, task, to_scores = scores_of(config)
-    is_reranker = any(hasattr(config, key) for key in ("sentence_transformers", "sbert_ce_default_activation_function"))
-    takes_pairs = is_reranker or any(re.search("(?i)entail", label) for label in found.labels)
+    name, task, to_scores = scores_of(found.model.config)
+    takes_pairs = hub_config.takes_pairs(found.folder.config, found.labels, found.folder.title)
     facts = ModelFacts(found.description, (), (name,), labels=found.labels, task=task)
     text = TextPreprocessing(TOKENIZER, IDS, takes_pairs=takes_pairs)
-    return _adapted(found, lambda model, inputs: to_scores(model(**inputs).logits), facts, text)
+    return _adapted(found, lambda model, inputs: to_scores(_logits(model, inputs)), facts, text)
+
+
+def _logits(model: Any, inputs: dict[str, Any]) -> Any:
+    """BART's own code picks each text's end by a list whose length varies, which no engine can do."""
+    if model.config.model_type != "bart":
+        return model(**inputs).logits
+    ids = inputs[IDS]
+    shifted = torch.cat([torch.full_like(ids[:, :1], model.config.decoder_start_token_id), ids[:, :-1]], 1)
+    states = model.model(**inputs, decoder_input_ids=shifted, use_cache=False)[0]
+    return model.classification_head(pooled("lasttoken", states, inputs[MASK].unsqueeze(2).to(states.dtype)))
 
 
 def word_classifier(found: Pretrained) -> LoadedModel:
@@ -50,7 +56,9 @@ def word_classifier(found: Pretrained) -> LoadedModel:
 def embedder(found: Pretrained) -> LoadedModel:
     steps = SentenceSteps(found.folder)
     found = replace(found, model=found.model.get_encoder()) if found.model.config.is_encoder_decoder else found
-    facts = ModelFacts(found.description, (), ("embedding",), changes=(Change(steps.description),), task="embed")
+    facts = ModelFacts(found.description, (), ("embedding",), changes=(steps.change,), task="embed")
+    if (found.folder.path / "model_head.pkl").exists():
+        facts = replace(facts, changes=(*facts.changes, Change(_SETFIT, warning=True)))
     text = TextPreprocessing(TOKENIZER, IDS, limit=steps.limit, prompt=steps.prompt)
     return _adapted(found, lambda model, inputs: steps(model(**inputs)[0], inputs[MASK]), facts, text, steps)
 
@@ -72,12 +80,11 @@ def _adapted(
     text = replace(text, mask=MASK, type_ids=TYPE_IDS * (TYPE_IDS in names), pad_id=config.pad_token_id)
     side = _harmless_side(module, tokenizer, names, text)
     limit = _limit(model, text.limit or tokenizer.model_max_length)
-    most = min(limit or MOST, MOST)
     highest = {IDS: len(tokenizer) - 1, MASK: 1, TYPE_IDS: 0}
     facts = replace(
         facts,
         inputs=tuple(TensorSpec(name, "int32", (None, None)) for name in names),
-        usual_shapes=dict.fromkeys(names, (1, SizeRange(LEAST, min(USUAL, most), most))),
+        usual_shapes=dict.fromkeys(names, (1, hub_config.usual_length(limit))),
         changes=(*found.changes, *facts.changes, *[Change(_MOVED_BY_PADDING, warning=True)] * (side is None)),
         text=replace(text, limit=limit, pads_left=(side or tokenizer.padding_side) == "left"),
         files={TOKENIZER: _saved(tokenizer, bool(steps and steps.lowers_case))},
@@ -115,7 +122,7 @@ def _saved(tokenizer: Any, lowers_case: bool) -> bytes:
     """It keeps the side on which it cuts."""
     own = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     own.no_padding()
-    own.enable_truncation(min(tokenizer.model_max_length, _NO_LIMIT), direction=tokenizer.truncation_side)
+    own.enable_truncation(min(tokenizer.model_max_length, hub_config.NO_LIMIT), direction=tokenizer.truncation_side)
     if lowers_case:
         own.normalizer = tokenizers.normalizers.Sequence(
             [tokenizers.normalizers.Lowercase(), *filter(None, [own.normalizer])]
@@ -130,7 +137,7 @@ def _limit(model: Any, stated: int) -> int:
         if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
             positions -= module.padding_idx + 1
             break
-    return min((own for own in (positions, stated) if 0 < own < _NO_LIMIT), default=0)
+    return hub_config.token_limit(positions, stated)
 
 
 def _harmless_side(module: Any, tokenizer: Any, names: tuple[str, ...], text: TextPreprocessing) -> str | None:

@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ..data_kinds import TEXT_SUFFIX
+from ..data_kinds import RECORDS_SUFFIX, TEXT_SUFFIX
 from ..data_options import DataOptions
 from ..errors import UnsettledOption, UserError
 from ..spec import TextPreprocessing
 from ..tables.cells import name_key
+from ..tables.json_lines import HEADER, JsonLines
 from ..tables.lines import COLUMN, TextLines
 from ..tables.table import DataTable, open_table
 from ..wording import count
@@ -31,6 +32,8 @@ _PROBED_ROWS, _PROBED_CHARACTERS = 200, 2000
 
 def open_texts(path: Path, options: DataOptions) -> DataTable:
     """Every row under the names is a sample, even one that reads like a note or a total."""
+    if path.suffix.lower() == RECORDS_SUFFIX:
+        return DataTable(JsonLines(path, options.encoding), replace(options, header=HEADER), of_texts=True)
     if path.suffix.lower() == TEXT_SUFFIX and not (lines := TextLines(path, options.encoding)).has_columns:
         table = DataTable(lines, replace(options, header=options.header or 0), of_texts=True)
         if not table.has_header:
@@ -77,7 +80,11 @@ def text_columns(table: DataTable, options: DataOptions, text: TextPreprocessing
             f"{wanted}, and {table.title} has {count(len(wordy), 'column')} of text among "
             f"{table_columns.summary(table, range(len(table.names)))}. Give a table with its texts."
         )
-    if plain := _plain_pair(table) if text.takes_pairs else _plain_column(table, wordy, words):
+    pair = _plain_pair(table)
+    if pair and not (text.takes_pairs or text.by_word):  # its files may not say that it compares them
+        cause = f"The model takes one text or a pair, and {table.title} has what may be a pair"
+        raise table_columns.which_columns(table, cause, proposal)
+    if plain := pair if text.takes_pairs else _plain_column(table, wordy, words):
         return plain
     raise table_columns.which_columns(table, f"{wanted}, and {table.title} has more than one column of it", proposal)
 
@@ -86,7 +93,8 @@ def _open(path: Path, options: DataOptions) -> DataTable:
     def suits(table: DataTable) -> bool:
         if options.columns:
             return all(name_key(name) in map(name_key, table.names) or name.isdecimal() for name in options.columns)
-        return any(_mean_words(table, at) >= _SENTENCE for at in range(len(table.names)))
+        is_named = any(_TEXT.fullmatch(name_key(name)) for name in table.names)
+        return is_named or any(_mean_words(table, at) >= _SENTENCE for at in range(len(table.names)))
 
     return open_table(path, options, options.columns, suits, of_texts=True)
 

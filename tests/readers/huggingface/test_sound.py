@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import soundfile
+
+from tests.readers.huggingface.kit import assert_same_classes, converted, outputs_of, table_of
+from tests.readers.huggingface.saving import TINY, pipeline_answers, save_model, sound_states
+from trtstudio.core.errors import UserError
+from trtstudio.core.options import InputShape, Options
+from trtstudio.readers import open_model
+
+pytestmark = [pytest.mark.pytorch, pytest.mark.slow]
+SMALL = TINY | {"conv_dim": [8] * 3, "conv_stride": [5, 4, 4], "conv_kernel": [10, 4, 4], "classifier_proj_size": 8}
+SMALL |= {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2, "num_labels": 3}
+WHISPER = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16, "init_std": 0.3}
+WHISPER |= {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 16, "max_source_positions": 50}
+WAVEFORM = ("Wav2Vec2FeatureExtractor", {"sampling_rate": 16000})
+KINDS = {
+    "Wav2Vec2ForSequenceClassification": (WAVEFORM, SMALL),
+    "HubertForSequenceClassification": (WAVEFORM, SMALL | {"feat_extract_norm": "layer"}),
+    "ASTForAudioClassification": (("ASTFeatureExtractor", {"max_length": 100}), TINY | {"max_length": 100}),
+    "WhisperForAudioClassification": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
+    "Wav2Vec2ForCTC": (WAVEFORM, SMALL),
+    "WhisperForConditionalGeneration": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
+}
+
+
+def prepared(folder, architecture, **options):
+    """The model, its export, and a short and a whole recording, as arrays and as files."""
+    extractor, settings = KINDS[architecture]
+    source, rng = save_model(folder / "m", architecture, extractor, **settings), np.random.default_rng(0)
+    clips = [0.1 + 0.3 * np.sin(np.arange(size) / pitch) * rng.random(size) for size, pitch in ((6001, 2), (16000, 9))]
+    for number, clip in enumerate(clips):
+        soundfile.write(folder / f"{number}.wav", clip, 16000, "FLOAT")
+    inputs = (InputShape(None, (1, 16000)),) * (extractor is WAVEFORM)
+    export = converted(source, folder, inputs=inputs, **options)
+    return source, export, [clip.astype(np.float32) for clip in clips], sorted(folder.glob("*.wav"))
+
+
+@pytest.mark.parametrize("architecture", [name for name in KINDS if name.endswith("Classification")])
+def test_a_recording_gets_the_answer_of_the_librarys_pipeline(tmp_path, architecture):
+    source, export, clips, files = prepared(tmp_path, architecture)
+    wanted = [own[0] for own in pipeline_answers("audio-classification", source, clips)]
+    assert_same_classes(table_of(export, *files), wanted, 1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["Wav2Vec2ForCTC", "WhisperForConditionalGeneration"])
+def test_a_model_of_speech_gives_the_mean_of_its_frames(tmp_path, architecture):
+    source, export, clips, files = prepared(tmp_path, architecture, task="embed")
+    assert np.allclose(outputs_of(export, *files), [own.mean(0) for own in sound_states(source, clips)], atol=2e-3)
+
+
+def test_another_kind_of_spectrogram_is_refused_with_the_reason(tmp_path):
+    source = save_model(tmp_path / "m", "ASTForAudioClassification", ("SeamlessM4TFeatureExtractor", {}), **TINY)
+    with pytest.raises(UserError, match="kind of spectrogram"):
+        open_model([source]).scan(Options())
