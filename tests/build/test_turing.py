@@ -1,5 +1,6 @@
 """An engine for Turing holds nothing that TensorRT-RTX gets wrong there."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,7 +52,7 @@ def lacking(model, settings=BuildSettings()):  # noqa: B008
 )
 def test_a_product_becomes_a_sum_with_the_same_answer(op_type, shapes, attributes):
     model, inputs = single(op_type, *shapes, **attributes)
-    changed = turing.without_fp32_products(model)
+    changed = turing.without_fp32_products(copy.deepcopy(model))
     expected, got = (OnnxRunner(graph.SerializeToString()).run(inputs)["y"] for graph in (model, changed))
     np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
     assert lacking(model) and not lacking(changed)
@@ -60,7 +61,7 @@ def test_a_product_becomes_a_sum_with_the_same_answer(op_type, shapes, attribute
 
 def test_an_fp16_product_stays_a_product():
     half = to_fp16(single("MatMul", (3, 4), (4, 5))[0])
-    assert turing.without_fp32_products(half) == half and not lacking(half)
+    assert turing.without_fp32_products(copy.deepcopy(half)) == half and not lacking(half)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +111,9 @@ def test_fp16_is_skipped_only_where_fp32_shows_a_want_of_digits(monkeypatch, tmp
 
     fp32 = judged("fp32", "failed") if compiles else BuiltCandidate(Candidate("fp32"))
     monkeypatch.setattr(search, "most_accurate", lambda _, plain: plain)
-    monkeypatch.setattr(search, "try_fp16", lambda _: [judged("fp16", "passed")])
-    tuner = SimpleNamespace(
-        settings=BuildSettings(target=target), has_gpu=True, timing=True, judge=None, measure=lambda *_: fp32
-    )
+    monkeypatch.setattr(search, "try_fp16", lambda *_: [judged("fp16", "passed")])
+    monkeypatch.setattr(search, "measure_fp32", lambda *_: fp32)
+    tuner = SimpleNamespace(settings=BuildSettings(target=target), has_gpu=True, timing=True, judge=None)
     _, chosen = search.search(tuner, Options(), SimpleNamespace(kind="generated"), fp32, None)
     assert chosen.candidate.precision == kept
 

@@ -117,10 +117,10 @@ def test_a_speed_up_names_both_devices_and_owns_up_to_no_gain():
     results = Results("verified", reference, (Candidate("fp16", timing=engine),), 0, original)
     assert summary.headline(results) == (
         "The engine gives the same answers on your 20 pictures. "
-        "It is 3.4 times faster on the NVIDIA RTX 4070 than =TensorFlow on the CPU."
+        "It is 3.4 times faster on the NVIDIA RTX 4070 than =TensorFlow FP16 on the CPU."
     )
     assert "not worth it" in summary.headline(replace(results, original=replace(original, median_ms=1.0)))
-    assert summary.timings_csv(results).splitlines()[1].startswith("'=TensorFlow,")
+    assert summary.timings_csv(results).splitlines()[1].startswith("'=TensorFlow FP16,")
 
 
 def test_a_tie_in_the_suppression_may_go_either_way_but_a_clear_change_may_not():

@@ -156,7 +156,8 @@ def test_a_long_folder_streams_through_either_library(tmp_path, cuda):
 
 @pytest.mark.parametrize(("make", "culprit"), [(models.overflowing, "blow_up"), (models.cancelling, "lift")])
 def test_fp16_faults_come_out_mixed_and_verified(tmp_path, make, culprit):
-    results = convert(make(), tmp_path, precision="fp16", samples=rows_file(tmp_path), timing=False).manifest.results
+    options = {"precision": "fp16", "overflow": "fp32", "timing": False}
+    results = convert(make(), tmp_path, samples=rows_file(tmp_path), **options).manifest.results
     assert (results.verdict, results.engine.precision) == ("verified", "mixed")
     assert culprit in results.engine.fp32_nodes and "last" not in results.engine.fp32_nodes
 

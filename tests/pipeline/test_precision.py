@@ -35,7 +35,7 @@ def test_with_the_users_samples_auto_keeps_fp16(tmp_path):
 
 
 def test_an_overflow_comes_out_mixed_with_its_layers_named(tmp_path):
-    results = convert(models.overflowing(), tmp_path, samples=rows_file(tmp_path)).manifest.results
+    results = convert(models.overflowing(), tmp_path, samples=rows_file(tmp_path), overflow="fp32").manifest.results
     assert (results.verdict, results.engine.precision) == ("checked", "mixed")
     assert set(results.engine.fp32_nodes) == {"blow_up", "relu2", "calm_down"}
     assert results.candidates[1].comparison.outcome == "failed"

@@ -12,12 +12,15 @@ from typing import Any
 import onnx
 
 from trtstudio.build import turing
+from trtstudio.build.bf16 import with_bf16_layers
 from trtstudio.build.monitor import progress_monitor
 from trtstudio.build.targets import BuildSettings, apply_target
 from trtstudio.runtime import flavours
 from trtstudio.runtime.building import TensorRTNetwork
 from trtstudio.runtime.cuda import open_gpu
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.spec import BuilderChoices, TensorSpec
+
+_USUAL = BuilderChoices()
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,17 @@ class ParsedNetwork:
             open_gpu(settings.gpu, settings.cuda)
         self._trt = trt = flavours.load(settings.flavour)
         if settings.target == "turing":
-            model = turing.without_fp32_products(model)
+            self._parse(turing.without_fp32_products(_own_copy(model)))
+            if left := dict.fromkeys(turing.unsupported(trt.api, self._network.layers())):
+                raise BuildError(True, [ParserError(*complaint) for complaint in left])
+            return
+        self._parse(model)
+        casts = (layer for layer in self._network.layers() if layer.type == trt.api.LayerType.CAST)
+        if any(cast.get_output(0).dtype == trt.api.DataType.BF16 for cast in casts):
+            self._parse(with_bf16_layers(_own_copy(model)))
+
+    def _parse(self, model: onnx.ModelProto | bytes | Path) -> None:
+        trt = self._trt
 
         def read(parser: Any) -> Any:
             if isinstance(model, Path):  # reading it here costs a second copy in memory
@@ -57,7 +70,7 @@ class ParsedNetwork:
             return parser.parse(model if isinstance(model, bytes) else model.SerializeToString())
 
         with trt.errors() as logged:
-            self._network = TensorRTNetwork(trt, read, dla=settings.target == "dla")
+            self._network = TensorRTNetwork(trt, read, dla=self._settings.target == "dla")
         if not self._network.is_parsed:
             parser = self._network.parser
             errors = [parser.get_error(index) for index in range(parser.num_errors)]
@@ -65,10 +78,10 @@ class ParsedNetwork:
             raise BuildError(
                 True, [ParserError(e.desc() + (cause if len(errors) == 1 else ""), e.node_name()) for e in errors]
             )
-        if settings.target == "turing" and (left := dict.fromkeys(turing.unsupported(trt.api, self._network.layers()))):
-            raise BuildError(True, [ParserError(*complaint) for complaint in left])
 
-    def build(self, inputs: Sequence[TensorSpec] = (), report_progress: bool = False) -> memoryview:
+    def build(
+        self, inputs: Sequence[TensorSpec] = (), report_progress: bool = False, choices: BuilderChoices = _USUAL
+    ) -> memoryview:
         """Build the engine. `inputs` gives the range of every size that the graph leaves free."""
         trt = self._trt
 
@@ -80,10 +93,16 @@ class ParsedNetwork:
                 _return_freed_memory()
 
         with trt.errors() as logged:
-            engine = self._network.build(inputs, configure)
+            engine = self._network.build(inputs, choices, configure)
         if engine is None:
             raise BuildError(False, [ParserError(line) for line in logged or ["The builder gave no reason."]])
         return memoryview(engine)
+
+
+def _own_copy(given: onnx.ModelProto | bytes | Path) -> onnx.ModelProto:
+    if isinstance(given, Path):
+        return onnx.load(given)
+    return onnx.load_from_string(given if isinstance(given, bytes) else given.SerializeToString())
 
 
 def _is_plain(path: Path) -> bool:
@@ -102,6 +121,7 @@ def build_engine(
     inputs: Sequence[TensorSpec] = (),
     settings: BuildSettings = BuildSettings(),  # noqa: B008
     report_progress: bool = False,
+    choices: BuilderChoices = _USUAL,
 ) -> memoryview:
     """The engine's bytes. Raises BuildError."""
-    return ParsedNetwork(model, settings).build(inputs, report_progress)
+    return ParsedNetwork(model, settings).build(inputs, report_progress, choices)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,8 @@ from trtstudio.ir.graph import Editor, attributes, become, operand
 from trtstudio.ir.shapes import Shapes
 
 
-def without_fp32_products(given: onnx.ModelProto | bytes | Path) -> onnx.ModelProto:
-    """A copy in which each is a multiplication and a sum: slower, and as exact."""
-    if isinstance(given, Path):
-        model = onnx.load(given)
-    else:
-        model = onnx.load_from_string(given if isinstance(given, bytes) else given.SerializeToString())
+def without_fp32_products(model: onnx.ModelProto) -> onnx.ModelProto:
+    """In place, each becomes a multiplication and a sum: slower, and as exact."""
     shapes, editor = Shapes(model), Editor(model)
     for graph, node in editor.nodes("MatMul", "Gemm"):
         left, right = (shapes[name] for name in node.input[:2])

@@ -101,7 +101,7 @@ class CandidateAccuracy:
 class AccuracyBudget:
     """What every candidate's accuracy was held to."""
 
-    figure: str  # a value of core.accuracy.HEADLINES
+    figure: str  # a key of FIGURE_TITLES
     original: float
     max_drop: float
     held_out: int  # samples that neither calibration nor the search for layers saw

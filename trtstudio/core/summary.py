@@ -119,7 +119,7 @@ def speed_text(results: Results) -> str:
     best = min(results.originals, key=lambda timing: timing.median_ms)
     if is_no_faster(results) and best.median_ms < original.median_ms:
         joint = "but" if original.median_ms / engine.median_ms >= NOISE else "and"
-        text += f", {joint} at batch {engine.batch} {_gain_text(engine, best)} than {_who(best)}"
+        text += f", {joint} {_gain_text(engine, best)} than {_who(best)} at batch {engine.batch}"
     return text
 
 

@@ -6,21 +6,18 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
-from trtstudio.core.errors import UserError
-from trtstudio.core.events import tell
 from trtstudio.core.results import Timing
 from trtstudio.ir.lowered import Original, OriginalRunner
 from trtstudio.measure.bare_graph import hidden_inputs_of
 from trtstudio.measure.timing import time_runner
-from trtstudio.readers.frameworks import FRAMEWORKS, framework_sidecar
+from trtstudio.readers.frameworks import framework_sidecar
 from trtstudio.runtime.runners.base import Runner
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
-from trtstudio.runtime.spec import Arrays
-from trtstudio.sidecar import Sidecar
+from trtstudio.runtime.spec import Arrays, ImagePreprocessing
 
 _opened: dict[int, OriginalRunner] = {}  # in the framework's process, by the id of the FrameworkRunner
 
@@ -29,7 +26,7 @@ class FrameworkRunner(OriginalRunner):
     """Passes each call to the framework's process. Raises UserError where that is missing or cannot run the model."""
 
     def __init__(self, original: Original) -> None:
-        self._sidecar = framework_sidecar(getattr(original, "framework", "tensorflow"))
+        self._sidecar = framework_sidecar(original.framework)
         self.title = self._sidecar.call(_open, id(self), original)
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -58,37 +55,25 @@ def _close(key: int) -> None:
     _opened.pop(key, None)  # a process that crashed has started afresh, without it
 
 
-def time_original(original: Original | None, baseline: Path, sample: Arrays, batch: int, gpu: int) -> Timing | None:
-    """In its framework, on the GPU where that sees one; else as the baseline graph; None if neither can run."""
-    if original is not None:
-        framework = FRAMEWORKS[getattr(original, "framework", "tensorflow")]
-        timer = _time_tensorflow if getattr(original, "framework", "tensorflow") == "tensorflow" else _time_framework
-        try:
-            with framework.child(gpu=True) as sidecar:
-                return sidecar.call(timer, original, sample, batch, gpu)
-        except UserError as error:
-            tell(f"{framework.title} cannot time the original, so ONNX Runtime stands in. {error}")
-    try:
-        with Sidecar("ONNX Runtime") as sidecar:
-            return sidecar.call(_time_baseline, baseline, sample, batch)
-    except UserError:
-        tell("Nothing here can run the original model, so there is no speed-up to show.")
-        return None
-
-
 def _resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
-def _time_framework(original: Original, sample: Arrays, batch: int, gpu: int) -> Timing:
+def time_on_cpu(original: Original, sample: Arrays, batch: int) -> Timing:
     before = _resident_bytes()
-    runner = original.open()
-    runner.move_to_gpu(gpu)
-    timing = _time_on_cpu(runner, sample, batch, before)
-    return replace(timing, device=used[0], memory_bytes=used[1]) if (used := runner.gpu_use()) else timing
+    return _with_memory(original.open(), sample, batch, before)
 
 
-def _time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -> Timing:
+def time_pytorch(
+    original: Original, sample: Arrays, image: ImagePreprocessing | None, batch: int, gpu: int
+) -> list[Timing]:
+    """Empty where PyTorch sees no GPU."""
+    from trtstudio.measure.pytorch_peer import time_on_gpu
+
+    return time_on_gpu(cast(Any, original.open()), sample, image, batch, gpu)
+
+
+def time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -> Timing:
     """TensorFlow's card is chosen before the model is opened."""
     import tensorflow as tf
 
@@ -96,7 +81,7 @@ def _time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -
     tf.config.set_visible_devices(cards, "GPU")
     before = _resident_bytes()
     runner = original.open()
-    timing = _time_on_cpu(runner, sample, batch, before)
+    timing = _with_memory(runner, sample, batch, before)
     # A graph whose operators are all pinned to the CPU leaves the card untouched.
     if cards and (peak := tf.config.experimental.get_memory_info("GPU:0")["peak"]):
         card = tf.config.experimental.get_device_details(cards[0])["device_name"]
@@ -104,13 +89,13 @@ def _time_tensorflow(original: Original, sample: Arrays, batch: int, gpu: int) -
     return timing
 
 
-def _time_baseline(baseline: Path, sample: Arrays, batch: int) -> Timing:
+def time_baseline(baseline: Path, sample: Arrays, batch: int) -> Timing:
     importlib.import_module("onnxruntime")  # the library's own memory is not the model's
     before = _resident_bytes()
     runner = OnnxRunner(baseline, eager=True)
-    return _time_on_cpu(runner, sample | hidden_inputs_of(runner.inputs).next_inputs(), batch, before)
+    return _with_memory(runner, sample | hidden_inputs_of(runner.inputs).next_inputs(), batch, before)
 
 
-def _time_on_cpu(runner: Runner, sample: Arrays, batch: int, resident_before: int) -> Timing:
+def _with_memory(runner: Runner, sample: Arrays, batch: int, resident_before: int) -> Timing:
     timing = time_runner(runner, sample, batch)
     return replace(timing, memory_bytes=max(_resident_bytes() - resident_before, 0))

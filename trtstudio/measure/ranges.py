@@ -18,7 +18,9 @@ _STEPS, _BINS = 128, 8192
 _COUNTED = 1 << 14  # values of one activation in one batch, drawn by lot; its largest is always exact
 
 
-def _probe(model: onnx.ModelProto, tensors: Iterable[str], largest_only: bool) -> tuple[Runner, dict[str, str]]:
+def _probe(
+    model: onnx.ModelProto, tensors: Iterable[str], largest_only: bool, finite_only: bool = False
+) -> tuple[Runner, dict[str, str]]:
     """A runner that also gives `tensors`, and each one's name among its outputs. The model is left as it was."""
     graph = model.graph
     nodes, outputs = len(graph.node), len(graph.output)
@@ -26,6 +28,8 @@ def _probe(model: onnx.ModelProto, tensors: Iterable[str], largest_only: bool) -
     names = {}
     for tensor in tensors:
         size = builder.op("Abs", tensor)
+        if finite_only:
+            size = builder.op("Where", builder.op("IsInf", size), builder.op("Relu", builder.op("Neg", size)), size)
         names[tensor] = builder.op("ReduceMax", size) if largest_only else size
         graph.output.add(name=names[tensor])
     try:
@@ -35,9 +39,16 @@ def _probe(model: onnx.ModelProto, tensors: Iterable[str], largest_only: bool) -
 
 
 def largest_values(model: onnx.ModelProto, tensors: Iterable[str], samples: Sequence[Arrays]) -> dict[str, float]:
-    runner, names = _probe(model, tensors, largest_only=True)
-    runs = runner.run_from_start(samples)
-    return {tensor: max(float(run[name].max(initial=0)) for run in runs) for tensor, name in names.items()}
+    """Infinity does not count, since every precision holds it. It is rare, so only a second run looks past it."""
+
+    def measured(wanted: Iterable[str], finite_only: bool) -> dict[str, float]:
+        runner, names = _probe(model, wanted, largest_only=True, finite_only=finite_only)
+        runs = runner.run_from_start(samples)
+        return {tensor: max(float(run[name].max(initial=0)) for run in runs) for tensor, name in names.items()}
+
+    largest = measured(tensors, finite_only=False)
+    infinite = [tensor for tensor, size in largest.items() if size == np.inf]
+    return largest | measured(infinite, finite_only=True) if infinite else largest
 
 
 def histograms(model: onnx.ModelProto, tensors: Iterable[str], samples: Iterable[Arrays]) -> dict[str, SizeHistogram]:

@@ -6,20 +6,24 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtstudio.core.results import EnginePrecision, Timing
 from trtstudio.measure.devices import device_name
 from trtstudio.runtime.batches import batch_size, engine_batches, narrowed, repeated
-from trtstudio.runtime.model import Model
 from trtstudio.runtime.runners.base import Runner
 from trtstudio.runtime.spec import Arrays
+
+if TYPE_CHECKING:  # a peer's environment lacks the libraries that read data
+    from trtstudio.runtime.model import Model
 
 BLOCK_SECONDS = 0.15
 BLOCK_RUNS = 3
 STEADY_WITHIN = 0.02
 GIVE_UP_SECONDS = 4.0
+TURNS, TURN_SECONDS = 9, 0.04
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,9 @@ class Latency:
     steady: bool
 
 
-def _block(call: Callable[[], object], clock: Callable[[], float]) -> list[float]:
+def _block(call: Callable[[], object], clock: Callable[[], float], seconds: float = BLOCK_SECONDS) -> list[float]:
     times: list[float] = []
-    end = clock() + BLOCK_SECONDS
+    end = clock() + seconds
     while (started := clock()) < end or len(times) < BLOCK_RUNS:
         call()
         times.append(clock() - started)
@@ -50,6 +54,21 @@ def time_call(call: Callable[[], object], clock: Callable[[], float] = time.perf
         if steady or clock() > deadline:
             median, p95 = 1000 * np.percentile(previous + last, [50, 95])
             return Latency(float(median), float(p95), len(previous + last), steady)
+
+
+def time_in_turns(
+    old: Callable[[], object], new: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
+    """How many times as fast `new` is in each turn. They take turns to go first, so that a drift favours neither."""
+
+    def median(call: Callable[[], object]) -> float:
+        return statistics.median(_block(call, clock, TURN_SECONDS))
+
+    ratios = []
+    for turn in range(TURNS + 1):
+        before, after = (median(old), median(new)) if turn % 2 else (median(new), median(old))[::-1]
+        ratios.append(before / after)
+    return ratios[1:]  # the first is the warm-up
 
 
 def time_runner(runner: Runner, sample: Arrays, batch: int, precision: EnginePrecision = "fp32") -> Timing:

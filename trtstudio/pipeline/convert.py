@@ -37,16 +37,17 @@ from trtstudio.pipeline.read import scan
 from trtstudio.pipeline.reference import CpuCheck, check_on_cpu, gather_samples
 from trtstudio.pipeline.scaling import settle_scaling
 from trtstudio.pipeline.scaling_doubt import scaling_doubt
-from trtstudio.pipeline.timing import with_timings
+from trtstudio.pipeline.timing import with_engine_timings, with_original_timings
 from trtstudio.pipeline.verification_set import VerificationSet, reproduced_set, synthetic_set
 from trtstudio.readers.base import SourceModel, require_convertible
 from trtstudio.runtime import flavours
 from trtstudio.runtime.batches import batch_range
 from trtstudio.runtime.manifest import FORMAT_VERSION
 from trtstudio.runtime.reference import write_reference
-from trtstudio.tune import int8
+from trtstudio.tune import bf16, int8
 from trtstudio.tune.budget import BudgetJudge
 from trtstudio.tune.calibration import other_samples
+from trtstudio.tune.faster import NEEDS_GPU, find_faster
 from trtstudio.tune.search import search
 from trtstudio.tune.tuner import BuiltCandidate, Tuner, build_segments, open_model
 
@@ -60,6 +61,7 @@ class _Proof(NamedTuple):
     checked: CpuCheck
     results: Results
     kept: BuiltCandidate
+    tuner: Tuner
     setbacks: int  # what went wrong that a batch may be to blame for
 
 
@@ -72,6 +74,8 @@ def convert(job: Convert) -> Export:
     require_convertible(scanned)
     watched = WatchedFiles(scanned.files, before)
     settings = settings_for(options)
+    if options.precision == "bf16" and (obstacle := bf16.obstacle(settings, options.machine)):
+        raise UserError(f"{obstacle} Choose another precision.")
     options, found = settle_scaling(model, scanned, options)
     with tempfile.TemporaryDirectory() as work:
         plan, fp32 = _plan_and_build(model, scanned, options, settings, Path(work), watched)
@@ -81,7 +85,11 @@ def convert(job: Convert) -> Export:
         doubt = scaling_doubt(plan, samples, options)
         reads_again = plan.source.original is not None
         prove = functools.partial(_prove, samples=samples, judge=judge, options=options, settings=settings)
-        plan, checked, results, kept, _ = _with_best_batch(prove, plan, fp32, settings)
+        proof = _with_best_batch(prove, plan, fp32, settings)
+        plan, checked, results, kept, *_ = _searched(proof, options.search_minutes) if options.search_minutes else proof
+        if results.engine.timing:
+            sample = samples.batches[0]
+            results = with_original_timings(results, plan.export_spec, plan.source, sample, options.machine.gpu)
         remarks = (*([doubt.text] if doubt else []), *found, *results.remarks)
         results = replace(results, remarks=remarks, scaling_doubt=doubt)
         test_set = _verification_set(plan, checked, results, kept, options)
@@ -141,7 +149,7 @@ def _verification_set(
 def _fill(plan: BuildPlan, kept: BuiltCandidate, test_set: VerificationSet | None, folder: Path) -> None:
     assert kept.folder
     moves = {folder / file.name: file for file in kept.folder.iterdir()} | {folder / BASELINE: plan.source.baseline}
-    if kept.candidate.precision != "fp32":
+    if not kept.candidate.is_plain_fp32:
         moves |= {
             folder / FP32 / part.graph: plan.folder / part.graph for part in plan.export_spec.segments if part.engine
         }
@@ -228,6 +236,7 @@ def _prove(
     tuner = Tuner(
         plan.folder, export_spec, settings, machine, samples.batches, expected, has_gpu, options.timing, judge
     )
+    tuner.cpu_tolerance = checked.on_cpu.tolerance
     if checked.on_cpu.outcome == "failed":  # no precision can mend a graph that is wrong in FP32
         kept = replace(fp32, candidate=replace(fp32.candidate, comparison=checked.on_cpu))
         attempts = [kept]
@@ -239,7 +248,7 @@ def _prove(
     if kept.runs:
         reference = replace(reference, samples=max(1, reference.samples * len(kept.runs) // len(samples.batches)))
     results = Results(
-        _verdict(kept, is_its_own_reference=not (reference.independent or plan.rewritten)),
+        _verdict(kept, is_its_own_reference=not (reference.independent or plan.rewritten or kept.candidate.rewrites)),
         reference,
         tuple(attempt.candidate for attempt in attempts),
         attempts.index(kept),
@@ -250,13 +259,28 @@ def _prove(
         budget=budget,
     )
     if kept.candidate.timing and kept.folder:
-        model = open_model(kept.folder, export_spec, machine)
-        results = with_timings(results, model, plan.source, samples.batches[0], machine.gpu)
+        results = with_engine_timings(results, open_model(kept.folder, export_spec, machine), samples.batches[0])
     if results.verdict == "built":
         unproved = replace(kept.candidate, comparison=None, remark="Built, with nothing to compare it with.")
         results = results.with_engine(unproved)
     is_wrong = results.verdict == "mismatch" and not _is_over_budget(results.engine)  # no batch is to blame for that
-    return _Proof(plan, checked, results, kept, tuner.setbacks + is_wrong)
+    return _Proof(plan, checked, results, kept, tuner, tuner.setbacks + is_wrong)
+
+
+def _searched(proof: _Proof, minutes: float) -> _Proof:
+    """With the fastest engine that a search of that length finds."""
+    results, tuner = proof.results, proof.tuner
+    if not (tuner.has_gpu and proof.kept.acceptable):
+        why = "No search for a faster engine was made, since this one's answers differ." if tuner.has_gpu else NEEDS_GPU
+        return proof._replace(results=replace(results, remarks=(*results.remarks, why)))
+    kept, export_spec, record = find_faster(tuner, proof.kept, 60 * minutes)
+    results = replace(results, search=record)
+    if kept is not proof.kept:
+        results = replace(results.with_engine(kept.candidate), verdict=_verdict(kept, is_its_own_reference=False))
+        if kept.candidate.timing and kept.folder:
+            model = open_model(kept.folder, export_spec, tuner.machine)
+            results = with_engine_timings(results, model, tuner.samples[0])
+    return proof._replace(plan=replace(proof.plan, export_spec=export_spec), results=results, kept=kept)
 
 
 def _verdict(kept: BuiltCandidate, is_its_own_reference: bool) -> Verdict:
@@ -276,7 +300,10 @@ def _is_over_budget(engine: Candidate) -> bool:
 def _caveats(candidate: Candidate, samples: Samples) -> list[str]:
     if candidate.precision == "fp32" or samples.kind != "generated":
         return []
-    return ["FP16 was judged on made-up inputs. Your own samples would show more surely that it holds for your data."]
+    title = "BF16" if "bf16" in candidate.precision else "FP16"
+    return [
+        f"{title} was judged on made-up inputs. Your own samples would show more surely that it holds for your data."
+    ]
 
 
 def _manifest(plan: BuildPlan, options: Options, results: Results, sources: tuple[SourceFile, ...]) -> Manifest:

@@ -14,7 +14,7 @@ import onnx
 
 from trtstudio.build.engine import BuildError
 from trtstudio.build.targets import settings_for
-from trtstudio.core.errors import EngineDoesNotLoad, MachineError
+from trtstudio.core.errors import EngineDoesNotCompile, EngineDoesNotLoad
 from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Machine, Options
 from trtstudio.core.results import Export
@@ -25,7 +25,7 @@ from trtstudio.runtime import flavours
 from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.manifest import segment_file
 from trtstudio.runtime.model import Model
-from trtstudio.runtime.spec import ExportSpec
+from trtstudio.runtime.spec import BuilderChoices, ExportSpec
 from trtstudio.tune.tuner import build_segments, open_model
 
 
@@ -43,7 +43,7 @@ def load(folder: Path, export_spec: ExportSpec, machine: Machine) -> Model | Non
 
 def has_fp32_graphs(export: Export) -> bool:
     manifest = export.manifest
-    return manifest.results.engine.precision == "fp32" or any(own.name.startswith(f"{FP32}/") for own in manifest.files)
+    return manifest.results.engine.is_plain_fp32 or any(own.name.startswith(f"{FP32}/") for own in manifest.files)
 
 
 @contextlib.contextmanager
@@ -53,7 +53,10 @@ def rebuilt(
     """A model in a temporary folder, from the export's own graphs or from their FP32 forms."""
     settings = settings_for(Options(machine=machine))
     export_spec = replace(export_spec, flavour=settings.flavour, built_for=settings.built_for)
-    aside = fp32 and export.manifest.results.engine.precision != "fp32"
+    aside = fp32 and not export.manifest.results.engine.is_plain_fp32
+    if fp32:  # what a search chose was for the engine that has failed
+        segments = tuple(replace(segment, choices=BuilderChoices()) for segment in export_spec.segments)
+        export_spec = replace(export_spec, segments=segments)
     with tempfile.TemporaryDirectory() as work:
         folder = Path(work)
         if text := export_spec.text:
@@ -70,7 +73,7 @@ def rebuilt(
         try:
             build_segments(folder, export_spec, settings)
         except BuildError as refusal:
-            raise MachineError(
+            raise EngineDoesNotCompile(  # FP32 may still build, as on a card without BF16
                 f"{flavours.load(settings.flavour).title} cannot build this export's graph. Convert the original model "
                 f"again on this computer. It says: {' '.join(str(refusal).split())[:400]}"
             ) from refusal

@@ -21,7 +21,7 @@ from trtstudio.measure.samples import Samples
 from trtstudio.measure.timing import time_model
 from trtstudio.pipeline import engines
 from trtstudio.pipeline.source import source_of
-from trtstudio.pipeline.timing import with_timings
+from trtstudio.pipeline.timing import with_engine_timings, with_original_timings
 from trtstudio.pipeline.verification_set import VerificationSet, answered_by_source, stored_set, user_set
 from trtstudio.runtime import flavours
 from trtstudio.runtime.manifest import needs_verifying
@@ -63,7 +63,8 @@ def bench(job: jobs.Bench) -> Export:
             precision = results.engine.precision
             emit(StageStarted("time", summary.PRECISION_TITLES[precision]))
             results = results.with_engine(replace(results.engine, timing=time_model(compared.model, sample, precision)))
-            results = with_timings(results, compared.model, source_of(export), sample, job.machine.gpu)
+            results, export_spec = with_engine_timings(results, compared.model, sample), compared.model.export_spec
+            results = with_original_timings(results, export_spec, source_of(export), sample, job.machine.gpu)
         return _save(replace(compared, export=_changed(compared.export, results=results)))
 
 
@@ -118,7 +119,7 @@ def _verify(
     try:
         model = stack.enter_context(model or engines.rebuilt(export, export_spec, machine))
     except EngineDoesNotCompile:
-        if engine.precision == "fp32" or not (compared := _in_fp32(stack, export, export_spec, test_set, machine)):
+        if engine.is_plain_fp32 or not (compared := _in_fp32(stack, export, export_spec, test_set, machine)):
             raise
         return compared
     emit(StageStarted("verify"))
@@ -159,7 +160,7 @@ def _in_fp32(
     if reference and test_set.stored.of_built_graph:
         test_set = reference
     title = summary.PRECISION_TITLES[results.engine.precision]
-    for full_precision in (True,) if results.engine.precision == "fp32" else (False, True):
+    for full_precision in (True,) if results.engine.is_plain_fp32 else (False, True):
         with contextlib.ExitStack() as attempt, contextlib.suppress(EngineDoesNotCompile):
             model = attempt.enter_context(engines.rebuilt(export, export_spec, machine, True, full_precision))
             emit(StageStarted("verify", "FP32"))
@@ -170,7 +171,9 @@ def _in_fp32(
             remark = f"{how} took the place of {title}, which failed on the {comparison.device}."
             tell(remark, logging.WARNING)
             candidates = (*results.candidates, Candidate("fp32", remark=remark))
-            results = replace(results, candidates=candidates, chosen=len(candidates) - 1, remarks=(remark,))
+            results = replace(
+                results, candidates=candidates, chosen=len(candidates) - 1, remarks=(remark,), search=None
+            )
             export = _changed(export, results=results, stored=reference.stored if reference else stored)
             stack.enter_context(attempt.pop_all())
             return ComparedExport(_with_comparison(export, model, test_set, comparison), model, reference)
@@ -210,9 +213,11 @@ def _with_engines_of(export: Export, model: Model) -> Export:
     versions = {name: old for name, old in manifest.versions.items() if name not in flavours.TITLES.values()}
     size = sum((model.folder / segment.engine).stat().st_size for segment in built.segments if segment.engine)
     results = _untimed(manifest.results)
+    pairs = zip(manifest.export_spec.segments, built.segments, strict=True)
+    segments = tuple(replace(old, choices=new.choices) for old, new in pairs)
     return _changed(
         export,
-        export_spec=replace(manifest.export_spec, flavour=built.flavour, built_for=built.built_for),
+        export_spec=replace(manifest.export_spec, flavour=built.flavour, built_for=built.built_for, segments=segments),
         versions=versions | {tensorrt: version},
         verified_on=(),
         results=results.with_engine(replace(results.engine, engine_bytes=size)),
@@ -226,7 +231,8 @@ def _changed(export: Export, **fields: Any) -> Export:
 def _untimed(results: Results) -> Results:
     """Timings from another machine or engine must never stand beside new ones."""
     candidates = tuple(replace(candidate, timing=None) for candidate in results.candidates)
-    return replace(results, candidates=candidates, original=None, segment_times=(), layer_times=(), sweep=())
+    results = replace(results, original=None, other_originals=(), lacks_gpu_peer=False)
+    return replace(results, candidates=candidates, segment_times=(), layer_times=(), sweep=())
 
 
 def _save(compared: ComparedExport) -> Export:

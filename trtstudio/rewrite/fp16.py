@@ -20,7 +20,7 @@ from trtstudio.rewrite import decode, fourier
 
 FP16_MAX = float(np.finfo(np.float16).max)
 _HALF_TINY = 6e-7  # below this, FP16 has lost all but one digit
-_BEGINS_HALF = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN"}
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "LSTM", "GRU", "RNN"}
 _ALWAYS_SINGLE = {"Cast", "CastLike", "CumSum", "GridSample", "NonMaxSuppression", "RoiAlign", "Range", "OneHot"}
 _SINGLE_WHEN_LAST = {"Softmax", "LogSoftmax", "Sigmoid", "Exp"}  # small probabilities would become 0
 
@@ -37,25 +37,32 @@ def _takes_half(op_type: str, position: int) -> bool:
     return "tensor(float16)" in formal.types and not (op_type == "Resize" and position > 0)
 
 
-def fp16_nodes(model: onnx.ModelProto) -> list[str]:
-    """The names of the nodes that can run in FP16, in running order."""
-    return list(_plan(model, element_types(model), ()))
+def half_positions(node: onnx.NodeProto, types: Mapping[str, int]) -> list[int]:
+    """Those of its inputs that are of 16 bits when it runs in 16 bits."""
+    floats = (position for position, name in enumerate(node.input) if types.get(name) == TensorProto.FLOAT)
+    return [position for position in floats if _takes_half(node.op_type, position)]
 
 
-def _plan(model: onnx.ModelProto, types: Mapping[str, int], keep: Collection[str]) -> dict[str, list[int]]:
+def fp16_nodes(model: onnx.ModelProto, any_range: bool = False) -> list[str]:
+    """The names of the nodes that can run in FP16 or, with `any_range`, in BF16. They are in running order."""
+    return list(_plan(model, element_types(model), (), any_range))
+
+
+def _plan(
+    model: onnx.ModelProto, types: Mapping[str, int], keep: Collection[str], any_range: bool = False
+) -> dict[str, list[int]]:
     """For each node that runs in FP16, the positions of its FP16 inputs."""
     graph = model.graph
-    unfit = {weight.name for weight in graph.initializer if _loses_meaning(weight)}
+    unfit = {weight.name for weight in graph.initializer if not any_range and _loses_meaning(weight)}
     outputs = {value.name for value in graph.output}
     downstream: set[str] = set()
     plan = {}
     for node in graph.node:
         if node.domain or any(subgraphs(node)) or node.name.startswith((decode.PREFIX, fourier.PREFIX)):
             continue
-        floats = [position for position, name in enumerate(node.input) if types.get(name) == TensorProto.FLOAT]
-        positions = [position for position in floats if _takes_half(node.op_type, position)]
+        positions = half_positions(node, types)
         names = [node.input[position] for position in positions]
-        if not names or not (node.op_type in _BEGINS_HALF or downstream.intersection(names)):
+        if not names or not (node.op_type in PRODUCTS or downstream.intersection(names)):
             continue
         downstream.update(node.output)
         if (
@@ -70,7 +77,7 @@ def _plan(model: onnx.ModelProto, types: Mapping[str, int], keep: Collection[str
 
 
 def _loses_meaning(weight: TensorProto) -> bool:
-    """A constant that would overflow, such as a mask's -1e9, or vanish, such as an epsilon of 1e-12."""
+    """A constant that would overflow, or vanish, such as an epsilon of 1e-12."""
     if weight.data_type != TensorProto.FLOAT:
         return False
     values = numpy_helper.to_array(weight)

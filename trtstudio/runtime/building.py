@@ -14,7 +14,7 @@ from .cuda import Gpu
 from .errors import MachineError
 from .flavours import TensorRT
 from .manifest import segment_file
-from .spec import Segment, SizeRange, TensorSpec
+from .spec import BuilderChoices, Segment, SizeRange, TensorSpec
 
 BUILT_HERE = "built-here"
 HALVED_BYTES = 1 << 22  # a batch this large takes so long to copy that one call runs it as two halves
@@ -44,7 +44,12 @@ class TensorRTNetwork:
     def layers(self) -> Iterator[Any]:
         return map(self._network.get_layer, range(self._network.num_layers))
 
-    def build(self, inputs: Sequence[TensorSpec], configure: Callable[[Any], None] = lambda config: None) -> Any:
+    def build(
+        self,
+        inputs: Sequence[TensorSpec],
+        choices: BuilderChoices,
+        configure: Callable[[Any], None] = lambda config: None,
+    ) -> Any:
         """None where the builder refuses. `inputs` gives the range of every size that the graph leaves free."""
         api, config = self._trt.api, self._builder.create_builder_config()
         if self._on_dla:
@@ -52,8 +57,10 @@ class TensorRTNetwork:
             config.set_flag(api.BuilderFlag.GPU_FALLBACK)
         if self._needs_flag:
             config.set_flag(api.BuilderFlag.FP16)
+        if choices.level is not None:
+            config.builder_optimization_level = choices.level
         configure(config)
-        _add_profiles(self._builder, self._network, config, inputs, self._trt.flavour == "rtx")
+        _add_profiles(self._builder, self._network, config, inputs, self._trt.flavour == "rtx", choices.fixed_shapes)
         return self._builder.build_serialized_network(self._network, config)
 
 
@@ -61,13 +68,13 @@ def engine_for_here(folder: Path, segment: Segment, trt: TensorRT, gpu: Gpu, dla
     """Built from the segment's graph once, and kept in the export where that may be written to."""
     graph = segment_file(folder, segment.graph).read_bytes()
     key = hashlib.sha256(graph)
-    key.update(repr((trt.title, gpu.name, dla, segment.profile)).encode())
+    key.update(repr((trt.title, gpu.name, dla, segment.profile, segment.choices)).encode())
     kept = folder / BUILT_HERE / f"{key.hexdigest()[:16]}.engine"
     if kept.is_file():
         return kept.read_bytes()
     with trt.errors() as logged:
         network = TensorRTNetwork(trt, lambda parser: parser.parse(graph), dla)
-        built = network.build(segment.profile) if network.is_parsed else None
+        built = network.build(segment.profile, segment.choices) if network.is_parsed else None
     if built is None:
         raise MachineError(
             f"{trt.title} cannot build this export's graph. Run it with --cpu. It says: {' '.join(logged)[:400]}"
@@ -83,22 +90,36 @@ def engine_for_here(folder: Path, segment: Segment, trt: TensorRT, gpu: Gpu, dla
     return engine
 
 
-def _add_profiles(builder: Any, network: Any, config: Any, inputs: Sequence[TensorSpec], is_rtx: bool) -> None:
+def _add_profiles(
+    builder: Any,
+    network: Any,
+    config: Any,
+    inputs: Sequence[TensorSpec],
+    is_rtx: bool,
+    fixed_shapes: Sequence[Sequence[TensorSpec]],
+) -> None:
     tensors = map(network.get_input, range(network.num_inputs))
     free = {tensor.name for tensor in tensors if -1 in tuple(tensor.shape)}
     if not free:
         return
     shapes = {spec.name: spec.shape for spec in inputs if spec.name in free and spec.shape and None not in spec.shape}
-    for batch in _batch_sizes([spec for spec in inputs if spec.name in shapes]) if is_rtx else [None]:
+    profiles = [
+        {
+            name: (batch or shape[0], *shape[1:]) if isinstance(shape[0], SizeRange) else shape
+            for name, shape in shapes.items()
+        }
+        for batch in (profile_batches([spec for spec in inputs if spec.name in shapes]) if is_rtx else [None])
+    ]
+    further = ({spec.name: spec.opt_shape for spec in fixed if spec.name in shapes} for fixed in fixed_shapes)
+    for given in [*profiles, *(fixed for fixed in further if fixed not in profiles)]:
         profile = builder.create_optimization_profile()
-        for name, shape in shapes.items():
-            given = (batch or shape[0], *shape[1:]) if isinstance(shape[0], SizeRange) else shape
-            sizes = [(s.min, s.opt, s.max) if isinstance(s, SizeRange) else (s, s, s) for s in given]
+        for name, shape in given.items():
+            sizes = [(s.min, s.opt, s.max) if isinstance(s, SizeRange) else (s, s, s) for s in shape]
             profile.set_shape(name, *zip(*sizes, strict=True))
         config.add_optimization_profile(profile)
 
 
-def _batch_sizes(inputs: Sequence[TensorSpec]) -> list[int | None]:
+def profile_batches(inputs: Sequence[TensorSpec]) -> list[int | None]:
     """One for each profile, with None for the whole range.
 
     TensorRT-RTX runs ResNet50 twice as slowly in a profile that has a range, so the usual batch and the largest get

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from trtstudio.core.accuracy import HEADLINES, LOWER_IS_BETTER, Figures
+from trtstudio.core.accuracy import LOWER_IS_BETTER, Figures
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Options
@@ -44,9 +44,7 @@ class BudgetJudge:
             tell(remark)
         if skipped := self._original.skipped:
             tell(f"{count(len({it.source.name for it in skipped}), 'file')} could not be used: {skipped[0].error}")
-        self.budget = AccuracyBudget(
-            HEADLINES[data.task], figures.headline, options.max_drop, figures.count, _doubt(figures)
-        )
+        self.budget = AccuracyBudget(figures.main, figures.headline, options.max_drop, figures.count, _doubt(figures))
 
     def judge(self, model: Model) -> CandidateAccuracy | None:
         """None where it has no figure, or no answer for a sample that the original answered."""

@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
-import onnx
 
 from trtstudio.build.engine import BuildError, build_engine
 from trtstudio.build.targets import BuildSettings
@@ -23,6 +22,7 @@ from trtstudio.ir.builder import GraphBuilder, empty_model
 from trtstudio.ir.provenance import sources_of
 from trtstudio.measure.int8_noise import layer_noise
 from trtstudio.measure.ranges import SizeHistogram, histograms
+from trtstudio.measure.rounding import Rewrite
 from trtstudio.measure.samples import Samples
 from trtstudio.rewrite.quantize import calibrated_tensors, int8_layers, to_int8, to_int8_and_fp16
 from trtstudio.runtime import flavours
@@ -31,6 +31,7 @@ from trtstudio.runtime.wording import count
 from trtstudio.tune import fp16
 from trtstudio.tune.calibration import CalibrationSamples, other_samples
 from trtstudio.tune.held_out import CALIBRATION_SAMPLES
+from trtstudio.tune.recipe import GraphRecipe
 from trtstudio.tune.tuner import BuiltCandidate, Tuner, build_segments, open_model
 
 MIN_SAMPLES = 8
@@ -156,17 +157,18 @@ class _Int8Search:
 
     @functools.cached_property
     def _overflowing(self) -> set[str]:
-        return fp16.survey(self._tuner)[1]
+        return fp16.survey(self._tuner, softens_masks=False)[1]
 
-    def _rewritten(self, recipe: Int8Recipe, model: onnx.ModelProto) -> onnx.ModelProto:
+    def _rewrite(self, recipe: Int8Recipe) -> Rewrite:
         spared = recipe.fp16_layers
-        return to_int8_and_fp16(model, recipe.ranges, spared, self._overflowing if spared else ())
+        overflowing = self._overflowing if spared else ()
+        return functools.partial(to_int8_and_fp16, ranges=recipe.ranges, spared=spared, overflowing=overflowing)
 
     def _drop(self, recipe: Int8Recipe) -> float:
         assert self._judge
         tuner, title = self._tuner, Candidate("int8", int8_recipe=recipe).title
         emit(StageStarted("score", f"trying {title}, by {_RANGES[recipe.method]}"))
-        with tuner.temporary(functools.partial(self._rewritten, recipe)) as folder:
+        with tuner.temporary(self._rewrite(recipe)) as folder:
             if not tuner.has_gpu:
                 with tuner.rounding_on_cpu(folder) as model:
                     return self._judge.drop_in_learning(model)
@@ -184,4 +186,4 @@ class _Int8Search:
         candidate = Candidate(
             "int8", fp32_nodes=singles, fp16_nodes=halves, int8_recipe=recipe, remark=self._remark + "".join(kept)
         )
-        return self._tuner.attempt(candidate, self._tuner.write(functools.partial(self._rewritten, recipe)), self._runs)
+        return self._tuner.attempt(candidate, GraphRecipe(self._rewrite(recipe)), self._runs)

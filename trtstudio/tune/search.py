@@ -9,9 +9,9 @@ from trtstudio.core.options import Options
 from trtstudio.core.results import Candidate, Comparison
 from trtstudio.measure.compare import GPU_TOLERANCE
 from trtstudio.measure.samples import Samples
-from trtstudio.tune import int8
+from trtstudio.tune import bf16, int8
 from trtstudio.tune.fp16 import try_fp16
-from trtstudio.tune.fp32 import gpu_error, most_accurate
+from trtstudio.tune.fp32 import gpu_error, measure_fp32, most_accurate
 from trtstudio.tune.tuner import BuiltCandidate, Tuner
 
 # A lower precision is less exact, so it must win by more than a timing's own noise.
@@ -28,14 +28,18 @@ def search(
         if not (built := [attempt for attempt in attempts if attempt.folder]):
             raise UserError(f"{attempts[0].candidate.remark} Choose another precision.")
         return attempts, built[-1]
-    if precision == "fp16":
-        attempts = try_fp16(tuner)
-        if attempts[-1].folder:
-            return attempts, attempts[-1]
-        tuner.remarks.append(f"{attempts[-1].candidate.remark} The engine is FP32.")
-        attempts.insert(0, most_accurate(tuner, tuner.measure(fp32, on_cpu)))
+    if precision in ("fp16", "bf16"):
+        attempts = try_fp16(tuner, options.overflow) if precision == "fp16" else [bf16.try_bf16(tuner)]
+        if proved := [attempt for attempt in attempts if attempt.is_proved]:
+            return attempts, fastest(proved)
+        # BF16 is less exact than FP16, so without a proof it is kept only for one who asked for it.
+        asked = [it for it in attempts if precision == "bf16" or "bf16" not in it.candidate.precision][-1]
+        if asked.folder:
+            return attempts, asked
+        tuner.remarks.append(f"{asked.candidate.remark} The engine is FP32.")
+        attempts.insert(0, most_accurate(tuner, measure_fp32(tuner, fp32, on_cpu)))
         return attempts, attempts[0]
-    plain = tuner.measure(fp32, on_cpu)
+    plain = measure_fp32(tuner, fp32, on_cpu)
     attempts = [most_accurate(tuner, plain)]
     if precision == "fp32":
         return attempts, attempts[0]
@@ -47,7 +51,7 @@ def search(
     if is_telling and (gpu_error(plain) > GPU_TOLERANCE or (tuner.has_gpu and not plain.acceptable)):
         remark = "Not tried: on these inputs the model needs more digits than FP16 has."
         return [*attempts, BuiltCandidate(Candidate("fp16", remark=remark))], attempts[0]
-    attempts += try_fp16(tuner)
+    attempts += try_fp16(tuner, options.overflow)
     is_timed = tuner.has_gpu and tuner.timing
     untimed = "" if is_timed or tuner.judge else "Not tried: only a timing on a GPU can show that INT8 pays."
     if obstacle := int8.obstacle(samples, tuner.settings) or untimed:
@@ -69,9 +73,8 @@ def fastest(attempts: list[BuiltCandidate]) -> BuiltCandidate:
     """`attempts` runs from the most exact to the least. Only a proof, never an inconclusive result, displaces FP32."""
     best = attempts[0]
     for attempt in attempts[1:]:
-        comparison, timing = attempt.candidate.comparison, attempt.candidate.timing
-        if attempt.acceptable and comparison and (comparison.outcome == "passed" or attempt.excused):
-            to_beat = best.candidate.timing
+        if attempt.is_proved:
+            timing, to_beat = attempt.candidate.timing, best.candidate.timing
             if not (best.acceptable and timing and to_beat) or timing.median_ms < WORTH_IT * to_beat.median_ms:
                 best = attempt
     return best

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from trtstudio.core.events import StageStarted, emit, tell
 from trtstudio.core.options import Machine
 from trtstudio.core.results import Candidate, CandidateAccuracy, Comparison, Timing
 from trtstudio.core.summary import PRECISION_TITLES, loss_text
-from trtstudio.measure.compare import ReferenceOutputs
+from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, ReferenceOutputs
 from trtstudio.measure.rounding import Rewrite, copy_graphs, rounding_graphs
 from trtstudio.measure.tf32 import compare_model
 from trtstudio.measure.timing import time_model
@@ -27,6 +28,10 @@ from trtstudio.runtime.model import Model
 from trtstudio.runtime.outcome import engine_tolerance
 from trtstudio.runtime.spec import Arrays, ExportSpec
 from trtstudio.tune.budget import BudgetJudge
+from trtstudio.tune.recipe import GraphRecipe
+
+# The CPU rounds only each layer's inputs and outputs. A GPU rounds its sums too, for about three times the error.
+IMITATED_TOLERANCE = GPU_TOLERANCE / 3
 
 
 def open_model(folder: Path, export_spec: ExportSpec, machine: Machine, cpu: bool = False) -> Model:
@@ -39,7 +44,9 @@ def build_segments(folder: Path, export_spec: ExportSpec, settings: BuildSetting
     """Build each segment's engine beside its graph, and return their size. Raises BuildError."""
     return sum(
         (folder / segment.engine).write_bytes(
-            build_engine(folder / segment.graph, segment.profile, settings, report_progress=True)
+            build_engine(
+                folder / segment.graph, segment.profile, settings, report_progress=True, choices=segment.choices
+            )
         )
         for segment in export_spec.segments
         if segment.engine
@@ -52,6 +59,8 @@ class BuiltCandidate:
     folder: Path | None = None  # its engines and graphs
     runs: tuple[int, ...] | None = None  # the sample batches that it was judged on, where not all
     holds_accuracy: bool = False  # it is within a budget that leaves no doubt
+    recipe: GraphRecipe = field(default_factory=lambda: GraphRecipe(rewrites=()))
+    seconds: float = 0.0  # that it took to load, compare and time
 
     @property
     def excused(self) -> bool:
@@ -63,6 +72,11 @@ class BuiltCandidate:
     def acceptable(self) -> bool:
         comparison = self.candidate.comparison
         return self.folder is not None and comparison is not None and (comparison.outcome != "failed" or self.excused)
+
+    @property
+    def is_proved(self) -> bool:
+        comparison = self.candidate.comparison
+        return self.acceptable and comparison is not None and (comparison.outcome == "passed" or self.excused)
 
 
 @dataclass
@@ -76,6 +90,7 @@ class Tuner:
     has_gpu: bool
     timing: bool
     judge: BudgetJudge | None = None
+    cpu_tolerance: float = CPU_TOLERANCE  # that the FP32 graphs were held to
     remarks: list[str] = field(default_factory=list)
     setbacks: int = 0  # candidates that were not built, did not compile, or failed only in a full batch
 
@@ -99,29 +114,53 @@ class Tuner:
         ):
             yield model
 
-    def write(self, rewrite: Rewrite) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self.folder.parent))
-        copy_graphs(self.folder, folder, self.export_spec, rewrite)
-        return folder
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder.parent))
 
     @contextlib.contextmanager
     def temporary(self, rewrite: Rewrite) -> Iterator[Path]:
-        folder = self.write(rewrite)
+        folder = self.new_folder()
         try:
+            copy_graphs(self.folder, folder, self.export_spec, rewrite)
             yield folder
         finally:
             shutil.rmtree(folder)
 
-    def attempt(self, candidate: Candidate, folder: Path, runs: tuple[int, ...] | None = None) -> BuiltCandidate:
-        """Build the graphs in `folder`, and measure them."""
+    def write(self, candidate: Candidate, recipe: GraphRecipe, runs: tuple[int, ...] | None = None) -> BuiltCandidate:
+        """Its graphs, which are not built yet."""
+        folder = self.new_folder()
+        rewrites = recipe.write(self.folder, folder, self.export_spec)
+        return BuiltCandidate(replace(candidate, rewrites=rewrites), folder, runs, recipe=recipe)
+
+    def build(self, written: BuiltCandidate) -> BuiltCandidate:
+        """Build its graphs, and measure them."""
+        assert written.folder
+        candidate = written.candidate
         emit(StageStarted("build", PRECISION_TITLES[candidate.precision]))
         try:
-            size = build_segments(folder, self.export_spec, self.settings)
+            size = build_segments(written.folder, self.export_spec, self.settings)
         except BuildError:
             self.setbacks += 1
             title = PRECISION_TITLES["fp16" if candidate.precision == "mixed" else candidate.precision]
             return BuiltCandidate(replace(candidate, remark=f"TensorRT does not build this model in {title}."))
-        return self.measure(BuiltCandidate(replace(candidate, engine_bytes=size), folder, runs))
+        return self.measure(replace(written, candidate=replace(candidate, engine_bytes=size)))
+
+    def attempt(self, candidate: Candidate, recipe: GraphRecipe, runs: tuple[int, ...] | None = None) -> BuiltCandidate:
+        """With the rewrites for speed and, if it then does not build or pass, without them."""
+        setbacks, attempt = self.setbacks, self.build(self.write(candidate, recipe, runs))
+        if attempt.acceptable or not attempt.candidate.rewrites:
+            return attempt
+        self.setbacks = setbacks
+        return self.build(self.write(candidate, replace(recipe, rewrites=()), runs))
+
+    def attempt_in_16_bits(self, candidate: Candidate, recipe: GraphRecipe, imitated: Rewrite) -> BuiltCandidate:
+        """With no GPU it is judged by `imitated`, a graph that shows its rounding on the CPU."""
+        attempt = self.attempt(candidate, recipe)
+        if self.has_gpu or not attempt.acceptable:
+            return attempt
+        with self.temporary(imitated) as rounded:
+            comparison = self.compare(rounded, IMITATED_TOLERANCE, cpu=True)
+        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
 
     def compare(self, folder: Path, tolerance: float, cpu: bool, runs: Sequence[int] | None = None) -> Comparison:
         with open_model(folder, self.export_spec, self.machine, cpu) as model:
@@ -130,7 +169,7 @@ class Tuner:
     def measure(self, attempt: BuiltCandidate, on_cpu: Comparison | None = None) -> BuiltCandidate:
         """Compare and time a built candidate on the GPU. With none, its graph is compared on the CPU."""
         assert attempt.folder
-        precision = attempt.candidate.precision
+        precision, started = attempt.candidate.precision, time.monotonic()
         title, tolerance, timing = PRECISION_TITLES[precision], engine_tolerance(precision), None
         try:
             model = self._load(attempt.folder, title)
@@ -146,7 +185,9 @@ class Tuner:
                 if self.timing:
                     emit(StageStarted("time", title))
                     timing = time_model(model, self.samples[0], precision)
-                return self._with_accuracy(attempt, comparison, timing, model)
+                measured = self._with_accuracy(attempt, comparison, timing, model)
+            return replace(measured, seconds=time.monotonic() - started)
+        tolerance = self.cpu_tolerance if precision == "fp32" else tolerance
         comparison = on_cpu or self.compare(attempt.folder, tolerance, cpu=True, runs=attempt.runs)
         return self._with_accuracy(attempt, comparison, None, None)
 

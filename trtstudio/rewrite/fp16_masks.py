@@ -1,0 +1,98 @@
+"""Brings attention masks within FP16's range.
+
+A score is shut out by adding -1e9, FP32's lowest value or minus infinity. Softmax gives exactly 0 for -10,000 too, and
+with that the attention can stay in FP16, where TensorRT fuses it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from trtstudio.ir.graph import Editor, arrange, attributes, operator, set_attributes
+from trtstudio.rewrite.fp16 import PRODUCTS
+from trtstudio.runtime.spec import Array
+
+MASKED = 1e4  # the sum of three masks is still under half of FP16's largest value
+_TOO_LARGE = 3.2e4
+_LEAST_SCALE = 1 / 64  # a mask that is scaled with the scores must still outweigh them
+_NOT_SCORES = {"Shape", "Size", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "ArgMax"}
+_PASSES_ON = {
+    *("Add", "Sub", "Sum", "Neg", "Where", "Max", "Min", "Clip", "ReduceMax", "Trilu", "Pad", "ScatterND", "Identity"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
+    *("Slice", "Split", "Gather", "Concat"),
+}
+
+
+def soften_masks(model: onnx.ModelProto) -> bool:
+    """In place, and every node keeps its name. Whether there was a mask."""
+    if not any(node.op_type == "Softmax" for node in model.graph.node):
+        return False
+    editor = Editor(model)
+    flow, replaced, changed = _MaskFlow(editor), set(), False
+    for node in model.graph.node:
+        if node.op_type == "ConstantOfShape" and node.attribute:
+            value = numpy_helper.to_array(attributes(node)["value"])
+            if _is_mask(value) and flow.ends_in_softmax(node, value):
+                set_attributes(node, value=numpy_helper.from_array(_softened(value)))
+                changed = True
+        for position, name in enumerate(node.input if node.op_type in (*_PASSES_ON, "Mul") else ()):
+            values = editor.value(name)
+            if values is None or not _is_mask(values):
+                continue
+            if flow.keeps(node, name) and flow.ends_in_softmax(node, values):
+                node.input[position] = editor.constant(_softened(values))
+                editor.uses[name] -= 1
+                replaced.add(name)
+    weights = model.graph.initializer
+    arrange(weights, [weight for weight in weights if weight.name not in replaced or editor.uses[weight.name]])
+    return changed or bool(replaced)
+
+
+def _is_mask(values: Array) -> bool:
+    """Large values that differ from each other would lose their order."""
+    return values.dtype == np.float32 and len(np.unique(values[np.abs(values) > _TOO_LARGE])) == 1
+
+
+def _softened(values: Array) -> Array:
+    return np.asarray(np.where(np.abs(values) > _TOO_LARGE, np.sign(values) * MASKED, values), np.float32)
+
+
+class _MaskFlow:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._outputs = {value.name for graph in editor.graphs for value in graph.output}
+        self._scores: set[str] = set()  # what products give; a mask is made from the inputs, or by a comparison
+        for node in editor.model.graph.node:
+            if node.op_type in PRODUCTS or (self._scores.intersection(node.input) and node.op_type not in _NOT_SCORES):
+                self._scores.update(node.output)
+
+    def keeps(self, node: onnx.NodeProto, mask: str) -> bool:
+        """Whether the node's result is still a mask, or masked scores."""
+        kind, others = operator(node), [name for name in node.input if name != mask]
+        if kind == "Cast":
+            return bool(attributes(node)["to"] == onnx.TensorProto.FLOAT)
+        if kind not in ("Mul", "Div") or len(others) != 1:
+            return kind in _PASSES_ON
+        if (factor := self._editor.value(others[0])) is None:
+            return kind == "Mul" and others[0] not in self._scores
+        sizes = np.abs(factor[factor != 0]) ** (1 if kind == "Mul" else -1)
+        return (kind == "Mul" or node.input[0] == mask) and bool(((sizes >= _LEAST_SCALE) & (sizes <= 1)).all())
+
+    def ends_in_softmax(self, start: onnx.NodeProto, values: Array) -> bool:
+        """On every path. Infinity stays where the graph looks for the NaN of a row that is masked whole."""
+        editor, waiting, seen, softmaxes = self._editor, list(start.output), set(start.output), []
+        while waiting:
+            if (name := waiting.pop()) in self._outputs:
+                return False
+            for node in editor.readers.get(name, ()):
+                if operator(node) == "Softmax":
+                    softmaxes.append(node)
+                elif self.keeps(node, name):
+                    waiting += set(node.output) - seen
+                    seen.update(node.output)
+                elif node.op_type not in ("Shape", "Size"):
+                    return False
+        after = (reader.op_type for node in softmaxes for reader in editor.readers.get(node.output[0], ()))
+        return bool(softmaxes) and not (np.isinf(values).any() and "IsNaN" in after)
