@@ -27,7 +27,9 @@ def tables():
         if library != "raw":
             rows[f"Operations: {operation.group.lower()}"].append(name)
     lines = ["| Group | Read |", "|---|---|"]
-    lines += [f"| {group} | {', '.join(sorted(set(names), key=str.lower))} |" for group, names in sorted(rows.items())]
+    lines += [
+        f"| {group} | {', '.join(sorted(sorted(set(names)), key=str.lower))} |" for group, names in sorted(rows.items())
+    ]
     lines += [f"| Lambda bytecode | Python {', '.join(python.versions for python in PYTHONS)} |"]
     lines += ["", "| Marked on the graph | Because it |", "|---|---|"]
     return "\n".join([*lines, *(f"| {kind} | {reason} |" for kind, reason in NOT_READ.items()), ""])

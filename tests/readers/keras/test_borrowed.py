@@ -77,7 +77,7 @@ def others(x):
     yield tf.math.real(tf.signal.fft2d(tf.complex(x, x * 2)))
 
 
-@pytest.mark.parametrize(("outputs", "x"), [(sound, SOUND), (others, IMAGE)])
+@pytest.mark.parametrize(("outputs", "x"), [(sound, SOUND), pytest.param(others, IMAGE, marks=pytest.mark.slow)])
 def test_functions_of_tensorflow(outputs, x, tmp_path):
     start = tf_keras.Input(x.shape[1:])
     model = tf_keras.Model(start, list(outputs(start)))
@@ -85,6 +85,7 @@ def test_functions_of_tensorflow(outputs, x, tmp_path):
     assert_read(tmp_path / "model.h5", x, model(x))
 
 
+@pytest.mark.slow
 def test_operations_of_keras_3(tmp_path):
     x = keras.Input(SOUND.shape[1:])
     spectrum = ops.stft(x, 32, 8, 32)

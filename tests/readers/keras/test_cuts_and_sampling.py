@@ -50,6 +50,19 @@ def test_sampling_gives_the_mean_or_a_draw(sampling, deviation, tmp_path):
     assert 0.8 < drawn.std() < 1.2
 
 
+def test_sampling_that_is_written_with_operations(tmp_path):
+    model = kit.functional({"x": [3]}, [(layer("Dense", "mean", MEAN, use_bias=False), "x")], "code")
+    for name, function, node in (
+        ("shape", "compat.v1.shape", ["mean", 0, 0, {}]),
+        ("noise", "random.normal", ["shape", 0, 0, {"stddev": 2.0}]),
+        ("code", "__operators__.add", ["mean", 0, 0, {"y": ["noise", 0, 0]}]),
+    ):
+        model["config"]["layers"].append({**layer("TFOpLambda", name, function=function), "inbound_nodes": [node]})
+    file = kit.write(tmp_path / "m.h5", model)
+    kit.assert_close(kit.answers(file, X, values={"sampling": "mean"}), X @ MEAN)
+    assert 1.6 < (kit.answers(file, X, values={"sampling": "random"})[0] - X @ MEAN).std() < 2.4
+
+
 def test_a_draw_that_the_file_does_not_settle_is_offered_the_encoder(tmp_path):
     file = autoencoder(tmp_path, kit.function_layer(with_a_global))
     kit.assert_close(kit.answers(file, X, values={"sampling": "mean"}), X @ MEAN)

@@ -74,9 +74,14 @@ def test_quantisation_rounds_the_kernel_by_channel_and_then_the_activation(tmp_p
     check(tmp_path, STEPS, on_levels(STEPS @ on_levels(KERNEL, -bounds, bounds) + BIAS, 0, 2), wrapper)
 
 
-def test_an_authors_own_quantisation_is_marked(tmp_path):
-    (problem,) = kit.scan(file_of(tmp_path, STEPS, quantised("FourBits")[0])).problems
-    assert "how many bits" in problem.reason
+def test_an_authors_own_quantisation_is_asked_about(tmp_path):
+    wrapper, bounds = quantised("FourBits")
+    assert [it.subject for it in kit.scan(file_of(tmp_path, STEPS, wrapper)).questions] == ["quantisation"]
+    check(tmp_path, STEPS, np.maximum(STEPS @ KERNEL + BIAS, 0), wrapper, quantisation="off")
+    step = 2 * bounds / 15  # of 16 levels, the ninth is zero
+    wrapper["weights"][0]["kernel_min"], wrapper["weights"][0]["kernel_max"] = -8 * step, 7 * step
+    y = STEPS @ (np.clip(np.round(KERNEL / step), -8, 7) * step) + BIAS
+    check(tmp_path, STEPS, np.round(np.clip(y, 0, 2) * 7.5) / 7.5, wrapper, quantisation="4")
 
 
 @pytest.mark.parametrize("since_3_2", [False, True])
@@ -105,6 +110,64 @@ def test_tcn_by_its_release(since_3_2, tmp_path):
     )
 
 
+def test_a_tcn_both_ways(tmp_path):
+    kernels = {
+        way: [noise(2, 4, 4, seed=seed), noise(2, 4, 4, seed=seed + 1)] for way, seed in (("for", 0), ("back", 2))
+    }
+    arrays = {
+        f"{way}ward_tcn/residual_block_0/conv1D_{place}/{role}": it
+        for way in kernels
+        for place, kernel in enumerate(kernels[way])
+        for role, it in (("kernel", kernel), ("bias", BETA))
+    }
+    settings = {"nb_filters": 4, "kernel_size": 2, "nb_stacks": 1, "dilations": [1], "padding": "causal"}
+    settings |= {"use_skip_connections": True, "return_sequences": True, "activation": "linear", "go_backwards": False}
+
+    def network(x, way):
+        for kernel in kernels[way]:
+            x = np.pad(x, [(0, 0), (1, 0), (0, 0)])[:, :-1] @ kernel[0] + x @ kernel[1] + BETA
+        return x
+
+    wanted = np.concatenate([network(STEPS, "for"), network(STEPS[:, ::-1], "back")[:, ::-1]], -1)
+    check(tmp_path, STEPS, wanted, layer("Bidirectional", "both", arrays, layer=layer("TCN", "tcn", **settings)))
+
+
+def test_an_lstm_cell_that_normalises(tmp_path):
+    kernel, recurrent, bias, norms = noise(4, 12), noise(3, 12), noise(12), [*noise(4, 12), *noise(2, 3)]
+    output = memory = np.zeros((2, 3))
+    for x in STEPS.swapaxes(0, 1):
+        total = standardised(x @ kernel, 1) * norms[0] + norms[1] + bias
+        write, keep, candidate, show = np.hsplit(total + standardised(output @ recurrent, 1) * norms[2] + norms[3], 4)
+        memory = memory / (1 + np.exp(-keep)) + np.tanh(candidate) / (1 + np.exp(-write))
+        memory = standardised(memory, 1) * norms[4] + norms[5]
+        output = np.tanh(memory) / (1 + np.exp(-show))
+    cell = layer("Addons>LayerNormLSTMCell", "cell", units=3, norm_epsilon=0.1)
+    check(tmp_path, STEPS, output, layer("RNN", "rnn", kernel, recurrent, bias, *norms, cell=cell))
+
+
+def of_two_inputs(folder, own, *arrays):
+    model = kit.functional({"a": arrays[0].shape[1:], "b": arrays[1].shape[1:]}, [(own, "a b")], "n")
+    return kit.answers(kit.write(folder / "m.h5", model, "2.4.0"), *arrays)
+
+
+def test_attention_of_one_sequence_to_another(tmp_path):
+    other, kernels = noise(2, 6, 3), (noise(2, 4, 3), noise(2, 3, 3), noise(2, 3, 3, seed=1), noise(2, 3, 4))
+    query, key, value = (x[:, None] @ kernel for x, kernel in zip((STEPS, other, other), kernels, strict=False))
+    wanted = (softmax(query @ key.swapaxes(2, 3) / np.sqrt(3), 3) @ value @ kernels[3]).sum(1) + BETA
+    settings = {"head_size": 3, "num_heads": 2, "dropout": 0.1, "use_projection_bias": True, "return_attn_coef": False}
+    own = layer("Addons>MultiHeadAttention", "n", *kernels, BETA, **settings)
+    kit.assert_close(of_two_inputs(tmp_path, own, STEPS, other), wanted)
+
+    arrays = {"W_a": noise(4, 4), "U_a": noise(3, 4), "V_a": noise(4, 1)}
+    scores = np.tanh((STEPS @ arrays["W_a"])[:, None] + (other @ arrays["U_a"])[:, :, None]) @ arrays["V_a"][:, 0]
+    kit.assert_close(
+        of_two_inputs(tmp_path, layer("AttentionLayer", "n", arrays), STEPS, other), softmax(scores, 2) @ STEPS
+    )
+
+
+SQUARES = noise(4, 4, 4)
+HEADS = [(STEPS @ kernel + BETA).reshape(2, 5, 2, 2).swapaxes(1, 2) for kernel in SQUARES[:3]]
+ATTENDED = (softmax(HEADS[0] @ HEADS[1].swapaxes(2, 3) / np.sqrt(2), 3) @ HEADS[2]).swapaxes(1, 2).reshape(2, 5, 4)
 BY_CHANNELS = standardised(PICTURE.reshape(2, 9, 2, 2), (1, 3)).reshape(PICTURE.shape) * GAMMA + BETA
 AS_THEY_LIE = standardised(PICTURE.reshape(2, 2, 9, 2), (2, 3)) * GAMMA.reshape(2, 1, 2) + BETA.reshape(2, 1, 2)
 CENTRED = PICTURE - PICTURE.mean((1, 2), keepdims=True)
@@ -140,6 +203,23 @@ W, B, U = noise(4, 1), noise(5, 1), noise(3, seed=2)
             STEPS,
             layer("WeightNormalization", "n", {"g": BIAS, "kernel": KERNEL, "bias": U}, layer=DENSE, data_init=False),
             STEPS @ NORMALISED + U,
+        ),
+        (
+            PICTURE,
+            layer(
+                "BatchRenormalization",
+                "n",
+                {"n_gamma": GAMMA, "n_beta": BETA, "n_running_mean": -BETA, "n_running_std": GAMMA**2, "n_r_max": 3.0},
+                axis=-1,
+                epsilon=0.1,
+                r_max_value=3,
+            ),
+            (PICTURE + BETA) / np.sqrt(GAMMA**2 + 0.1) * GAMMA + BETA,
+        ),
+        (
+            STEPS,
+            layer("MultiHeadSelfAttention", "n", *(it for kernel in SQUARES for it in (kernel, BETA)), num_heads=2),
+            ATTENDED @ SQUARES[3] + BETA,
         ),
         (STEPS, layer("Activation", "n", activation="Addons>lisht"), STEPS * np.tanh(STEPS)),
         (STEPS, layer("Swish", "n", beta=2.0), STEPS / (1 + np.exp(-2 * STEPS))),
@@ -188,6 +268,14 @@ def test_the_next_layers_tell_whether_attention_is_summed(tmp_path):
     found = kit.scan(file_of(tmp_path, STEPS, own))
     assert [it.subject for it in found.questions] == ["attention_result"]
     assert any(change.warning and "--custom-code" in change.text for change in found.changes)
+
+
+def test_attention_with_a_common_name_and_unnamed_weights_is_asked_about(tmp_path):
+    own = layer("Attention", "n", {"variable": W, "variable_1": B}, return_sequences=False)
+    file = file_of(tmp_path, STEPS, own)
+    assert [it.subject for it in kit.scan(file).questions] == ["attention"]
+    assert "--custom-code" in kit.scan(file, values={"attention": "own"}).problems[0].advice
+    check(tmp_path, STEPS, pooled(np.tanh(STEPS @ W + B)[..., 0]), own, attention="copied")
 
 
 def test_copied_attention_leaves_out_padding(tmp_path):

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 PROGRAM = """
 import os
 os.environ["TF_USE_LEGACY_KERAS"] = "1"
-import numpy as np, tf_keras as keras, {package} as package
+import sys, numpy as np, tensorflow, tf_keras as keras
+sys.modules.update({{name[3:]: module for name, module in sys.modules.items() if name.startswith("tf_keras")}})
+import {package} as package
 from tf_keras import layers
 x = np.random.default_rng(0).normal(size=(2, 6, 6)).astype("float32")
 def plain(*more):
@@ -36,6 +38,14 @@ MODELS = {
         package.clustering.keras.cluster_weights(picture(), 4, package.clustering.keras.CentroidInitialization.LINEAR)
     """,
     "keras_self_attention": "plain(package.SeqSelfAttention(4, 3)), plain(package.ScaledDotProductAttention())",
+    "tcn": """
+        plain(package.TCN(4, dilations=[1, 2], use_batch_norm=True, padding="same")),
+        plain(layers.Bidirectional(package.TCN(4, dilations=[1, 2], return_sequences=True)))
+    """,
+    "tensorflow_addons": """
+        plain(package.layers.InstanceNormalization(), package.layers.GroupNormalization(2)),
+        plain(layers.RNN([package.rnn.LayerNormSimpleRNNCell(4), package.rnn.LayerNormLSTMCell(4)]))
+    """,
     "keras_multi_head": "plain(package.MultiHeadAttention(2)), plain(package.MultiHead(layers.GRU(2), 2))",
 }
 

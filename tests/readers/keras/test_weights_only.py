@@ -100,6 +100,18 @@ def test_imagenets_own_file_needs_no_answer_and_proposes_its_scaling(tmp_path):
     assert any("--preset signed" in change.text for change in found.changes)
 
 
+@slow
+def test_an_efficientnet_without_its_scaling_is_that_of_the_efficientnet_package(tmp_path, monkeypatch):
+    m, images = Maker("tf-keras"), kit.noise(4, 64, 64, 3) * 2
+    with monkeypatch.context() as patch:
+        for kind in (m.layers.Rescaling, m.layers.Normalization):
+            patch.setattr(kind, "__call__", lambda _, x: x)
+        model = m.keras.applications.EfficientNetB0(input_shape=(64, 64, 3), weights=None, classes=5)
+    file = saved_weights(m, model, tmp_path, images)
+    assert any("--preset torch" in change.text for change in kit.scan(file).changes)
+    kit.assert_close(kit.run(kit.lower(file, "4x64x64x3"), images), predict(model, [images]), 2e-3)
+
+
 def test_each_application_is_one_of_kerass():
     assert all(hasattr(Maker("keras-3").keras.applications, it.name) for it in APPLICATIONS.values())
 

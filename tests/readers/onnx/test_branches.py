@@ -23,6 +23,29 @@ def test_the_rate_is_asked_for_with_a_length_that_fits_both_branches(tmp_path):
     assert [question.flag for question in questions] == ["--input x=1x1x256", "--set sr=16000"]
 
 
+@pytest.mark.parametrize(("declared", "steps"), [("float sr", "Cast <to = 7> (sr)"), ("int64[1] sr", "Squeeze (sr)")])
+def test_a_rate_that_is_cast_or_reshaped_is_asked_for_too(declared, steps, tmp_path):
+    text = TWO_RATES.replace("int64 sr", declared).replace("is_wide = Equal (sr", f"n = {steps} is_wide = Equal (n")
+    model = parsed(text, long=(1, 1, 200), short=(1, 1, 100))
+    assert open_model([saved(model, tmp_path)]).scan(options_of()).questions[-1].flag == "--set sr=16000"
+
+
+def test_silero_is_proposed_the_length_that_it_is_meant_for(tmp_path):
+    text = """g (float[b, n] input, float[2, b, 128] state) => (float[b, n] y, float[2, b, 128] z) {
+        y = Relu (input)
+        z = Relu (state)
+    }"""
+    assert open_model([saved(parsed(text), tmp_path)]).scan(options_of()).questions[0].proposal == "1x576"
+
+
+def test_sizes_that_are_declared_as_0_are_free(tmp_path):
+    text = (
+        "g (float[0, 8] x) => (float[0, 8] y) <float[0, 8] a, int64[2] s = {0, -1}> { a = Neg (x) y = Reshape (a, s) }"
+    )
+    x = np.arange(24.0).reshape(3, 8)
+    np.testing.assert_array_equal(answers(read(parsed(text), tmp_path, batch=3)[1].model, {"x": x})[0], -x)
+
+
 def test_only_the_chosen_branch_is_kept(tmp_path):
     scanned, lowered = read(two_rates(), tmp_path, inputs=["x=1x1x128"], values={"sr": "8000"})
     assert (scanned.questions, operators(lowered.model)) == ((), ["Conv"])

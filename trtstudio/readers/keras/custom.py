@@ -66,15 +66,16 @@ def _misreadings(reading: Reading) -> Iterator[str]:
             yield f"'{name}' would not compute there as in {dialect.title}"
 
 
-def lower(reading: Reading, code: Path) -> Lowered:
+def lower(reading: Reading, code: Path | None) -> Lowered:
     from trtstudio.readers.tensorflow.model import lower_graph_def
 
     trace, specs = reading.traces[0], reading.specs
-    announce(reading, reading.problems(trace))
+    if code:
+        announce(reading, reading.problems(trace))
     tensorflow_sidecar()  # says so if TensorFlow is missing
     # The author's code may change anything in its process, so it does not share one.
     with Sidecar("TensorFlow", TENSORFLOW_ON_CPU) as sidecar:
-        graph_def, tensors = sidecar.call(_freeze, recipe(reading, code.resolve()), specs)
+        graph_def, tensors = sidecar.call(_freeze, recipe(reading, code and code.resolve()), specs)
     dropout = answer_to(QUESTIONS[DROPOUT], reading.options.values)
     lowered = lower_graph_def(graph_def, specs, dict(zip(reading.interface.outputs, tensors, strict=True)), dropout)
     first_output = next(iter(reading.interface.outputs.values())).node

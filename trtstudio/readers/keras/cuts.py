@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from trtstudio.core.findings import Cut, Problem
 from trtstudio.readers.keras.architecture import Layer
-from trtstudio.readers.keras.lambdas import mentions
 from trtstudio.readers.keras.layers.activation import saved_name
+from trtstudio.readers.keras.obstacles import is_ctc_loss
 from trtstudio.readers.keras.shared.sampling import VAE
 from trtstudio.readers.keras.trace import LayerOutput, Trace
 
@@ -24,7 +24,7 @@ def _purpose(layer: Layer) -> str:
         return "draws a variational autoencoder's code"
     if layer.weights or "decod" in words:
         return ""
-    if "ctc" in words or (layer.kind == "Lambda" and mentions(saved, form, (b"ctc_batch_cost", b"ctc_loss"))):
+    if "ctc" in words or is_ctc_loss(layer):
         return "works out the CTC loss, which only training needs"
     return "seems to work out a loss, which only training needs" if re.search("loss|variationallayer", words) else ""
 

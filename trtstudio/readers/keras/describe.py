@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from trtstudio.core.graph import Role, Shape, SourceGraph, SourceNode, shortened
 from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.failures import MALFORMED
@@ -49,6 +51,8 @@ def _shape(traces: Sequence[Trace], port: LayerOutput) -> Shape | None:
     values = [trace.value(port) for trace in traces]
     if any(value is None for value in values):
         return None
+    if isinstance(values[0], np.ndarray) and not values[0].size:  # such as the shape of a single number
+        return values[0].shape
     return tuple(size if isinstance(size, int) else None for size in agreed_shape([lift(value) for value in values]))
 
 

@@ -14,7 +14,7 @@ from trtstudio.core.options import Options
 from trtstudio.ir.builder import GraphBuilder, empty_model
 from trtstudio.ir.lowered import Lowered
 from trtstudio.readers.base import Scanner, refuse_any
-from trtstudio.readers.keras import custom, files
+from trtstudio.readers.keras import custom, files, whole_graph
 from trtstudio.readers.keras.cuts import offer_cut
 from trtstudio.readers.keras.describe import source_graph
 from trtstudio.readers.keras.files import Saved
@@ -58,7 +58,8 @@ class KerasScan:
         problems, changes = reading.marks(), list(reading.changes(trace))
         if options.custom_code:
             changes.append(custom.announce(reading, problems))
-            problems = []
+        self._is_frozen_whole = bool(options.custom_code) or whole_graph.is_needed(reading)
+        problems = [] if self._is_frozen_whole else problems
         outputs = reading.interface.outputs.values()
         marks, cut = offer_cut(
             trace, [*outputs], reading.interface.needed, reading.with_likely_results(problems, trace)
@@ -77,7 +78,7 @@ class KerasScan:
 
     def lower(self) -> Lowered:
         reading = self._reading
-        if reading.options.custom_code:
+        if self._is_frozen_whole:
             return custom.lower(reading, reading.options.custom_code)
         with reading.saved.store.open() as file:
             trace = reading.trace([spec.shape for spec in reading.specs], file)

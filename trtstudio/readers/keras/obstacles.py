@@ -12,6 +12,7 @@ from trtstudio.readers.keras import hdf5
 from trtstudio.readers.keras.architecture import Call, Layer
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.failures import FAILURES, MALFORMED, DoesNotFit, NotStandard, Unreadable
+from trtstudio.readers.keras.lambdas import mentions
 from trtstudio.readers.keras.layers import LAYERS, Use, functions
 from trtstudio.readers.keras.layers.activation import activation_of
 from trtstudio.readers.keras.layers.table import check_standard
@@ -66,10 +67,17 @@ def _check(layer: Layer, context: Context) -> None:
             "Keras has quantised its weights.",
             advice="Open the model as it was before quantize(), and choose INT8 here.",
         )
+    if is_ctc_loss(layer):
+        raise Unreadable("TensorRT has no CTC loss.")
     if layer.kind in functions.KINDS:
         functions.function_of(layer, context)
     for key in ("activation", "recurrent_activation"):
         activation_of(layer.config.get(key), context)
+
+
+def is_ctc_loss(layer: Layer) -> bool:
+    saved, form = layer.config.get("function"), layer.config.get("function_type")
+    return layer.kind == "Lambda" and mentions(saved, form, (b"ctc_batch_cost", b"ctc_loss"))
 
 
 def _shapes_only(layer: Layer, context: Context) -> Use:

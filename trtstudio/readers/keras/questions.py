@@ -6,7 +6,8 @@ from trtstudio.core.findings import Question, choice_question
 
 DROPOUT, TENSORFLOW, UPSAMPLING, BILINEAR = "dropout", "tensorflow", "upsampling", "bilinear"
 SAMPLING, GROUPS, TRANSFORMER_BLOCK, SELF_ATTENTION = "sampling", "groups", "transformer_block", "self_attention"
-ATTENTION_RESULT, ATTENTION_PADDING = "attention_result", "attention_padding"
+ATTENTION_RESULT, ATTENTION_PADDING, QUANTISATION = "attention_result", "attention_padding", "quantisation"
+ATTENTION, OWN = "attention", "own"
 QUESTIONS = {
     question.subject: question
     for question in (
@@ -60,6 +61,12 @@ QUESTIONS = {
             {"0.47": "0.47 or later", "0.46": "0.46", "0.44": "0.44 or earlier"},
         ),
         choice_question(
+            ATTENTION,
+            "The file holds only the name and the sizes of the model's attention layer. They fit one that many authors "
+            "copy, which weighs the steps by a softmax of scores that are made with tanh. Is it that one?",
+            {"copied": "yes", OWN: "no: it computes something else"},
+        ),
+        choice_question(
             ATTENTION_RESULT,
             "Copies of the model's attention layer differ in what they give, and the file does not say. Which is it?",
             {"sum": "one vector for each sequence", "sequence": "every step, weighted"},
@@ -69,9 +76,14 @@ QUESTIONS = {
             "Copies of the model's attention layer differ on padding. Does its author's call() use the mask?",
             {"skipped": "yes: padding gets no attention", "included": "no"},
         ),
+        choice_question(
+            QUANTISATION,
+            "The model was trained to be quantised under its author's own QuantizeConfig, which does not save its "
+            "number of bits. How should its weights and activations be rounded?",
+            {"8": "to 8 bits", "4": "to 4 bits", "16": "to 16 bits", "off": "not at all: use the weights as trained"},
+        ),
     )
 }
-OWN = "own"
 _HARD_SWISH = {"hard_swish": "x * relu6(x + 3) / 6", "hard_swish_keras2": "x * K.hard_sigmoid(x)"}
 _FORMULAS = {
     "swish": {"swish": "x * sigmoid(x)"},

@@ -143,7 +143,7 @@ class Trace:
         if layer.kind == "InputLayer":
             return
         if all(flow.value is not None for flow in leaves([call.args, call.kwargs], _Flow)):
-            keeps_plain = layer.kind in functions.KINDS
+            keeps_plain = layer.kind in functions.KINDS or (layer.origin and layer.saved_as in functions.KINDS)
             step.call = Call(
                 *substitute([call.args, call.kwargs], _Flow, lambda f: f.value if keeps_plain else lift(f.value))
             )

@@ -10,6 +10,7 @@ import onnx
 
 from trtstudio.core.findings import Question
 from trtstudio.core.graph import reach
+from trtstudio.ir.evaluate import MOVES
 from trtstudio.ir.graph import Editor, reads
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.ir.shapes import Shapes
@@ -20,14 +21,18 @@ from trtstudio.runtime.spec import TensorSpec
 
 
 def questions(model: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> list[Question]:
-    """About each whole number, such as a sample rate, that an If turns on. No made-up value would do for it."""
+    """About each number, such as a sample rate, that an If turns on. No made-up value would do for it."""
     editor, names = Editor(model), {value.name for value in model.graph.input}
 
     def operands(name: str) -> list[str]:
         node = editor.producers.get(name)
         return reads(node) if node and node.op_type not in ("Shape", "Size") else []
 
-    numbers = {it.name: it for it in inputs if it.numpy_dtype.kind in "iu" and _holds_one(it) and len(names) > 1}
+    def is_setting(spec: TensorSpec) -> bool:
+        kind = spec.numpy_dtype.kind
+        return _holds_one(spec) and (kind in "iu" or (kind == "f" and bool(_compared_with(editor, spec.name))))
+
+    numbers = {it.name: it for it in inputs if len(names) > 1 and is_setting(it)}
     causes = (names.intersection(reach([node.input[0]], operands)) for _, node in editor.nodes("If") if numbers)
     steering = {name for cause in causes if cause <= numbers.keys() for name in cause}
     return [_question(editor, spec) for name, spec in numbers.items() if name in steering]
@@ -38,9 +43,22 @@ def _holds_one(spec: TensorSpec) -> bool:
     return sizes is not None and math.prod(size or 0 for size in sizes) == 1
 
 
+def _compared_with(editor: Editor, name: str) -> list[str]:
+    """The numbers that an input is tested for, however it is reshaped or cast on the way."""
+
+    def copies(name: str) -> list[str]:
+        readers = editor.readers.get(name, ())
+        return [node.output[0] for node in readers if node.op_type in (*MOVES, "Cast") and node.input[0] == name]
+
+    tests = (
+        node for it in sorted(reach([name], copies)) for node in editor.readers.get(it, ()) if node.op_type == "Equal"
+    )
+    values = (editor.value(operand) for node in tests for operand in node.input)
+    return [str(value.item()) for value in values if value is not None and value.size == 1]
+
+
 def _question(editor: Editor, spec: TensorSpec) -> Question:
-    others = (name for node in editor.readers.get(spec.name, ()) if node.op_type == "Equal" for name in node.input)
-    named = [str(value.item()) for value in map(editor.value, others) if value is not None and value.size == 1]
+    named = _compared_with(editor, spec.name)
     text = f"The model needs a value for '{spec.name}', which decides which part of it runs."
     text += f" The file has a part for {' and one for '.join(dict.fromkeys(named))}." if named else ""
     proposal = named[0] if named else ""

@@ -23,7 +23,7 @@ from trtstudio.readers.base import DROPOUT, Scanner
 from trtstudio.readers.inputs import known_sizes
 from trtstudio.readers.onnx import branches, dropout, external, file, prepare, sizes, validity
 from trtstudio.readers.onnx.drawing import source_nodes
-from trtstudio.readers.onnx.hub_settings import with_hub_settings
+from trtstudio.readers.onnx.hub_settings import hub_files, hub_shapes, with_hub_settings
 from trtstudio.readers.onnx.interface import OnnxInterface
 from trtstudio.rewrite.heads.yolo_metadata import exported_shapes
 from trtstudio.rewrite.names import normalise
@@ -62,7 +62,7 @@ class OnnxScan:
         changes += prepare.make_runnable(model)
 
         interface = OnnxInterface(model, options)
-        given = interface.given or exported_shapes(model, options.first_size)
+        given = interface.given or exported_shapes(model, options.first_size) or hub_shapes(model.graph, path, options)
         inputs = sizes.settle_inputs(model.graph, given, options.first_size)
         found = Sizes(model, inputs)
         validity.check_types(model, found.opt, path)
@@ -79,7 +79,7 @@ class OnnxScan:
         is_fed = options.samples or options.labelled_data
         settings = [] if is_fed else branches.questions(model, [it for it in inputs if it.name not in interface.given])
         self.inspection = Inspection(
-            (path, *dict.fromkeys(stores)),
+            (path, *dict.fromkeys(stores), *hub_files(model.graph, path)),
             SourceGraph("onnx", tuple(nodes), description),
             tuple(inputs),
             tuple(outputs),

@@ -96,9 +96,25 @@ def _with_states_batched(graph: onnx.GraphProto, specs: Sequence[TensorSpec]) ->
     ]
 
 
+def _as_silero(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[TensorSpec] | None:
+    """Silero VAD runs on many lengths, but is meant for one at each rate: 32 ms, after 4 ms of the sound before."""
+    shapes = {spec.name: spec.shape or () for spec in specs}
+    if shapes.get("input", ())[1:] != (None,) or shapes.get("state", ())[::2] != (2, 128):
+        return None
+    for length in (576, 288):
+        filled = [replace(it, shape=(shapes["input"][0], length)) if it.name == "input" else it for it in specs]
+        if not any(map(is_open, filled)) and not _misfits(
+            model, Shapes(model, {it.name: it.opt_shape for it in filled})
+        ):
+            return filled
+    return None
+
+
 def _fitting(model: onnx.ModelProto, specs: Sequence[TensorSpec]) -> list[TensorSpec] | None:
     """`specs` with their open sizes filled so that every node fits. The inputs try their guesses in step."""
     specs = _with_states_batched(model.graph, specs)
+    if published := _as_silero(model, specs):
+        return published
     guesses = [_guesses(spec) if is_open(spec) else itertools.repeat(spec.shape) for spec in specs]
     tries = max(2, _NODES_TO_TRY // max(len(model.graph.node), 1)) if any(map(is_open, specs)) else 1
     passable = None

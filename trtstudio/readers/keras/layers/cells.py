@@ -25,6 +25,7 @@ from trtstudio.runtime.spec import Array
 Step = Callable[[Tensor, list[Tensor]], list[Tensor]]  # from the projected input and the states, the new states
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _ONNX_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu"}
+SHARED_CELLS: dict[str, Callable[[Use], Any]] = {}  # by kind, each with the members of a Cell
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def joined_gates(arrays: list[Array], join: Callable[[list[Array]], Array]) -> l
 
 def lstm_step(use: Use, recur: Callable[[Tensor], Tensor]) -> Step:
     """Gates lie on axis 1."""
-    act, gate = _activations(use)
+    act, gate = cell_activations(use)
 
     def step(x: Tensor, states: list[Tensor]) -> list[Tensor]:
         output, memory = states
@@ -86,7 +87,7 @@ def _settings(use: Use) -> tuple[Any, Any]:
     return use.layer.config.get("activation", "tanh"), use.layer.config.get("recurrent_activation", "sigmoid")
 
 
-def _activations(use: Use) -> list[Callable[[Tensor], Tensor]]:
+def cell_activations(use: Use) -> list[Callable[[Tensor], Tensor]]:
     return [activation_of(setting, use.context) for setting in _settings(use)]
 
 
@@ -116,11 +117,12 @@ def sweep(use: Use, step: Step, x: Tensor, states: list[Tensor], run: RecurrentC
 
 
 class Cell:
-    """A SimpleRNN, GRU or LSTM, from any Keras and from cuDNN."""
+    """A SimpleRNN, GRU or LSTM, from any Keras and from cuDNN. It takes its arrays from the front of those given."""
 
     def __init__(self, use: Use) -> None:
         self._use, self._family = use, family(use.layer)
-        arrays, gates = list(use.weights), _GATES[self._family]
+        self.array_count = cell_counts(use.layer)[0]
+        arrays, gates = list(use.weights[: self.array_count]), _GATES[self._family]
         kernel, recurrent, *biases = joined_gates(arrays, np.hstack) if len(arrays) > 3 else arrays
         self._units, width = recurrent.shape
         if (kernel.ndim, kernel.shape[-1], width) != (2, width, gates * self._units):
@@ -182,7 +184,7 @@ class Cell:
         )
 
     def _step(self, masks: list[Tensor]) -> Step:
-        (act, gate), recurrent = _activations(self._use), self._recurrent
+        (act, gate), recurrent = cell_activations(self._use), self._recurrent
         if self._family == "LSTM":
             return lstm_step(self._use, lambda state: _through_masks(state, masks, recurrent))
         if self._family == "RNN":

@@ -12,6 +12,7 @@ import numpy as np
 from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.failures import DoesNotFit, NotStandard, Unreadable
 from trtstudio.readers.keras.layers.cells import (
+    SHARED_CELLS,
     Cell,
     RecurrentCall,
     cell_counts,
@@ -40,7 +41,7 @@ _CELLS = "SimpleRNNCell GRUCell LSTMCell"
 def _cells_of(layer: Layer) -> list[Layer]:
     if layer.kind in ("RNN", "StackedRNNCells"):
         return [cell for part in layer.parts for cell in _cells_of(part)]
-    if layer.kind not in f"{_PLAIN} {_CELLS}".split():
+    if layer.kind not in (*_PLAIN.split(), *_CELLS.split(), *SHARED_CELLS):
         raise NotStandard(f"its cell is a {layer.saved_as}")
     return [layer]
 
@@ -54,8 +55,8 @@ def _stepped(use: Use, x: Tensor, states: list[Tensor], run: RecurrentCall) -> l
     """Stacked cells give the same as one layer after another."""
     layers, arrays, last = _cells_of(use.layer), list(use.weights), []
     for place, each in enumerate(layers):
-        count = cell_counts(each)[0]
-        cell, arrays = Cell(use.inner(each, arrays[:count])), arrays[count:]
+        cell = SHARED_CELLS.get(each.kind, Cell)(use.inner(each, arrays))
+        arrays = arrays[cell.array_count :]
         given, states = states[: cell.state_count], states[cell.state_count :]
         x, *own = cell.run(x, given, run if place == len(layers) - 1 else replace(run, sequence=True))
         last += own
@@ -178,6 +179,10 @@ def _bidirectional(
     first = use.inner(layer, use.weights[:count]).slotted()
     second = use.inner(backward_layer or layer, use.weights[count:]).slotted()
     other_way = bool(backward_layer.config.get("go_backwards")) if backward_layer else not backwards
+    if "." in layer.kind:  # a TCN, which turns its own input round and has no state
+        a, b = first.call(x, training), second.call(x, training, go_backwards=other_way)
+        outputs = _merged(a, flip(b, 1) if sequence else b, merge_mode)
+        return outputs if len(outputs) > 1 else outputs[0]
     run = RecurrentCall(mask, backwards, zero_masked, sequence, bool(training))
     a, *first_states = _results(first, x, states[:half], run)
     b, *second_states = _results(second, x, states[half:], replace(run, backwards=other_way), second_way=True)

@@ -36,7 +36,9 @@ class BorrowedFunction:
     call: LibraryCall
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(window := kwargs.get("window_fn"), str) and window.endswith("_window"):  # Keras saves its name
+        if isinstance(window := kwargs.get("window_fn"), str):  # Keras saves its name
+            if not window.endswith("_window"):
+                raise Unreadable(f"Its window is made by {window}, a function that the file does not hold.")
             kwargs["window_fn"] = LibraryCall(f"tf.signal.{window}")
         if ".image." in self.call.path and args and isinstance(args[0], Tensor) and args[0].dtype.startswith("int"):
             raise NeedsWholeGraph("Its answer depends on how many bits its whole numbers have, which is not followed.")

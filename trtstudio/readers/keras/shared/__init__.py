@@ -3,6 +3,7 @@
 from trtstudio.readers.keras.shared import (  # noqa: F401
     addons,
     attention,
+    cells,
     compression,
     normalisation,
     quantisation,

@@ -10,13 +10,14 @@ import numpy as np
 
 from trtstudio.readers.keras.architecture import Layer, Origin
 from trtstudio.readers.keras.hdf5 import Weight
+from trtstudio.readers.keras.layers.stochastic import dropped
 from trtstudio.readers.keras.layers.table import Use, layer
 from trtstudio.readers.keras.shared.compression import call_wrapped, own_and_inner
 from trtstudio.readers.keras.shared.table import Arrange, kind_of, own_name, shaped, shared, weightless
 from trtstudio.readers.keras.tensors import activations
 from trtstudio.readers.keras.tensors.noise import kept
-from trtstudio.readers.keras.tensors.reductions import reduce
-from trtstudio.readers.keras.tensors.shaping import reshape
+from trtstudio.readers.keras.tensors.reductions import einsum, matmul, reduce, softmax
+from trtstudio.readers.keras.tensors.shaping import expand_dims, move_axis, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, lift, unary
 from trtstudio.runtime.spec import Array
 
@@ -142,3 +143,32 @@ def _poincare(_: Use, x: Tensor, *, axis: Any, epsilon: float) -> Tensor:
 def _adaptive_pooling(use: Use, x: Tensor, *, output_size: Any, data_format: str) -> Tensor:
     kind = use.layer.saved_as.rpartition(">")[2]
     return use.standard(kind, [], x, output_size=output_size, data_format=data_format)
+
+
+@_addon(
+    "MultiHeadAttention",
+    shaped("hqk hik hvk hkd", "hqk hik hvk hkd d"),
+    needs="num_heads use_projection_bias",
+    idle="output_size",
+)
+def _multi_head_attention(
+    use: Use,
+    x: list[Tensor],
+    training: Any = False,
+    mask: Any = None,
+    *,
+    head_size: int,
+    dropout: float,
+    return_attn_coef: bool,
+) -> Any:
+    """It is given a query, a key and, unless that serves for both, a value."""
+    query, key, value = (
+        einsum("...ni,hio->...hno", y, lift(it)) for y, it in zip((x[0], x[1], x[-1]), use.weights, strict=False)
+    )
+    scores = matmul(query * head_size**-0.5, move_axis(key, -1, -2))
+    if isinstance(mask, Tensor):
+        scores = scores - (1.0 - (mask if mask.rank == scores.rank else expand_dims(mask, -3)).to("float32")) * 1e10
+    weights = softmax(scores)
+    y = einsum("...hni,hio->...no", matmul(dropped(use, weights, training, rate=dropout), value), lift(use.weights[3]))
+    y = y + lift(use.weights[4]) if len(use.weights) > 4 else y
+    return [y, weights] if return_attn_coef else y

@@ -1,4 +1,4 @@
-"""Attention that sums a sequence into one vector: the `attention` package's, and the kinds that authors copy."""
+"""Attention that sums a sequence: the `attention` package's, and the kinds that authors copy."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trtstudio.readers.keras.architecture import COPIED, Layer, Origin, Wiring
+from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.hdf5 import Weight
 from trtstudio.readers.keras.layers.table import Use
-from trtstudio.readers.keras.questions import ATTENTION_PADDING, ATTENTION_RESULT
+from trtstudio.readers.keras.questions import ATTENTION, ATTENTION_PADDING, ATTENTION_RESULT, OWN
 from trtstudio.readers.keras.serial import Link, leaves
 from trtstudio.readers.keras.shared.table import Arrange, have_shapes, kind_of, own_name, shaped, shared
-from trtstudio.readers.keras.tensors.reductions import project, reduce, softmax
+from trtstudio.readers.keras.tensors.reductions import matmul, project, reduce, softmax
 from trtstudio.readers.keras.tensors.shaping import concatenate, expand_dims, squeeze, subscript
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift, unary
 
@@ -41,6 +42,17 @@ def _heeded_mask(use: Use, x: Tensor) -> Tensor | None:
     return x.mask if x.mask is None or known or use.context.answer(ATTENTION_PADDING) == "skipped" else None
 
 
+def _confirm(use: Use) -> None:
+    """A common name and the sizes of unnamed weights are too little to go by: authors' own layers have those too."""
+    layer = use.layer
+    is_vague = re.fullmatch(r"(?i).*attention_?(layer)?", layer.saved_as) and "step_dim" not in layer.config
+    is_unnamed = all(re.fullmatch(r"([Vv]ariable.*)?", own_name(weight)) for weight in layer.weights)
+    if is_vague and is_unnamed and use.context.answer(ATTENTION) == OWN:
+        raise Unreadable(
+            f"{layer.saved_as} is a layer from its author's own Python code, which the file does not hold."
+        )
+
+
 def _one_result(*patterns: str, names: str) -> Arrange:
     """Copies differ in the shape of the weights that they also give back."""
     arrange = shaped(*patterns, names=names)
@@ -50,18 +62,19 @@ def _one_result(*patterns: str, names: str) -> Arrange:
 @shared(
     COPIED,
     "Attention",
-    _one_result("d", "d t", names=r"(.*_)?[Wb]|Variable.*"),
+    _one_result("d", "d t", names=r"(.*_)?[Wb]|[Vv]ariable.*"),
     classes=_CLASSES,
     idle="step_dim features_dim bias supports_masking return_attention",
 )
 def _feed_forward_attention(use: Use, x: Tensor) -> Tensor:
     """After Raffel and Ellis: a bias for each step."""
+    _confirm(use)
     scores = squeeze(project(x, use.weights[0][:, None]), -1)
     scores = scores + lift(use.weights[1]) if len(use.weights) > 1 else scores
     return summed(x, _shares(unary("Tanh", scores), _heeded_mask(use, x)))
 
 
-_WITH_CONTEXT = _one_result("du u u", "du u u1", names=r"(.*_)?[Wbu]|Variable.*|att\w*_(weights?|bias)|context\w*")
+_WITH_CONTEXT = _one_result("du u u", "du u u1", names=r"(.*_)?[Wbu]|[Vv]ariable.*|att\w*_(weights?|bias)|context\w*")
 _WITHOUT_BIAS = _one_result("du u", names=r"(.*_)?[Wu]")
 
 
@@ -74,13 +87,15 @@ _WITHOUT_BIAS = _one_result("du u", names=r"(.*_)?[Wu]")
 )
 def _attention_with_context(use: Use, x: Tensor) -> Tensor:
     """After Yang and others. AttLayer is the same."""
+    _confirm(use)
     kernel, *bias, context = use.weights
     scores = squeeze(project(unary("Tanh", project(x, kernel, *bias)), context.reshape(-1, 1)), -1)
     return summed(x, _shares(scores, _heeded_mask(use, x)))
 
 
-@shared(COPIED, "AttentionLayer", shaped("d1 t1", names=r"(.*_)?([Wwb]|weights?|bias)|Variable.*"), classes=_CLASSES)
+@shared(COPIED, "AttentionLayer", shaped("d1 t1", names=r"(.*_)?([Wwb]|weights?|bias)|[Vv]ariable.*"), classes=_CLASSES)
 def _weighted_steps(use: Use, x: Tensor, *, return_sequences: bool | None = None) -> Tensor:
+    _confirm(use)
     kernel, bias = use.weights
     y = x * softmax(unary("Tanh", project(x, kernel) + lift(bias)), 1)
     if return_sequences is None:
@@ -136,3 +151,13 @@ def _attention_to_the_last_step(use: Use, x: Tensor) -> Tensor:
             project(unary("Tanh", expand_dims(project(last, for_last), 1) + project(x, for_all)), vector), -1
         )
     return unary("Tanh", project(concatenate([summed(x, softmax(scores)), last], -1), mixing))
+
+
+@shared(COPIED, "BahdanauAttention", shaped("ee de e1", names="[WUV]_a"), classes="AttentionLayer")
+def _attention_over_an_encoder(use: Use, x: list[Tensor]) -> list[Tensor]:
+    """Of sequence-to-sequence models: a context and the weights for each of the decoder's steps."""
+    _confirm(use)
+    (encoded, decoded), (for_encoded, for_decoded, vector) = x, use.weights
+    pairs = expand_dims(project(encoded, for_encoded), 1) + expand_dims(project(decoded, for_decoded), 2)
+    weights = softmax(squeeze(project(unary("Tanh", pairs), vector), -1))
+    return [matmul(weights, encoded), weights]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,7 @@ from trtstudio.readers.keras.layers.normalisation import rescaled
 from trtstudio.readers.keras.layers.table import Use
 from trtstudio.readers.keras.questions import GROUPS
 from trtstudio.readers.keras.shared.addons import ADDONS, from_addons
-from trtstudio.readers.keras.shared.table import kind_of, shaped, shared, switched
+from trtstudio.readers.keras.shared.table import kind_of, own_name, shaped, shared, switched
 from trtstudio.readers.keras.tensors.reductions import reduce, standardise, variance
 from trtstudio.readers.keras.tensors.shaping import reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift, unary
@@ -95,3 +97,19 @@ def _pix2pix_instance(use: Use, x: Tensor, *, epsilon: float = 1e-5) -> Tensor:
 @_normalisation(COPIED, "Scale", shaped("c c", names=".*(gamma|beta)"), needs="momentum")
 def _caffe_scale(use: Use, x: Tensor, *, axis: int) -> Tensor:
     return rescaled(x, [x.axis(axis)], *use.weights)
+
+
+def _with_statistics(layer: Layer) -> Sequence[Weight] | None:
+    """Later versions of Keras also save its limits, which only training uses."""
+    kept = [it for it in layer.weights if not re.fullmatch(r"(.*_)?([rd]_max|t)(_\d+)?", own_name(it))]
+    return switched(replace(layer, weights=kept), ("c", "scale"), ("c", "center"), "c c")
+
+
+@_normalisation(
+    CONTRIB, "BatchRenormalization", _with_statistics, needs="r_max_value", idle="momentum d_max_value t_delta"
+)
+def _renormalisation(
+    use: Use, x: Tensor, *, axis: int, epsilon: float, center: bool = True, scale: bool = True
+) -> Tensor:
+    """After training it is a batch normalisation. An early form with a `mode` is not, and is not taken for this."""
+    return use.standard("BatchNormalization", use.weights, x, axis=axis, epsilon=epsilon, center=center, scale=scale)

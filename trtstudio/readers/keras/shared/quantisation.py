@@ -13,8 +13,9 @@ from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.hdf5 import Weight
 from trtstudio.readers.keras.layers.activation import activation_of, saved_name
-from trtstudio.readers.keras.layers.table import Use
-from trtstudio.readers.keras.serial import leaves, substitute
+from trtstudio.readers.keras.layers.table import Use, weight_counts
+from trtstudio.readers.keras.questions import QUANTISATION
+from trtstudio.readers.keras.serial import substitute
 from trtstudio.readers.keras.shared.compression import OPTIMIZATION, call_wrapped, own_and_inner, put_back
 from trtstudio.readers.keras.shared.table import own_name, shared
 from trtstudio.readers.keras.tensors.tensor import Tensor, clip, lift, unary
@@ -43,10 +44,6 @@ def _rounded(x: Any, low: Any, high: Any, bits: int, narrow: bool = False) -> An
     return unary("Floor", (held - lift(start)) * lift(inverse) + 0.5) * lift(step) + lift(start)
 
 
-def _own_scheme(name: str) -> Unreadable:
-    return Unreadable(f"It is quantised by {name}, its author's own code, and the file does not say to how many bits.")
-
-
 def _ranges_only(layer: Layer) -> Sequence[Weight]:
     return [weight for weight in layer.weights if weight.dtype != "int32"]
 
@@ -62,7 +59,7 @@ def _quantised_input(use: Use, x: Tensor, *, quantizer: dict[str, Any] | None) -
         low, high = use.weights
         y = _rounded(x, low, high, config["num_bits"], config["narrow_range"])
     else:
-        raise _own_scheme(name)
+        raise Unreadable(f"It is quantised by {name}, which is not one of TensorFlow Model Optimization's quantisers.")
     return y
 
 
@@ -79,18 +76,19 @@ def _unwrap_activations(inner: Layer) -> None:
 
 def _quantised_weights(layer: Layer) -> Sequence[Weight] | None:
     """The layer's arrays, and then the bounds of each range: the kernels', the activations' and the output's."""
-    inner, names = layer.parts[0], list(leaves(layer.config["quantize_config"]["config"].get("weight_attrs"), str))
+    inner = layer.parts[0]
     step = next(weight for weight in layer.weights if weight.dtype == "int32" and not weight.shape)
     if step.name:
         before, after = layer.weights[: layer.weights.index(step)], layer.weights[layer.weights.index(step) + 1 :]
+        names = {own_name(weight).removesuffix("_min") for weight in after}
         kernels = [weight for weight in before if own_name(weight) in names]
         rest = [weight for weight in before if own_name(weight) not in (*names, *_TRAINING_ARRAYS)]
     else:
         own, rest = own_and_inner(layer)
         before, after = own[: own.index(step)], own[own.index(step) + 1 :]
-        kernels = before[len(before) - len(names) :]
+        kernels = before[len(before) - sum(weight_counts(inner) or (len(rest),)) + len(rest) :]
     ranges = [weight for weight in after if weight.dtype.startswith("float")]
-    if len(kernels) != len(names) or len(ranges) % 2:
+    if len(ranges) < 2 * len(kernels) or len(ranges) % 2:
         return None
     weights = put_back(inner, kernels, rest)
     _unwrap_activations(inner)
@@ -103,13 +101,17 @@ def _quantised_weights(layer: Layer) -> Sequence[Weight] | None:
 )
 def _quantised(use: Use, *args: Any, **kwargs: Any) -> Any:
     config, scheme = use.layer.config, use.layer.config["quantize_config"]
-    if config["_ranges"] and not _DEFAULT_CONFIG.fullmatch(scheme["class_name"]):
-        raise _own_scheme(scheme["class_name"])
+    is_default = not config["_ranges"] or bool(_DEFAULT_CONFIG.fullmatch(scheme["class_name"]))
     weights = list(use.weights[: len(use.weights) - config["_ranges"]])
     ranges = zip(use.weights[len(weights) :: 2], use.weights[len(weights) + 1 :: 2], strict=True)
-    weight_bits, bits = (scheme["config"].get(f"num_bits_{it}", 8) for it in ("weight", "activation"))
+    if is_default:
+        weight_bits, bits = (scheme["config"].get(f"num_bits_{it}", 8) for it in ("weight", "activation"))
+    elif (answer := use.context.answer(QUANTISATION)) == "off":
+        return call_wrapped(use, weights, args, kwargs)
+    else:
+        weight_bits = bits = int(answer)
     for place in config["_places"]:
-        weights[place] = _rounded(weights[place], *next(ranges), weight_bits, narrow=True)
+        weights[place] = _rounded(weights[place], *next(ranges), weight_bits, narrow=is_default)
     y = call_wrapped(use, weights, args, kwargs, _with_rounding(use, use.layer.parts[0], ranges, bits))
     for low, high in ranges:
         y = _rounded(y, low, high, bits)

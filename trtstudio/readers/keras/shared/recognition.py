@@ -47,9 +47,32 @@ def _recognise(layer: Layer, left: Collection[str]) -> None:
         inner.weights = [replace(it, part=it.part.removeprefix("layer/")) for it in layer.weights]
         _recognise(inner, left)
         layer.weights, inner.weights = inner.weights, []
+    elif layer.kind in ("RNN", "StackedRNNCells"):
+        for part in layer.parts:
+            _recognise(part, left)
+    elif layer.kind == "Bidirectional" and layer.parts:
+        _recognise_both_ways(layer, left)
     elif not layer.treated and layer.saved_as not in left and (not is_standard(layer) or draws_noise(layer)):
         for kind, entry in SHARED.items():
             with contextlib.suppress(*MALFORMED):
                 if entry.claims(layer) and (weights := entry.arrange(layer)) is not None:
                     layer.kind, layer.origin, layer.weights = kind, entry.origin, list(weights)
                     return
+
+
+def _recognise_both_ways(layer: Layer, left: Collection[str]) -> None:
+    """Keras 2 describes only the forward layer, unless the other is not its mirror image."""
+    if is_standard(layer.parts[0]):
+        for part in layer.parts:
+            _recognise(part, left)
+        return
+    backward = [it for it in layer.weights if re.search("(^|/)backward_", it.name + it.part)]
+    forward = [it for it in layer.weights if it not in backward]
+    ways = (layer.parts[0], forward), (layer.parts[-1], backward)
+    sides = [replace(part, config=dict(part.config), weights=weights) for part, weights in ways]
+    for side in sides:
+        _recognise(side, left)
+    if all(side.origin for side in sides):
+        layer.weights = [*sides[0].weights, *sides[1].weights]
+        for part, side in zip(layer.parts, sides, strict=False):
+            part.kind, part.origin, part.config = side.kind, side.origin, side.config

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from trtstudio.readers.keras.architecture import Layer, Origin
 from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.failures import Unreadable
@@ -50,7 +52,7 @@ def _is_random(context: Context) -> bool:
 
 
 def _noise(context: Context, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, *_: Any, **__: Any) -> Tensor:
-    level = broadcast(mean, list(shape))
+    level = broadcast(mean, np.asarray(shape, object).tolist())
     return level + normal(level) * stddev if _is_random(context) else level
 
 

@@ -28,6 +28,15 @@ def _token_and_position_embedding(use: Use, x: Tensor) -> Tensor:
     return use.standard("Embedding", [tokens], x) + subscript(lift(positions), slice(None, x.shape[1]))
 
 
+@shared(COPIED, "MultiHeadSelfAttention", shaped("dd d dd d dd d dd d"), idle="embed_dim projection_dim")
+def _self_attention(use: Use, x: Tensor, *, num_heads: int) -> Tensor:
+    """The example had this layer of its own before Keras had one. It takes no notice of a mask."""
+    heads, x = (num_heads, len(use.weights[0]) // num_heads), x.masked(None)
+    arrays = [array.reshape(*array.shape[:-1], *heads) for array in use.weights[:6]]
+    arrays += [use.weights[6].reshape(*heads, -1), use.weights[7]]
+    return use.standard("MultiHeadAttention", arrays, x, x, use_bias=True, dropout=0.0)
+
+
 @shared(
     COPIED,
     "TransformerBlock",
@@ -38,14 +47,11 @@ def _transformer_block(
     use: Use, x: Tensor, training: Any = False, *, num_heads: int | None = None, rate: float = 0.0
 ) -> Tensor:
     arrays, (activation, _, place) = list(use.weights), use.context.answer(TRANSFORMER_BLOCK).partition("-")
-    if arrays[0].ndim == 2:  # the example had an attention layer of its own before Keras had one
-        heads = (num_heads or 0, len(arrays[0]) // (num_heads or 0))
-        arrays[:6] = [array.reshape(*array.shape[:-1], *heads) for array in arrays[:6]]
-        arrays[6] = arrays[6].reshape(*heads, -1)
 
     def attended(y: Tensor) -> Tensor:
-        given = y if use.weights[0].ndim == 3 else y.masked(None)
-        return use.standard("MultiHeadAttention", arrays[:8], given, given, use_bias=True, dropout=0.0)
+        if arrays[0].ndim == 2:
+            return _self_attention(use, y, num_heads=num_heads or 0)
+        return use.standard("MultiHeadAttention", arrays[:8], y, y, use_bias=True, dropout=0.0)
 
     def fed_forward(y: Tensor) -> Tensor:
         return use.standard("Dense", arrays[10:12], use.standard("Dense", arrays[8:10], y, activation=activation))

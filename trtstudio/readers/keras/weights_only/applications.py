@@ -34,7 +34,7 @@ class Application:
     @property
     def preset(self) -> str:
         """The scaling that it was published with, where it does not do that itself."""
-        if re.match("ConvNeXt|EfficientNetV2B", self.name):
+        if re.match("ConvNeXt|EfficientNet(V2)?B", self.name):
             return "torch"
         return next(preset for preset, names in _PRESETS.items() if re.fullmatch(names, self.name))
 

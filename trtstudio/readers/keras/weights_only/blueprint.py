@@ -54,6 +54,7 @@ class Blueprint:
     frozen: bool = False  # which changes the order of a nested model's weights
     scaling: tuple[float, float] | None = None  # her own, before the application
     imagenet_rescaling: bool = False
+    unscaled: bool = False  # an EfficientNet of the efficientnet package, which lacks the layers that scale its pixels
     head: list[HeadLayer] = field(default_factory=list)
 
 
@@ -200,7 +201,9 @@ class Planner:
                 it for it in (self._own if self._base else front) if _is(rf"{_SCALING}|(\w*prestem_)?normaliz\w+", it)
             ]
             front = [layer for layer in front if layer not in own]
-            if name.startswith("EfficientNetB"):
+            if name.startswith("EfficientNetB") and self._ordered and not self._has_normalisation():
+                blueprint.unscaled = True
+            elif name.startswith("EfficientNetB"):
                 blueprint.imagenet_rescaling = len(own) > 2 if self._own else self._began_from_imagenet()
             elif self._own:
                 blueprint.settings["include_preprocessing"] = bool(own)
@@ -221,6 +224,9 @@ class Planner:
             )
             choices = {"none": "them as they are, as augmentation does", "0-1": "0 to 1", "signed": "-1 to 1"}
             blueprint.scaling = _SCALINGS[self._answers.get("rescaling", text, choices)]
+
+    def _has_normalisation(self) -> bool:
+        return any(re.search(r"(^|/)variance", it.name) for layer in self._layers for it in layer.weights)
 
     def _began_from_imagenet(self) -> bool:
         """From Keras 2.9, EfficientNet has one more Rescaling if it began from those weights. They set its variance."""

@@ -27,12 +27,21 @@ def _rescaling_again(keras: Any) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _without_scaling(keras: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for kind in (keras.layers.Rescaling, keras.layers.Normalization):
+            stack.enter_context(mock.patch.object(kind, "__call__", lambda _, x: x))
+        yield
+
+
 def _base(keras: Any, blueprint: Blueprint, shape: tuple[int | None, ...]) -> tuple[Any, Any]:
     keras.backend.clear_session()
     start = x = keras.Input(shape, name=INPUT)
     x = keras.layers.Rescaling(*blueprint.scaling, name="own_rescaling")(x) if blueprint.scaling else x
     given = {"input_shape": shape} | ({} if blueprint.nested else {"input_tensor": x})
-    with _rescaling_again(keras) if blueprint.imagenet_rescaling else contextlib.nullcontext():
+    change = _without_scaling if blueprint.unscaled else _rescaling_again
+    with change(keras) if blueprint.unscaled or blueprint.imagenet_rescaling else contextlib.nullcontext():
         base = getattr(keras.applications, blueprint.name)(weights=None, **given, **blueprint.settings)
     base.trainable = not blueprint.frozen
     return start, base(x) if blueprint.nested else base.output

@@ -108,8 +108,8 @@ def _as_application(saved: Saved, options: Options, layers: list[ListedLayer], m
 
 
 def _proposed_scaling(match: Match, blueprint: Blueprint) -> Change:
-    inside = blueprint.scaling or blueprint.settings.get("include_preprocessing", match.application.may_scale)
-    preset = "0-255" if inside else match.application.preset
+    inside = blueprint.settings.get("include_preprocessing", match.application.may_scale)
+    preset = "0-255" if blueprint.scaling or (inside and not blueprint.unscaled) else match.application.preset
     name = PRESETS[preset].name
     return Change(
         f"If training scaled its pictures as Keras does for {blueprint.name}, choose '{name}' (--preset {preset})."
