@@ -1,4 +1,4 @@
-"""Fourier transforms and complex numbers in frozen graphs."""
+"""Fourier transforms, complex numbers and empty sizes and ranges in frozen graphs."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,7 @@ def assert_one_engine(saved, x, **options):
     assert build_engine(lowered.model, lowered.inputs)
 
 
+@pytest.mark.slow
 def test_transforms_and_arithmetic(tmp_path):
     with saving(tmp_path) as saved:
         result(tf.concat([flattened(y) for y in transforms(given([None, 6, 10]))], 1))
@@ -55,3 +56,29 @@ def test_a_declared_batch_of_nothing_is_free(tmp_path):
     with saving(tmp_path) as saved:
         result(given([0, 4]) * 2)
     assert saved.scan(batch=3).inputs[0].shape == (3, 4)
+
+
+@pytest.mark.parametrize("mode", ["MIN_FIRST", "MIN_COMBINED", "SCALED"])
+def test_biases_packed_over_an_empty_range_are_its_one_value(mode, tmp_path):
+    tiny, wanted = np.finfo(np.float32).tiny, []
+    with saving(tmp_path) as saved:
+        x, sums = given([None, 2]), []
+        for kind, plain in ((tf.quint8, tf.uint8), (tf.qint8, tf.int8), (tf.qint32, tf.int32)):
+            for low, high in [(0.0, 0.0), (0.0, tiny), (-tiny, tiny), (0.0, 1e-36), (0.5, 0.5)][
+                : 5 - (mode == "SCALED")
+            ]:
+                packed = tf.bitcast(tf.constant([0, 100], plain), kind)
+                sums.append(x + tf.raw_ops.Dequantize(input=packed, min_range=low, max_range=high, mode=mode))
+                wanted.append(numbers(1, 2) + low)
+        result(tf.concat(sums, 1))
+    lowered, feed = saved.lower(), {"x": numbers(1, 2)}
+    assert not lowered.problems
+    assert_close(run_lowered(lowered, feed)["y"], np.hstack(wanted), 1e-6)
+    assert_close(lowered.original.open().run(feed)["y"], np.hstack(wanted), 1e-6)
+
+
+def test_biases_of_32_bits_are_unpacked(tmp_path):
+    with saving(tmp_path) as saved:
+        packed = tf.bitcast(tf.constant([2**30, -(2**29)]), tf.qint32)
+        result(given([None, 2]) + tf.raw_ops.Dequantize(input=packed, min_range=-4.0, max_range=3.0, mode="SCALED"))
+    assert_one_engine(saved, numbers(1, 2))

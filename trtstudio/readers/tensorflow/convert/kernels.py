@@ -92,12 +92,21 @@ class Kernels:
         key = node.op, _settings(node), *(fingerprint(value) if is_setting(value) else value for value in inputs)
         if key not in self._results:
             operation = self.operation(node, [Value(value.dtype, None) for value in inputs])
-            arrays = run(operation, [value.known for value in inputs])
+            known = [value.known for value in inputs]
+            is_wide = node.op == "Dequantize" and node.get("mode") == "SCALED" and inputs[0].dtype == tf.qint32
+            arrays = [_unpacked_biases(node, *known)] if is_wide else run(operation, known)
             self._results[key] = [
                 Value(output.dtype.as_datatype_enum, array.shape, constant=array)
                 for output, array in zip(operation.outputs, arrays, strict=True)
             ]
         return self._results[key]
+
+
+def _unpacked_biases(node: Node, packed: Array, low: Array, high: Array) -> Array:
+    """With oneDNN on, TensorFlow finds no kernel for 32-bit numbers that are scaled around zero."""
+    step, axis = np.maximum(-low, high) / 2.0**31, node.get("axis")
+    step = step.reshape(-1, *[1] * (packed.ndim - 1 - axis)) if axis >= 0 else step
+    return np.asarray(packed.view(np.int32) * step, np.float32)
 
 
 def stand_in(value: Value) -> Any:
