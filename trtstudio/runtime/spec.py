@@ -131,6 +131,7 @@ class ImagePreprocessing:
     rounds_margin: bool = False  # half of a crop's odd margin is rounded to even, as torchvision does, and not down
     in_corner: bool = False  # a letterboxed image lies at the top left, and not in the middle
     fill: tuple[float, ...] = (127.5,)  # around a letterboxed image: red, green and blue, from 0 to 255
+    sees_whole: bool = False  # it learned from whole pictures, and not from parts at their own scale
 
     @property
     def white(self) -> float | None:

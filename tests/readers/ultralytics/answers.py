@@ -1,36 +1,51 @@
-"""Holds an export's detections to those that Ultralytics recorded."""
+"""Holds an export's answers to those that Ultralytics recorded."""
 
 import numpy as np
+from PIL import Image
 
 from trtstudio.runtime.model import Model
+from trtstudio.runtime.tasks.resampling import classes_of, mask_frame, score_layers
 
 
 def gaps(export, pictures, recorded, cpu=True):
-    """How many objects there are, and the largest differences: in pixels, degrees, and shares of a mask."""
+    """How many objects there are, and the largest differences: in the input's pixels, degrees, and shares of a mask."""
     theirs, found = np.load(recorded), {"objects": 0}
 
-    def note(name, ours, wanted):
-        found[name] = max(found.get(name, 0), float(np.abs(np.subtract(ours, wanted)).max()))
+    def note(name, ours, wanted, unit=1):
+        found[name] = max(found.get(name, 0), float(np.abs(np.subtract(ours, wanted)).max() / unit))
 
     with Model(export, cpu=cpu) as model:
-        predictions = list(model.predict([pictures]))
+        predictions, spec = list(model.predict([pictures])), model.export_spec
     for number, prediction in enumerate(predictions):
         own = {key.partition("/")[2]: theirs[key] for key in theirs if key.startswith(f"{number}/")}
+        pixel = prediction.placement.width / spec.image.width
         if "probs" in own:
-            note("score", *prediction.outputs.values(), own["probs"])
+            (given,) = prediction.outputs.values()
+            are_logits = spec.task.class_outputs[0].form == "logits"
+            note("score", np.exp(given) / np.exp(given).sum() if are_logits else given, own["probs"])
             continue
+        if "semantic_mask" in own:
+            (layer,) = score_layers(prediction.outputs, spec.task.class_outputs).values()
+            note("mask", (classes_of(*layer, mask_frame(prediction, spec.image)) == own["semantic_mask"]).mean(), 1)
+            continue
+        if "depth" in own:
+            given = Image.fromarray(*(it[0, 0] for it in prediction.outputs.values()))
+            note("depth", np.median(np.abs(given.resize(prediction.size, Image.Resampling.BILINEAR) - own["depth"])), 0)
+            continue
+        if "boxes" in own:  # they keep a box that lies wholly in the margin, with no area
+            own = {part: it[(own["boxes"][:, :2] < own["boxes"][:, 2:4]).all(1)] for part, it in own.items()}
         rows = own.get("obb", own.get("boxes"))
-        assert [it.class_id for it in prediction.detections] == rows[:, -1].tolist(), f"picture {number}"
-        for at, (it, row) in enumerate(zip(prediction.detections, rows, strict=True)):
+        assert sorted(it.class_id for it in prediction.detections) == sorted(rows[:, -1]), f"picture {number}"
+        for it in prediction.detections:  # scores that nearly tie may come in either order
+            box = tuple(vars(it.rotated).values())[:4] if it.rotated else it.box
+            row = rows[at := (np.abs(rows[:, :4] - box).max(1) + 1e6 * (rows[:, -1] != it.class_id)).argmin()]
             found["objects"] += 1
+            note("box", box, row[:4], pixel)
             note("score", it.score, row[-2])
             if "obb" in own:
-                note("box", (it.rotated.x, it.rotated.y, it.rotated.width, it.rotated.height), row[:4])
                 note("angle", it.rotated.angle, np.degrees(row[4]))
-            else:
-                note("box", it.box, row[:4])
             if "keypoints" in own:
-                note("point", np.array(it.points)[:, :2], own["keypoints"][at, :, :2])
+                note("point", np.array(it.points)[:, :2], own["keypoints"][at, :, :2], pixel)
                 note("score", np.array(it.points)[:, 2], own["keypoints"][at, :, 2])
             if "masks" in own:
                 ours, wanted = np.zeros(prediction.size[::-1], bool), own["masks"][at] > 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.util
-import json
 import os
 import shutil
 import tempfile
@@ -19,7 +18,6 @@ from trtstudio.core.errors import UserError
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.runtime.spec import TensorSpec
 
-METADATA = "metadata.json"
 INPUT = "images"
 
 
@@ -67,7 +65,7 @@ class UltralyticsLoader:
             (TensorSpec(INPUT, "float32", (None, channels, None, None)),),
             ("output0", "output1") if hasattr(network.model[-1], "proto") else ("output0",),
             {INPUT: (1, channels, *metadata["imgsz"])},
-            files={METADATA: json.dumps({key: str(value) for key, value in metadata.items()}).encode()},
+            notes={key: str(value) for key, value in metadata.items()},
         )
         return LoadedModel(wrappers.Answers(network), facts, named_after=network)
 
@@ -86,7 +84,8 @@ class UltralyticsLoader:
         scaling = {name: np.asarray(getattr(it, name)).tolist() for it in scalings for name in ("mean", "std")}
         for module in network.modules():
             if hasattr(module, "export"):
-                module.export, module.format = True, "onnx"
+                # In that format, a map of classes would come without the scores from which `predict` draws its edges.
+                module.export, module.format = True, None if model.task == "semantic" else "onnx"
         return network, {
             "task": model.task,
             "head": type(head).__name__,

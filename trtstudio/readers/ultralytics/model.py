@@ -1,19 +1,14 @@
-"""An Ultralytics checkpoint as a source model. It is given the metadata of their own export, and is then read as one."""
+"""An Ultralytics checkpoint as a source model. With the metadata of their own export, it is read as one."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import replace
 from pathlib import Path
 
-import onnx
-
 from trtstudio.core.options import Options
-from trtstudio.ir.lowered import Lowered
 from trtstudio.readers.base import Scan
 from trtstudio.readers.frameworks import component_question, pytorch_python, pytorch_sidecar
 from trtstudio.readers.pytorch.scan import PyTorchScan
-from trtstudio.readers.ultralytics.loader import METADATA, UltralyticsLoader, is_installed
+from trtstudio.readers.ultralytics.loader import UltralyticsLoader, is_installed
 
 _NEEDED = (
     "This model needs Ultralytics' own library, which runs in PyTorch. It is under the AGPL-3.0 licence, so it is "
@@ -26,11 +21,4 @@ def scan(path: Path, names: frozenset[str], options: Options) -> Scan:
     if not (pytorch_python() and pytorch_sidecar().call(is_installed)):
         raise component_question("ultralytics", _NEEDED)
     is_yolov5 = any(name.removeprefix("yolov5.").startswith("models.yolo.") for name in names)
-    return _CheckpointScan(UltralyticsLoader(path, is_yolov5), [path], options)
-
-
-class _CheckpointScan(PyTorchScan):
-    def lower(self) -> Lowered:
-        lowered = super().lower()
-        onnx.helper.set_model_props(lowered.model, json.loads(self.facts.files[METADATA]))
-        return replace(lowered, files={})
+    return PyTorchScan(UltralyticsLoader(path, is_yolov5), [path], options)

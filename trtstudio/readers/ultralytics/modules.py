@@ -89,9 +89,7 @@ def load_yolov5(path: pathlib.Path) -> tuple[Any, dict[str, Any]]:
     network = (saved.get("ema") or saved["model"]).float().eval()
     head = network.model[-1]
     if isinstance(head, _AnchorHead) and not set(dict(head.named_children())) <= {"m", "proto"}:
-        raise UserError(
-            "This model's head is not YOLOv5's. Export it to ONNX where it was trained, and give that file."
-        )
+        raise UserError("This model's head is not YOLOv5's. Export it to ONNX where it was trained, and give that.")
     for module in network.modules():
         if isinstance(module, torch.nn.Upsample):
             module.recompute_scale_factor = None  # older PyTorch saved none

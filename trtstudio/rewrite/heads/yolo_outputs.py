@@ -14,8 +14,9 @@ from trtstudio.runtime.spec import Array, ImagePreprocessing
 
 _STRIDES = (4, 8, 16, 32, 64, 128)
 ANCHORS = 3  # of YOLOv5, at each place
-_FOLLOWS = 0.8  # the correlation of a coordinate with its cell's place
-_LARGEST_FRACTION = 4
+_FOLLOWS = 0.6  # the correlation of a coordinate with its cell's place
+_LARGEST_FRACTION = 2
+_ROUNDING = 1e-5
 
 
 class CellGrid(NamedTuple):
@@ -42,22 +43,23 @@ def _centres(down: int, across: int) -> Array:
     return centres
 
 
-def follows(values: Array, places: Array) -> bool:
+def _follows(values: Array, places: Array) -> bool:
     with np.errstate(all="ignore"):
         return bool(np.corrcoef(values, places)[0, 1] > _FOLLOWS)
 
 
 def are_scores(values: Array) -> bool:
-    return bool(((values >= 0) & (values <= 1)).all())
+    return bool((np.abs(values - 0.5) <= 0.5 + _ROUNDING).all())
 
 
 def are_fractions(boxes: Array) -> bool:
     """TensorFlow Lite's exports give fractions of the input, and others its pixels."""
-    return bool(np.abs(boxes[:, :4]).mean() < _LARGEST_FRACTION / 2)
+    return bool(np.abs(boxes[:, :4]).mean() < _LARGEST_FRACTION)
 
 
-def are_corners(rows: Array, grid: CellGrid) -> bool:
-    return all(follows(rows[:, 2 + axis], grid.centres[:, axis]) for axis in (0, 1))
+def are_corners(rows: Array) -> bool:
+    """A right edge lies beyond the left one, as a width seldom exceeds its centre's place."""
+    return bool((rows[:, 2:4] >= rows[:, :2]).all(1).mean() > 0.9)
 
 
 def is_ranking(rows: Array) -> bool:
@@ -69,13 +71,13 @@ def is_ranking(rows: Array) -> bool:
 def points_in(rows: Array, grid: CellGrid, first: int) -> tuple[int, ...]:
     """How many points end the rows, and the values of each. They start no earlier than `first`."""
     width = rows.shape[1]
-    start = next((at for at in range(first, width) if not are_scores(rows[:, at]) or _is_point(rows, at, grid)), width)
+    start = next((at for at in range(first, width) if not are_scores(rows[:, at]) or is_point(rows, at, grid)), width)
     for values in (3, 2):
         places = range(start, width, values)
-        if places and (width - start) % values == 0 and all(_is_point(rows, at, grid) for at in places):
+        if places and (width - start) % values == 0 and all(is_point(rows, at, grid) for at in places):
             return len(places), values
     return ()
 
 
-def _is_point(rows: Array, at: int, grid: CellGrid) -> bool:
-    return at + 1 < rows.shape[1] and all(follows(rows[:, at + axis], grid.centres[:, axis]) for axis in (0, 1))
+def is_point(rows: Array, at: int, grid: CellGrid) -> bool:
+    return at + 1 < rows.shape[1] and all(_follows(rows[:, at + axis], grid.centres[:, axis]) for axis in (0, 1))

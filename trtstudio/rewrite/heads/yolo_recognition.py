@@ -22,9 +22,11 @@ from trtstudio.rewrite.heads import yolo_outputs
 from trtstudio.rewrite.heads.yolo_metadata import YoloMetadata, read_metadata
 from trtstudio.rewrite.prune import prune
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
+from trtstudio.runtime.skeleton import PERSON
 from trtstudio.runtime.spec import PROTOTYPES, Array, Detector, ImagePreprocessing
 
 GREY = 114
+_BOX_TASKS = ("detect", "segment", "pose", "obb")
 _MOST_RANKED = 1000
 _IMAGENET: dict[str, Any] = {"mean": (0.485, 0.456, 0.406), "deviation": (0.229, 0.224, 0.225)}
 _SCALING = Question(
@@ -52,21 +54,33 @@ def recognise(lowered: Lowered, options: Options) -> None:
             lowered.labels, lowered.declared_task = metadata.labels, "classify"
         return
     is_named = image.input == "images" and model.graph.output[0].name in ("output0", "output")
-    if any(len(shape) == 3 for shape in shapes):
+    if metadata and metadata.task in ("semantic", "depth"):
+        is_depth = metadata.task == "depth"
+        image = replace(image, sees_whole=True, fit=options.fit or ("stretch" if is_depth else "letterbox"))
+        if not (is_depth or options.outputs):
+            lowered.labels, lowered.declared_task = _with_background(metadata.labels), "segment"
+    elif any(len(shape) == 3 for shape in shapes):
         _Reading(lowered, image, metadata or _NOTHING, bool(metadata) or is_named).find_head()
     if not (lowered.detector or metadata):
         return
+    if not lowered.detector and metadata and metadata.task in _BOX_TASKS and not options.outputs:
+        text = "This is a detector of Ultralytics, but its outputs have no form that is known, so they are not decoded."
+        lowered.changes.append(Change(text, warning=True))
     if lowered.heads and lowered.heads[0].numbers.get("stretched"):
         image = replace(image, fit=options.fit or "stretch")
     if options.preset == AUTO:
         return
     if options.preset and (chosen := choose_image(lowered.inputs, None, options)):
-        image = replace(chosen, fit=image.fit, resize=image.resize, fill=image.fill)
+        image = replace(chosen, fit=image.fit, resize=image.resize, fill=image.fill, sees_whole=image.sees_whole)
     elif not (metadata or is_named):
         raise OpenQuestion(_SCALING)
     lowered.image = image
     if metadata and lowered.detector and len(metadata.labels) == lowered.detector.classes:
         lowered.labels = metadata.labels
+
+
+def _with_background(labels: tuple[str, ...]) -> tuple[str, ...]:
+    return ("background", *labels) if len(labels) == 1 else labels
 
 
 def _for_classifying(image: ImagePreprocessing, metadata: YoloMetadata, options: Options) -> ImagePreprocessing:
@@ -125,7 +139,8 @@ class _Reading:
 
     def _of_cells(self, rows: Array, grid: yolo_outputs.CellGrid, masks: int) -> tuple[Head, Detector] | None:
         rows, first = (rows.T, 4) if grid.layout == "columns" else (rows, 5)
-        if len(rows) < 2 or not all(yolo_outputs.follows(rows[:, axis], grid.centres[:, axis]) for axis in (0, 1)):
+        is_said = self._metadata is not _NOTHING
+        if len(rows) < 2 or not (is_said or yolo_outputs.is_point(rows, 0, grid)):
             return None
         rotated = self._metadata.task == "obb" if self._metadata.task else {"Sin", "Cos"} <= self._operators
         points = self._metadata.points or (() if masks or rotated else yolo_outputs.points_in(rows, grid, first + 1))
@@ -133,7 +148,8 @@ class _Reading:
         classes = rows.shape[1] - first - detector.extras
         if classes < 1 or not yolo_outputs.are_scores(rows[:, 4 : first + classes]):
             return None
-        head = self._head(grid.layout, classes, rows, yolo_outputs.are_corners(rows, grid))
+        may_be_corners = not rotated and (bool(self._settings) or not is_said)
+        head = self._head(grid.layout, classes, rows, may_be_corners and yolo_outputs.are_corners(rows))
         own: dict[str, Any] = {"iou_threshold": 0.45, "max_boxes": 1000} if grid.layout == "objectness" else {}
         return head, replace(detector, classes=classes, **own)
 
@@ -158,6 +174,7 @@ class _Reading:
 
     def _detector(self, rotated: bool, points: tuple[int, ...], masks: int) -> Detector:
         count, values = points or (0, 3)
+        is_person = count == len(PERSON) and self._metadata.labels == ("person",)
         return Detector(
             0,
             iou_threshold=0.7,
@@ -168,7 +185,7 @@ class _Reading:
             aspect=self._image.width / self._image.height,
             points=count,
             point_values=values,
-            point_names=self._metadata.point_names,
+            point_names=self._metadata.point_names or (PERSON if is_person else ()),
             mask_coefficients=masks,
         )
 
