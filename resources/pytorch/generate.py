@@ -11,7 +11,6 @@ import warnings
 
 import timm
 import torch
-from torchvision import models
 
 from trtstudio.core.limits import WEIGHT_BYTES
 from trtstudio.readers.pytorch.architectures import INDEX, fingerprint
@@ -21,13 +20,11 @@ from trtstudio.readers.pytorch.child.weights import shapes_of
 warnings.simplefilter("ignore")
 for fill in ("normal_", "uniform_", "erfinv_", "clamp_", "mul_", "add_"):  # slow without memory, and of no use here
     setattr(torch.Tensor, fill, lambda tensor, *_, **__: tensor)
-own = [*models.list_models(models), *models.list_models(models.segmentation)]
-own += [name + zoo.FROM_PUBLISHED for name in ("googlenet", "inception_v3")]
 groups = {}
-for name in [*(f"torchvision/{name}" for name in own), *(f"timm/{name}" for name in timm.list_models())]:
+for name in [*zoo.torchvision_names(), *(f"timm/{name}" for name in timm.list_models())]:
     model = zoo.outline(name)
     shapes = shapes_of(model)
-    stems = [key for key, shape in shapes.items() if key.endswith(".weight") and len(shape) == 4 and shape[1] == 3]
+    stems = [key for key, shape in shapes.items() if key.endswith(".weight") and len(shape) > 3 and shape[1] == 3]
     if stems and 4 * sum(map(math.prod, shapes.values())) <= WEIGHT_BYTES:
         stem = stems[0].removesuffix(".weight")
         heads = tuple(sorted({path.partition(".")[0] for path in zoo.classifiers(model)}))

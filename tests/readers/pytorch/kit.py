@@ -21,7 +21,8 @@ torch.manual_seed(0)
 def trained(model):
     for key, value in model.state_dict().items():
         if value.ndim == 1 and value.is_floating_point():
-            value.copy_(torch.rand_like(value) + 0.5 if key.endswith(("weight", "var")) else torch.randn_like(value) / 9)
+            is_a_scale = key.endswith(("weight", "var"))
+            value.copy_(torch.rand_like(value) + 0.5 if is_a_scale else torch.randn_like(value) / 9)
     return model
 
 def answer(model, *shapes, pick=lambda result: result):
@@ -29,6 +30,7 @@ def answer(model, *shapes, pick=lambda result: result):
     with torch.no_grad():
         np.savez(folder / "answer.npz", *inputs, want=pick(model.eval()(*inputs)))
 """
+HEAD = "import torch, torch.nn.functional as F\nfrom torch import nn\n"
 NET = """
 class Net(nn.Module):
     def __init__(self, classes=10, width=4):

@@ -1,5 +1,6 @@
 """A state dict with the Python file that defines its model."""
 
+import json
 import socket
 
 import pytest
@@ -8,7 +9,6 @@ from tests.readers.pytorch import kit
 from trtstudio.core.errors import UserError
 
 pytestmark = pytest.mark.pytorch
-HEAD = "import torch, torch.nn.functional as F\nfrom torch import nn\n"
 TRAINING = """
 import argparse, pathlib, absent_plotting
 from parts.net import Net
@@ -37,7 +37,7 @@ def weights(folder, source, model, shape="(1, 1, 28, 28)", saved="model.state_di
     kit.make(
         folder, source, f"model = trained({model}); answer(model, {shape}); torch.save({saved}, folder / 'net.pth')"
     )
-    (folder / "net.py").write_text(HEAD + source)
+    (folder / "net.py").write_text(kit.HEAD + source)
     return folder / "net.pth", folder / "net.py"
 
 
@@ -46,9 +46,9 @@ def test_a_training_script_gives_its_model_and_trains_nothing(tmp_path):
     assert kit.asked(file).kind == "custom_code"
     (tmp_path / "parts").mkdir()
     side_effect = "\nopen(__file__ + '.ran', 'w')"
-    (tmp_path / "parts" / "net.py").write_text(HEAD + kit.NET + side_effect)
+    (tmp_path / "parts" / "net.py").write_text(kit.HEAD + kit.NET + side_effect)
     (tmp_path / "helpers.py").write_text(side_effect)
-    code.write_text(HEAD + TRAINING)
+    code.write_text(kit.HEAD + TRAINING)
     before = set(tmp_path.rglob("*"))
     kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
     assert set(tmp_path.rglob("*")) == before
@@ -91,7 +91,7 @@ def test_two_models_that_fit_are_asked_about_and_a_misfit_is_named(tmp_path):
     file, code = weights(tmp_path, source, "Negated()")
     assert list(kit.asked(file, custom_code=code).choices) == ["Negated", "Net"]
     kit.gives_the_answer(file, "1x1x28x28", custom_code=code, values={"model": "Negated"})
-    code.write_text(HEAD + kit.NET.replace("width, 5, 2", "width, 3, 2"))
+    code.write_text(kit.HEAD + kit.NET.replace("width, 5, 2", "width, 3, 2"))
     with pytest.raises(UserError, match=r"'features\.0\.weight' is 4x1x3x3 in it, and 4x1x5x5 in the weights"):
         kit.lower(file, custom_code=code)
     code.write_text("print 'Python 2'")
@@ -111,8 +111,92 @@ def build(weights="DEFAULT"):
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.setblocking(False)
         calling = f"import socket; socket.socket().connect({server.getsockname()}); super().__init__()"
-        code.write_text(HEAD + kit.NET.replace("super().__init__()", calling))
+        code.write_text(kit.HEAD + kit.NET.replace("super().__init__()", calling))
         with pytest.raises(UserError, match="does not let a model's code use the network"):
             kit.lower(file, custom_code=code)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_a_notebook_that_changes_its_model_in_a_loop_and_names_a_gpu(tmp_path):
+    source = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.steps = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU())
+    def forward(self, x):
+        with torch.autocast("cuda"):
+            return self.steps(x.to("cuda:0")) + torch.ones(1, device="cuda")
+"""
+    changes = """
+def smooth(model):
+    model.steps[1] = nn.GELU()
+model = Net()
+smooth(model)
+for name, layer in model.steps.named_children():
+    if isinstance(layer, nn.ReLU):
+        setattr(model.steps, name, nn.Tanh())
+"""
+    on_cpu = source.replace('"cuda:0"', '"cpu"').replace('device="cuda"', 'device="cpu"')
+    file, _ = weights(tmp_path, on_cpu + changes, "model", "(1, 4)")
+    texts = [f"!pip install x\n%matplotlib inline\n{kit.HEAD}", "%%bash\nls -l |", source, changes]
+    cells = [{"cell_type": "code", "source": text.splitlines(True)} for text in texts]
+    (notebook := tmp_path / "Train (1).ipynb").write_text(json.dumps({"cells": cells}))
+    kit.gives_the_answer(file, "1x4", custom_code=notebook)
+
+
+def test_a_lightning_module_needs_no_lightning(tmp_path):
+    file, code = weights(
+        tmp_path,
+        kit.NET,
+        "nn.Sequential(Net(3), nn.Softmax(1))",
+        saved="{'state_dict': nn.ModuleDict({'net': model[0]}).state_dict(), 'hyper_parameters': {'classes': 3}}",
+    )
+    lightning = """
+import lightning.pytorch as pl, torchmetrics
+from pytorch_lightning.callbacks import EarlyStopping
+class Lit(pl.LightningModule):
+    def __init__(self, classes, lr=0.1):
+        super().__init__()
+        self.save_hyperparameters()
+        self.net, self.accuracy = Net(self.hparams.classes), torchmetrics.classification.Accuracy("binary")
+    def forward(self, x):
+        return self.net(x.to(self.device)).softmax(1)
+    def training_step(self, batch, _):
+        self.log("loss", 1)
+pl.Trainer(callbacks=[EarlyStopping()]).fit(Lit(3))
+"""
+    code.write_text(kit.HEAD + kit.NET + lightning)
+    kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
+
+
+def test_no_function_of_her_script_changes_her_files(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "Net()")
+    (kept := tmp_path / "results.csv").write_text("hers")
+    functions = f"""
+import os, pathlib
+def clean():
+    os.remove({str(kept)!r})
+def restart():
+    pathlib.Path({str(kept)!r}).write_text("")
+    return Net()
+"""
+    code.write_text(kit.HEAD + kit.NET + functions)
+    kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
+    assert kept.read_text() == "hers"
+
+
+def test_an_lstm_that_is_handed_its_state_starts_from_zeros(tmp_path):
+    source = """
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, 2, batch_first=True)
+    def forward(self, x, hidden):
+        return self.lstm(x, hidden)
+"""
+    answering = "answer(type('Given', (nn.Module,), {'forward': lambda _, x: model(x, zeros)[0]})(), (2, 5, 3))"
+    saving = "torch.save(model.state_dict(), folder / 'net.pth')"
+    kit.make(tmp_path, source, "model, zeros = Net(), (torch.zeros(2, 2, 4),) * 2", answering, saving)
+    (code := tmp_path / "net.py").write_text(kit.HEAD + source)
+    kit.gives_the_answer(tmp_path / "net.pth", "2x5x3", custom_code=code)

@@ -46,8 +46,8 @@ def test_a_training_checkpoint_with_two_sets_of_weights_asks_which(tmp_path):
         (optimiser := torch.optim.Adam(other.parameters())).step()
         ema = {f"model._orig_mod.{key}": value for key, value in model.state_dict().items()}
         ema["criterion.weight"] = torch.ones(3)
-        everything = {"model": other.state_dict(), "ema": ema, "optimizer": optimiser.state_dict(), "best": np.float64(1)}
-        torch.save(everything, file, _use_new_zipfile_serialization=False)
+        saved = {"model": other.state_dict(), "ema": ema, "optimizer": optimiser.state_dict(), "best": np.float64(1)}
+        torch.save(saved, file, _use_new_zipfile_serialization=False)
     """
     file = saved(tmp_path, SHUFFLE, saving)
     assert list(kit.asked(file).choices) == ["model", "ema"]
@@ -80,3 +80,81 @@ def test_a_file_that_is_cut_off_says_so(tmp_path, saving):
     file.write_bytes(file.read_bytes()[:-3000])
     with pytest.raises(UserError, match="cut off"):
         kit.lower(file)
+
+
+def test_a_model_whose_layers_without_weights_were_changed_is_not_taken_on_trust(tmp_path):
+    file = saved(tmp_path, SHUFFLE, change="model.softmax = nn.Softmax(1)")
+    question = kit.asked(file)
+    assert "'softmax'" in question.text and list(question.choices) == ["torchvision/shufflenet_v2_x0_5"]
+    kit.gives_the_answer(file, SMALL, values={"architecture": "torchvision/shufflenet_v2_x0_5"})
+
+
+def test_pruned_half_precision_weights_with_their_scaling(tmp_path):
+    change = "from torch.nn.utils import prune; prune.l1_unstructured(model.fc, 'weight', 0.5); model.half().float()"
+    notes = (
+        "'mean': [0.1, 0.2, 0.3], 'std': [0.5] * 3, 'config': {'image_size': 32, 'id2label': dict(zip('210', 'cba'))}"
+    )
+    file = saved(tmp_path, SHUFFLE, f"torch.save({{'net': model.half().state_dict(), {notes}}}, file)", change)
+    lowered = kit.gives_the_answer(file, tolerance=5e-3)
+    assert (lowered.image.mean, lowered.image.width, lowered.labels) == ((0.1, 0.2, 0.3), 32, ("a", "b", "c"))
+
+
+def test_the_arguments_of_timms_training_script_give_its_own_steps(tmp_path):
+    notes = """argparse.Namespace(model="test_resnet", img_size=None, input_size=[3, 32, 48], crop_pct=0.8, mean=None,
+        std=None, interpolation="", aa=None, train_interpolation="random")"""
+    saving = f"torch.save({{'state_dict': model.state_dict(), 'args': {notes}}}, file)"
+    image = kit.lower(saved(tmp_path, "timm.create_model('test_resnet')", saving)).image
+    assert (image.height, image.width, image.short_side, image.fit) == (32, 48, 40, "crop")
+    assert (image.mean, image.resize) == ((0.5, 0.5, 0.5), "bicubic")
+
+
+def test_the_first_format_of_all_is_read_as_pytorch_reads_it(tmp_path):
+    saving = """
+        import io, pickle, struct, tarfile
+        state = {key: it for key, it in model.state_dict().items() if it.ndim}
+        dumps, count = lambda it: pickle.dumps(it, 2), len(state)
+        storages, tensors = [dumps(count)], [dumps(count)]
+        for n, it in enumerate(state.values()):
+            storages += dumps((n, "cuda:0", torch.FloatStorage)), struct.pack("<q", it.numel()), it.numpy().tobytes()
+            sizes = struct.pack(f"<{2 * it.ndim + 2}q", it.ndim, *it.shape, *it.stride(), 0)
+            tensors += dumps((count + n, n, torch.FloatTensor)), sizes
+        class Writer(pickle.Pickler):
+            numbers = {id(it): str(count + n) for n, it in enumerate(state.values())}
+            persistent_id = lambda self, it: self.numbers.get(id(it))
+        Writer(main := io.BytesIO(), 2).dump(state)
+        members = dict(sys_info=[dumps({})], pickle=[main.getvalue()], tensors=tensors, storages=[*storages, dumps([])])
+        with tarfile.open(file, "w") as archive:
+            for name, parts in members.items():
+                (member := tarfile.TarInfo(name)).size, member.mtime = sum(map(len, parts)), 0.5
+                archive.addfile(member, io.BytesIO(b"".join(parts)))
+        assert torch.equal(torch.load(file, "cpu", weights_only=False)["fc.weight"], model.fc.weight)
+    """
+    kit.gives_the_answer(saved(tmp_path, SHUFFLE, saving), SMALL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(
+            f"models.{name}(num_classes=3)"
+            for name in ("mnasnet0_5", "densenet121", "efficientnet_b0", "squeezenet1_1")
+        ),
+        *(
+            f"models.{name}(num_classes=3)"
+            for name in ("convnext_tiny", "swin_t", "mobilenet_v3_small", "mobilenet_v2")
+        ),
+        "models.vit_b_32(image_size=64, num_classes=3)",
+        "timm.create_model('regnety_002', num_classes=3)",
+    ],
+)
+def test_the_usual_families(tmp_path, model):
+    file = saved(tmp_path, model, shape="(2, 3, 64, 64)")
+    kit.gives_the_answer(file, "2x3x64x64")
+
+
+@pytest.mark.slow
+def test_a_video_model_asks_for_its_size(tmp_path):
+    file = saved(tmp_path, "models.video.mc3_18(num_classes=2)", shape="(1, 3, 4, 16, 16)")
+    assert kit.asked(file).proposal == "1x3x16x112x112"
+    kit.gives_the_answer(file, "1x3x4x16x16")

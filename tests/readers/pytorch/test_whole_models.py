@@ -116,7 +116,8 @@ def test_a_program_in_half_precision_with_keywords_and_a_dict(tmp_path):
         model = Pair().half().float()
         answer(type("Fixed", (nn.Module,), {"forward": lambda _, *x: model(*x, 2)["last"]})(), (1, 5, 3), (1, 4))
         others = {"offset": torch.rand(1, 4).half(), "gain": 2}
-        torch.export.save(torch.export.export(model.half().eval(), (torch.rand(1, 5, 3).half(),), others), folder / "model.pt2")
+        program = torch.export.export(model.half().eval(), (torch.rand(1, 5, 3).half(),), others)
+        torch.export.save(program, folder / "model.pt2")
         """,
     )
     lowered = kit.gives_the_answer(tmp_path / "model.pt2", trust_code=True)

@@ -13,10 +13,16 @@ from trtstudio.readers.pytorch.checkpoint import StateDict
 
 WeightShapes: TypeAlias = Mapping[str, tuple[int, ...]]
 INDEX = RESOURCES / "pytorch" / "architectures.json"
-# Buffers that some releases save and others compute, and heads that serve only training.
+# Buffers that some releases save and others compute, and heads that serve only training or are not converted.
 COMPUTED = re.compile(r"(num_batches_tracked|relative_position_index|relative_coords_table|attn_mask|bias_idxs)$")
-AUXILIARY = re.compile(r"(aux\d|AuxLogits|aux_classifier)\.")
-_EARLY_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|relu|conv))\.([12])")
+AUXILIARY = re.compile(r"(aux\d|AuxLogits|aux_classifier|roi_heads\.(mask|keypoint)_\w+)\.")
+# The keys of earlier releases of torchvision, which its published files still have.
+_RENAMED = {
+    r"(denselayer\d+\.(?:norm|relu|conv))\.([12])": r"\1\2",
+    r"(fpn\.(?:inner|layer)_blocks\.\d)\.(weight|bias)$": r"\1.0.\2",
+    r"^(rpn\.head\.conv)\.(weight|bias)$": r"\1.0.0.\2",
+}
+_EARLY_RETINANET = re.compile(r"(_head\.conv)\.([0246])\.(?=weight|bias)")
 
 
 class Architecture(NamedTuple):
@@ -45,13 +51,22 @@ class Recognised(NamedTuple):
 
 def recognise(whole: StateDict) -> Recognised | None:
     for prefix, state in whole.unwrappings():
-        tensors = {
-            _EARLY_DENSENET.sub(r"\1\2", key): it for key, it in state.tensors.items() if not AUXILIARY.match(key)
-        }
-        state = StateDict(tensors, frozenset(path for path in state.modules if not AUXILIARY.match(f"{path}.")))
+        state = _in_todays_form(state)
         if found := _matching(state.shapes):
             return Recognised(found, state, prefix)
     return None
+
+
+def _in_todays_form(state: StateDict) -> StateDict:
+    tensors = kept = {key: it for key, it in state.tensors.items() if not AUXILIARY.match(key)}
+    for old, new in _RENAMED.items():
+        tensors = {re.sub(old, new, key): it for key, it in tensors.items()}
+    if "head.regression_head.bbox_ctrness.weight" not in tensors:  # an FCOS has such keys to this day
+        tensors = {
+            _EARLY_RETINANET.sub(lambda old: f"{old[1]}.{int(old[2]) // 2}.0.", key): it for key, it in tensors.items()
+        }
+    modules = state.modules if tensors.keys() == kept.keys() else ()
+    return StateDict(tensors, frozenset(path for path in modules if not AUXILIARY.match(f"{path}.")))
 
 
 def _matching(shapes: WeightShapes) -> list[Architecture]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,17 @@ _SETTINGS = (
     "model_kwargs",
     "model_config",
 )
-_LABELS = ("class_to_idx", "idx_to_class", "classes", "class_names", "labels", "names")
+_LABELS = (
+    "class_to_idx",
+    "idx_to_class",
+    "label2id",
+    "id2label",
+    "classes",
+    "class_names",
+    "label_names",
+    "labels",
+    "names",
+)
 _DEPTH = 3
 
 
@@ -38,12 +48,13 @@ class StateDict:
         return {key: tensor.shape for key, tensor in self.tensors.items()}
 
     def unwrappings(self) -> Iterator[tuple[str, StateDict]]:
-        """As it is, and then without each prefix that all keys share. A loss's weights are left behind."""
+        """As it is; then with pruning made final and no weights of a loss; then without each prefix that all share."""
         yield "", self
-        state, prefix = (
-            StateDict({k: t for k, t in self.tensors.items() if not _NOT_THE_MODELS.match(k)}, self.modules),
-            "",
-        )
+        tensors, prefix = {key: it for key, it in self.tensors.items() if not _NOT_THE_MODELS.match(key)}, ""
+        for key in [key.removesuffix("_mask") for key in tensors if key.endswith("_mask")]:
+            if f"{key}_orig" in tensors:
+                tensors[key] = replace(tensors.pop(f"{key}_orig"), mask=tensors.pop(f"{key}_mask"))
+        state = StateDict(tensors, frozenset(path for path in self.modules if not _NOT_THE_MODELS.match(f"{path}.")))
         if len(state.tensors) < len(self.tensors):
             yield "", state
         while len(firsts := {"".join(key.partition(".")[:2]) for key in state.tensors}) == 1:
@@ -132,6 +143,8 @@ def _is_plain(value: Any) -> bool:
 def _labels(value: Any) -> tuple[str, ...]:
     """From a list, or a table between names and numbers in either direction."""
     if isinstance(value, dict):
+        if all(isinstance(name, str) and str(key).isdecimal() for key, name in value.items()):  # as from JSON
+            value = {int(key): name for key, name in value.items()}
         by_number = (
             value
             if all(isinstance(key, int) for key in value)

@@ -21,6 +21,7 @@ class ModelFacts:
     outputs: tuple[str, ...] = ()  # none: they are named after the keys of what the module gives
     usual_shapes: dict[str, tuple[Size, ...]] = field(default_factory=dict)  # fill open sizes with no question
     likely_shapes: tuple[tuple[int, ...], ...] = ()  # of the first input, tried first for the question's proposal
+    size_question: str = ""  # in place of the usual words
     notes: dict[str, str] = field(default_factory=dict)  # which become the ONNX model's metadata
     changes: tuple[Change, ...] = ()
     image: ImagePreprocessing | None = None  # its height and width follow the input's

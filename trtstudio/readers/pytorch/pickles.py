@@ -8,7 +8,9 @@ import json
 import math
 import pickle
 import struct
+import tarfile
 import zipfile
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +72,7 @@ class StoredTensor:
     shape: tuple[int, ...]
     offset: int = 0
     strides: tuple[int, ...] | None = None
+    mask: StoredTensor | None = None  # by which pruning multiplies it
 
 
 class PickleContents(NamedTuple):
@@ -82,12 +85,15 @@ class _DummyUnpickler(pickle.Unpickler):
         super().__init__(file, encoding="latin1")
         self._names, self._read = names, read
         self.item_sizes: dict[str, int] = {}
+        self.numbered: dict[int, Any] = {}
 
     def find_class(self, module: str, name: str) -> type[Dummy]:
         self._names.add(origin := f"{module}.{name}")
         return type("Dummy", (Dummy,), {"origin": origin})
 
     def persistent_load(self, about: Any) -> Any:
+        if isinstance(about, str | int):
+            return self.numbered[int(about)]
         if about[0] == "module":
             return about[1]
         _, kind, key, _, _, *view = about
@@ -100,15 +106,17 @@ def look_into(path: Path) -> PickleContents:
     names: set[str] = set()
     try:
         with path.open("rb") as file:
-            head = file.read(9)
+            head = file.read(262)
             file.seek(0)
             if head.startswith(b"PK\3\4"):
                 root = _zipped(path, names)
-            elif head[4:] == b"\0\0\0\0{":
+            elif head.startswith(b"ustar", 257):
+                root = _tarred(path, file, names)
+            elif head.startswith(b"\0\0\0\0{", 4):
                 root = _safetensors(path, file)
             else:
                 root = _unzipped(file, names, functools.partial(_span, path))
-    except (*_GARBLED, AttributeError, MemoryError, OverflowError):
+    except (*_GARBLED, tarfile.TarError, zlib.error, AttributeError, MemoryError, OverflowError, RuntimeError):
         raise damaged(path.name, "it is cut off or garbled") from None
     return PickleContents(root, frozenset(names))
 
@@ -119,15 +127,27 @@ def _span(path: Path, start: int, length: int) -> bytes:
         return file.read(length)
 
 
-def _zipped(path: Path, names: set[str]) -> Any:
+def traced_inputs(path: Path) -> list[StoredTensor]:
+    """The examples on which a TorchScript file's `forward` was traced, where it kept them."""
+
+    def bare(value: Any) -> Any:
+        return bare(value.args[0]) if isinstance(value, Dummy) and value.origin.startswith("torch.jit.") else value
+
+    try:
+        return list(filter(None, map(stored_tensor, bare(bare(_zipped(path, set(), "traced_inputs.pkl"))["forward"]))))
+    except _GARBLED:
+        return []
+
+
+def _zipped(path: Path, names: set[str], member: str = "data.pkl") -> Any:
     archive = zipfile.ZipFile(path)  # open for as long as a tensor may be read
-    main = min((name for name in archive.namelist() if name.rpartition("/")[2] == "data.pkl"), key=len)
+    main = min((name for name in archive.namelist() if name.rpartition("/")[2] == member), key=len)
     with archive.open(main) as file:
         return _DummyUnpickler(file, names, lambda key: archive.read(f"{main.removesuffix('.pkl')}/{key}")).load()
 
 
 def _unzipped(file: IO[bytes], names: set[str], span: Callable[[int, int], bytes]) -> Any:
-    """A plain pickle, or torch.save's first format: three pickles of preamble, the object, and then its storages."""
+    """A plain pickle, or torch.save's format before 1.6: three pickles of preamble, the object, then its storages."""
     places: dict[str, tuple[int, int]] = {}
     reader = functools.partial(_DummyUnpickler, file, names, lambda key: span(*places[key]))
     if (first := reader().load()) != _LEGACY_MAGIC:
@@ -141,6 +161,39 @@ def _unzipped(file: IO[bytes], names: set[str], span: Callable[[int, int], bytes
         if not file.read(1):
             raise EOFError
     return root
+
+
+def _tarred(path: Path, file: IO[bytes], names: set[str]) -> Any:
+    """torch.save's first format, which torchvision's early files have: storages, tensors, and then the object."""
+    with tarfile.open(fileobj=file, mode="r:") as archive:
+        starts = {member.name: member.offset_data for member in archive}
+    found: dict[int, Any] = {}
+
+    def read() -> Any:
+        reader = _DummyUnpickler(file, names, lambda _: b"")
+        reader.numbered = found
+        return reader.load()
+
+    def numbers(count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}q", file.read(8 * count))
+
+    file.seek(starts["storages"])
+    for _ in range(read()):
+        key, _, kind = read()
+        dtype, size = _TYPE_NAMED[kind.origin.rpartition(".")[2]]
+        length = numbers(1)[0] * size
+        found[key] = Storage(dtype, functools.partial(_span, path, file.tell(), length))
+        file.seek(length, io.SEEK_CUR)
+    for key, whole, offset, _ in read():
+        found[key] = found[whole]._replace(offset=offset)
+    file.seek(starts["tensors"])
+    for _ in range(read()):
+        key, storage, _ = read()
+        (rank,) = struct.unpack("<i4x", file.read(8))
+        shape, strides, (offset,) = numbers(rank), numbers(rank), numbers(1)
+        found[key] = StoredTensor(found[storage], shape, found[storage].offset + offset, strides)
+    file.seek(starts["pickle"])
+    return read()
 
 
 def _safetensors(path: Path, file: IO[bytes]) -> dict[str, Any]:
@@ -162,7 +215,7 @@ def stored_tensor(value: Any) -> StoredTensor | None:
     maker = value.origin.rpartition(".")[2]
     try:
         if maker.startswith(("_rebuild_parameter", "Parameter")):
-            return stored_tensor(value.args[0])
+            return stored_tensor(value.args[0] if value.args else value.state[0])
         if maker not in ("_rebuild_tensor", "_rebuild_tensor_v2"):
             return None
         storage, offset, shape, strides = value.args[:4]

@@ -65,8 +65,11 @@ class PyTorchScan:
         tried, runs, layers = _tried(pickle.dumps((self._recipe, self._one_sample())))
         self._inputs = tuple(replace(spec, dtype=it.dtype) for spec, it in zip(self._inputs, tried, strict=True))
         outcome = "The proposed one runs, but so may others." if runs else "None of the usual sizes runs."
+        own = self.facts.size_question
         questions = tuple(
-            shape_question(spec.name, known_sizes(spec), proposal.opt_shape, _WHAT_SIZE.format(spec.name, outcome))
+            shape_question(
+                spec.name, known_sizes(spec), proposal.opt_shape, own or _WHAT_SIZE.format(spec.name, outcome)
+            )
             for spec, proposal in zip(self._inputs, tried, strict=True)
             if is_open(spec)
         )

@@ -17,9 +17,10 @@ from trtstudio.core.findings import Change
 from trtstudio.core.graph import shape_text, shortened
 from trtstudio.readers.pytorch.architectures import WeightShapes
 from trtstudio.readers.pytorch.checkpoint import StateDict, read_checkpoint
-from trtstudio.readers.pytorch.child.definitions import Definitions, may_train
+from trtstudio.readers.pytorch.child.definitions import Definitions, may_build, may_train
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.weights import fit, load_weights, misfits, shapes_of
+from trtstudio.readers.pytorch.child.wrapping import wrapped
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.readers.pytorch.questions import chosen
 
@@ -42,10 +43,13 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
         named = dict(definitions.values())
         # A model that the file builds has its author's own arguments, and so has one from a function.
         for is_kind in (lambda it: isinstance(it, torch.nn.Module), inspect.isfunction, inspect.isclass):
-            if all(attempt.fault for attempt in attempts.values()):
+            if all(it.fault or _depth(it.module, state) for it in attempts.values()):
                 tried = {name: _attempt(name, it, state, found.settings) for name, it in named.items() if is_kind(it)}
                 attempts |= {name: attempt for name, attempt in tried.items() if attempt}
-    fitting = {f"{type(it.module)} {it.module}": name for name, it in reversed(attempts.items()) if not it.fault}
+    # A part of the model fits too, once its name is taken off the keys.
+    depths = {name: _depth(it.module, state) for name, it in reversed(attempts.items()) if not it.fault}
+    whole = [name for name, depth in depths.items() if depth == min(depths.values())]
+    fitting = {f"{type(attempts[name].module)} {attempts[name].module}": name for name in whole}
     if not fitting:
         closest = min(attempts.values(), key=lambda attempt: attempt.distance, default=None)
         fault = f" The closest is {closest.call}: {closest.fault}." if closest else ""
@@ -57,17 +61,18 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
     fitted = fit(module, state)
     assert fitted
     load_weights(module, fitted, path)
-    inner = module.module if isinstance(module, torch.nn.DataParallel) else module
     change = Change(f"The weights are put into {call} of {code.name}.")
-    description = f"Weights of {type(inner).__name__} in {code.name}"
-    return LoadedModel(inner, ModelFacts(description, inputs_of(inner), changes=(change,), labels=found.labels))
+    description = f"Weights of {type(module).__name__} in {code.name}"
+    return wrapped(module, ModelFacts(description, inputs_of(module), changes=(change,), labels=found.labels))
 
 
 def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any]) -> _Attempt | None:
     """None where it is no model, and builds none."""
     if isinstance(maker, torch.nn.Module):
-        return _judged(f"'{name}'", maker.module if isinstance(maker, torch.nn.DataParallel) else maker, state)
-    if may_train(maker) or (inspect.isclass(maker) and not issubclass(maker, torch.nn.Module)):
+        return _judged(f"'{name}'", _model_in(maker), state)
+    if not (
+        issubclass(maker, torch.nn.Module) if inspect.isclass(maker) else may_build(maker) and not may_train(maker)
+    ):
         return None
     search = _ArgumentSearch(maker, state, noted)
     call = f"{name}({shortened(', '.join(f'{key}={value!r}' for key, value in search.shown().items()), 200)})"
@@ -79,7 +84,18 @@ def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any]) 
             f"the weights do not show its argument '{unseen}', so add a line that builds it, as in model = {name}(...)"
         )
         return _Attempt(name, None, fault)
-    return _judged(call, search.built if search.distance else maker(**search.arguments), state)
+    return _judged(call, search.built if search.distance else _model_in(maker(**search.arguments)), state)
+
+
+def _depth(module: Any, whole: StateDict) -> int:
+    built = shapes_of(module)
+    return next(len(prefix) for prefix, state in whole.unwrappings() if not misfits(built, state.shapes))
+
+
+def _model_in(made: Any) -> Any:
+    """A function may give more than the model, such as its input size."""
+    made = made[0] if isinstance(made, tuple) else made
+    return made.module if isinstance(made, torch.nn.DataParallel) else made
 
 
 def _judged(call: str, module: Any, whole: StateDict) -> _Attempt:
@@ -135,7 +151,7 @@ class _ArgumentSearch:
             self._device: str = device
             try:
                 with torch.device(device):
-                    module = self._maker(**arguments)
+                    module = _model_in(self._maker(**arguments))
                 built = shapes_of(module)
             except (Exception, SystemExit) as error:  # the author's code may raise anything
                 self.failure = words_of(error)

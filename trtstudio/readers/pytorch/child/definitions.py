@@ -1,12 +1,11 @@
 """Runs the author's Python file for the models that it defines, and leaves out what would train them.
 
-Imports, functions, classes and assignments are run, but no loop, and no call that may do more than build a model.
+Imports, functions and classes are run, and other statements unless they make a call that may do more than build.
 The file's neighbours are imported in the same way. This spares the user a training run. It is no sandbox.
 """
 
 from __future__ import annotations
 
-import argparse
 import ast
 import contextlib
 import dataclasses
@@ -14,6 +13,7 @@ import importlib.machinery
 import inspect
 import itertools
 import operator
+import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -23,57 +23,59 @@ from unittest import mock
 
 import torch
 
+from trtstudio.core.author_code import parse_code
 from trtstudio.core.errors import UserError
+from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.loading import words_of
+from trtstudio.readers.pytorch.child.stand_ins import TrainingLibrary, TrainingLibraryFinder, without_weights
 
 _BUILDING = (
-    *("torch.nn.", "torch.device", "torch.cuda.is_", "torch.tensor", "torchvision.models", "timm.", "argparse."),
-    *("collections.", "functools.", "typing.", "math.", "logging.getLogger", "types.", "pathlib.Path", "copy."),
+    *("torch.nn.", "torch.device", "torch.cuda.is_", "torch.tensor", "torchvision.models", "torchvision.ops", "timm."),
+    *("argparse.", "collections.", "functools.", "typing.", "math.", "logging.getLogger", "types.", "pathlib.Path"),
+    *("copy.", "torch.backends", f"{without_weights.__module__}._from_hub"),
     *(f"builtins.{name}" for name in ("int", "float", "str", "len", "list", "tuple", "dict", "range", "min", "max")),
+    *(f"builtins.{name}" for name in ("isinstance", "getattr", "setattr", "hasattr", "enumerate", "zip", "sorted")),
 )
 _METHODS = {
-    "to",
-    "cuda",
-    "cpu",
-    "eval",
-    "float",
-    "children",
-    "add_module",
-    "add_argument",
-    "parse_args",
-    "parse_known_args",
+    *("to", "cuda", "cpu", "eval", "float", "half", "add_module", "append", "insert", "items", "keys", "values"),
+    *("children", "named_children", "modules", "named_modules", "parameters", "named_parameters"),
+    *("add_argument", "parse_args", "parse_known_args"),
 }
 _TRAINING = {"backward", "step", "fit", "save", "DataLoader", "open", "system", "makedirs", "mkdir"}
+_MAKERS = {"nn", "models", "hub", "smp", "nets", "create_model"}
+_LIBRARIES = ("torch.nn.", "torchvision.models.", "timm.", "segmentation_models_pytorch.", "monai.networks.")
 _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
-# What would fetch published weights, or move a model to a GPU, while it is built.
-_IDLE = {
-    "torchvision.models._api.WeightsEnum.get_state_dict": lambda *_, **__: {},
-    "timm.models._builder.load_pretrained": lambda *_, **__: None,
-    "torch.hub.load_state_dict_from_url": lambda *_, **__: {},
-    "torch.utils.model_zoo.load_url": lambda *_, **__: {},
-    "torch.nn.Module.load_state_dict": lambda *_, **__: None,
-    "torch.nn.Module.to": lambda module, *_, **__: module,
-    "argparse.ArgumentParser.parse_known_args": lambda parser, *_, **__: (_defaults(parser), []),
-}
+_A_GPU = re.compile(r"cuda(:\d+)?|mps")
 
 
-def _defaults(parser: argparse.ArgumentParser) -> argparse.Namespace:
-    return argparse.Namespace(**{action.dest: action.default for action in parser._actions})
+def _names_used(function: Any) -> dict[str, Any]:
+    """By it, and by the author's functions that it calls; each with the global of that name."""
+    functions, names = [function] if inspect.isfunction(function) else [], {}
+    for own in functions:  # both lists grow
+        codes = [own.__code__]
+        for code in codes:
+            codes += filter(inspect.iscode, code.co_consts)
+            names |= (used := {name: own.__globals__.get(name) for name in code.co_names})
+            functions += [
+                it
+                for it in used.values()
+                if inspect.isfunction(it) and AUTHORS in it.__globals__ and it not in functions
+            ]
+    return names
 
 
-def may_train(function: Any, seen: frozenset[Any] = frozenset()) -> bool:
-    """Whether it, or a function of its file that it calls, names a step of training."""
-    if not inspect.isfunction(function) or function in seen:
-        return False
-    codes, names = [function.__code__], set[str]()
-    for code in codes:
-        names.update(code.co_names)
-        codes += filter(inspect.iscode, code.co_consts)
-    called = (function.__globals__.get(name) for name in names)
-    own = [
-        it for it in called if getattr(it, "__module__", "").partition(".")[0] not in ("torch", "torchvision", "timm")
-    ]
-    return bool(names & _TRAINING) or any(may_train(it, seen | {function}) for it in own)
+def may_train(function: Any) -> bool:
+    return not _TRAINING.isdisjoint(_names_used(function))
+
+
+def may_build(function: Any) -> bool:
+    """Whether it names a kind of module, or a library of them. No other function is ever tried."""
+    return any(
+        name in _MAKERS
+        or (inspect.isclass(it) and issubclass(it, torch.nn.Module))
+        or f"{getattr(it, '__module__', getattr(it, '__name__', ''))}.".startswith(_LIBRARIES)
+        for name, it in _names_used(function).items()
+    )
 
 
 class Definitions(contextlib.ExitStack):
@@ -89,10 +91,9 @@ class Definitions(contextlib.ExitStack):
 
     def __enter__(self) -> Definitions:
         with contextlib.ExitStack() as undo:
-            for target, stand_in in _IDLE.items():
-                undo.enter_context(mock.patch(target, stand_in))
-            undo.enter_context(mock.patch("sys.meta_path", [*sys.meta_path, self]))
-            undo.callback(lambda: [sys.modules.pop(module.__name__, None) for module in self.modules])
+            undo.enter_context(without_weights())
+            undo.enter_context(mock.patch("sys.meta_path", [*sys.meta_path, self, TrainingLibraryFinder()]))
+            undo.callback(self._forget_modules)
             # A package's modules are found through its path, which Python's own finder would search first.
             sys.meta_path.insert(0, types.SimpleNamespace(find_spec=self._find_within))
             name = (
@@ -106,6 +107,11 @@ class Definitions(contextlib.ExitStack):
             self.exec_module(self.main)
             self.push(undo.pop_all())
         return self
+
+    def _forget_modules(self) -> None:
+        for name, module in list(sys.modules.items()):
+            if module in self.modules or isinstance(module, TrainingLibrary):
+                del sys.modules[name]
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> Any:
         spec = importlib.machinery.PathFinder.find_spec(name, path or self._folders)
@@ -124,12 +130,15 @@ class Definitions(contextlib.ExitStack):
     def exec_module(self, module: types.ModuleType) -> None:
         file = Path(module.__file__ or "")
         try:
-            tree = ast.parse(file.read_bytes(), file)
+            tree = parse_code(file)
         except (SyntaxError, ValueError) as error:
             raise UserError(
                 f"{file.name} is not Python 3 code ({error}). Give the .py file that defines the model."
             ) from None
+        if not torch.cuda.is_available():
+            _name_the_cpu(tree)
         self.modules.append(module)
+        vars(module)[AUTHORS] = True
         self._run(tree.body, module)
         if module is self.main:  # a script often builds its model there
             for main in (it for it in tree.body if isinstance(it, ast.FunctionDef) and it.name == "main"):
@@ -150,7 +159,7 @@ class Definitions(contextlib.ExitStack):
                     failed = len(self.failures) > before and statement.handlers
                     self._run(statement.handlers[0].body if failed else statement.orelse, module)
                 elif isinstance(statement, _DEFINING) or (
-                    isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr)
+                    isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr | ast.For)
                     and _only_builds(statement, scope)
                 ):
                     exec(compile(ast.Module([statement], []), module.__file__ or "", "exec"), scope)
@@ -187,8 +196,22 @@ class Definitions(contextlib.ExitStack):
         return f"Give the file that the model was trained with.{failed}"
 
 
+def _name_the_cpu(tree: ast.AST) -> None:
+    """Wherever the code names a GPU, other than to ask whether it is on one."""
+    for parent in (it for it in ast.walk(tree) if not isinstance(it, ast.Compare)):
+        for text in ast.iter_child_nodes(parent):
+            if isinstance(text, ast.Constant) and isinstance(text.value, str) and _A_GPU.fullmatch(text.value):
+                text.value = "cpu"
+
+
 def _value(expression: ast.expr, scope: dict[str, Any]) -> Any:
     return eval(compile(ast.Expression(expression), "", "eval"), scope)
+
+
+def _is_a_model(argument: ast.expr, scope: dict[str, Any]) -> bool:
+    while isinstance(argument, ast.Attribute | ast.Subscript):
+        argument = argument.value
+    return isinstance(argument, ast.Name) and isinstance(scope.get(argument.id), torch.nn.Module)
 
 
 def _only_builds(code: ast.AST, scope: dict[str, Any]) -> bool:
@@ -198,13 +221,16 @@ def _only_builds(code: ast.AST, scope: dict[str, Any]) -> bool:
         if any(isinstance(node, ast.Call) for node in ast.walk(call.func)):
             return False
         called = _value(call.func, scope)
+        if isinstance(called, torch.nn.Module):  # which would run it
+            return False
         if inspect.isclass(called) and (issubclass(called, torch.nn.Module) or dataclasses.is_dataclass(called)):
             continue
         origin = f"{getattr(called, '__module__', '')}.{getattr(called, '__name__', '')}"
         is_theirs = isinstance(getattr(sys.modules.get(origin.rpartition(".")[0]), "__loader__", None), Definitions)
         if is_theirs or origin.rpartition(".")[0] == scope["__name__"]:
-            # A function that is called for its effect alone, such as main(), builds nothing that could be used.
-            if isinstance(code, ast.Expr) or may_train(called.__init__ if inspect.isclass(called) else called):
+            # Called for its effect alone, as main() is, a function matters only if it is handed a model to change.
+            is_idle = isinstance(code, ast.Expr | ast.For) and not any(_is_a_model(it, scope) for it in call.args)
+            if is_idle or may_train(called.__init__ if inspect.isclass(called) else called):
                 return False
         elif not origin.startswith(_BUILDING):
             return False

@@ -17,6 +17,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.core.graph import shortened
 from trtstudio.readers.base import require_weights_within_limit
+from trtstudio.readers.pytorch.child.guard import audit
 from trtstudio.readers.pytorch.loader import LoadedModel, Recipe
 from trtstudio.runtime.spec import TensorSpec
 
@@ -40,17 +41,13 @@ def loaded(recipe: Recipe) -> LoadedModel:
 def _prepare_process() -> None:
     """A model's code may expect a GPU, or fetch its first weights. Here it does neither."""
     warnings.simplefilter("ignore")
-    sys.addaudithook(_refuse_network)
+    sys.addaudithook(audit)
     sys.dont_write_bytecode = True  # beside the user's files
     torch.serialization.register_package(0, lambda _: None, lambda storage, _: storage)
     torch.backends.mha.set_fastpath_enabled(False)  # which gives zeros at padded steps
     if not torch.cuda.is_available():
         torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *_, **__: self
-
-
-def _refuse_network(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "socket.getaddrinfo" or (event == "socket.connect" and isinstance(arguments[1], tuple)):
-        raise PermissionError("TRT Studio does not let a model's code use the network")
+        torch.autocast.__enter__ = torch.autocast.__exit__ = lambda *_: None  # the reference is in float32
 
 
 def inputs_of(module: Any) -> tuple[TensorSpec, ...]:

@@ -41,7 +41,7 @@ def scope_of(path: str) -> tuple[str, ...]:
 def layer_of(module: Any, path: str, op: str = "") -> SourceNode:
     op, weights = op or getattr(module, "original_name", type(module).__name__), dict(module.named_parameters())
     settings = {key: shortened(text) for key, text in re.findall(r"(\w+)=(\([^)]*\)|[^,]+)", module.extra_repr())}
-    with _untraced():
+    with untraced():
         settings |= {key: shape_text(tuple(weight.shape)) for key, weight in weights.items()}
         count = sum(weight.numel() for weight in weights.values())
     return SourceNode(path, op, (), role_of(op), scope_of(path)[:-1], (), settings, count)
@@ -181,7 +181,7 @@ def _decides() -> bool:
 
 
 @contextlib.contextmanager
-def _untraced() -> Iterator[None]:
+def untraced() -> Iterator[None]:
     """In a trace even a size is a tensor, and reading one adds an operator."""
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)
@@ -192,5 +192,5 @@ def _untraced() -> Iterator[None]:
 
 
 def _shapes(tensors: Sequence[Any]) -> tuple[tuple[int, ...], ...]:
-    with _untraced():
+    with untraced():
         return tuple(tuple(tensor.shape) for tensor in tensors)

@@ -12,6 +12,7 @@ import torch
 from trtstudio.core.errors import UserError
 from trtstudio.readers.pytorch.child.loading import WAS_TRAINING, words_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
+from trtstudio.readers.pytorch.pickles import traced_inputs
 from trtstudio.runtime.spec import TensorSpec
 
 _NOTES = "config.txt"  # in which Ultralytics writes the task and the class names
@@ -44,12 +45,12 @@ def load_script(path: Path) -> LoadedModel:
             "Save a model whose forward takes tensors alone."
         )
     inputs, usual = [TensorSpec(argument.name.partition(".")[0], "", None) for argument in needed], {}
-    traced = dict(module._c._retrieve_traced_inputs().items()).get("forward", ())
+    traced = traced_inputs(path)
     if len(traced) == len(inputs):
         for place, example in enumerate(traced):
-            dtype = "float32" if example.is_floating_point() else str(example.dtype).removeprefix("torch.")
-            inputs[place] = TensorSpec(inputs[place].name, dtype, (None,) * example.ndim)
-            usual[inputs[place].name] = tuple(example.shape)
+            dtype = "float32" if "float" in example.storage.dtype else example.storage.dtype
+            inputs[place] = TensorSpec(inputs[place].name, dtype, (None,) * len(example.shape))
+            usual[inputs[place].name] = example.shape
     changes = (WAS_TRAINING,) * any([_leave_training(inner) for inner in module.modules()])  # noqa: C419
     notes = {}
     with contextlib.suppress(ValueError, AttributeError, KeyError, TypeError):

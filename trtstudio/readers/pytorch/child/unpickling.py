@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import io
 import pickle
 import types
 from pathlib import Path
@@ -16,6 +17,7 @@ from trtstudio.readers.pytorch.checkpoint import read_checkpoint
 from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.weights import fit, load_weights
+from trtstudio.readers.pytorch.child.wrapping import wrapped
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.readers.pytorch.questions import code_question
 
@@ -46,7 +48,7 @@ def load_pickled(path: Path, keys: tuple[Any, ...], code: Path | None) -> Loaded
     size = getattr(module, "pretrained_cfg", {}).get("input_size")
     labels = found.labels or tuple(sorted(numbers := getattr(module, "class_to_idx", {}), key=numbers.get))
     description = f"{type(module).__name__}, a pickled PyTorch model"
-    return LoadedModel(
+    return wrapped(
         module, ModelFacts(description, inputs_of(module), likely_shapes=((1, *size),) if size else (), labels=labels)
     )
 
@@ -54,6 +56,8 @@ def load_pickled(path: Path, keys: tuple[Any, ...], code: Path | None) -> Loaded
 def _unpickle(path: Path, definitions: Definitions | None) -> Any:
     class ModelUnpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
+            if name == "_load_from_bytes":  # a plain pickle's storage; its `torch.load` may be idle here
+                return lambda data: torch.serialization.load(io.BytesIO(data), "cpu", weights_only=False)
             try:
                 return super().find_class(module, name)
             except (ImportError, AttributeError):
@@ -70,7 +74,7 @@ def _unpickle(path: Path, definitions: Definitions | None) -> Any:
                 return first
         file.seek(0)
         reader = types.SimpleNamespace(__name__="pickle", Unpickler=ModelUnpickler, load=pickle.load)
-        return torch.load(file, "cpu", reader, weights_only=False, encoding="latin1")
+        return torch.serialization.load(file, "cpu", reader, weights_only=False, encoding="latin1")
 
 
 def _bring_up_to_date(module: Any) -> None:

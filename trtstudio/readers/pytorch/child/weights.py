@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +37,13 @@ def load_weights(module: Any, state: StateDict, path: Path) -> None:
     """They are known to fit."""
     try:
         tensors = {key: _tensor(stored, path) for key, stored in state.tensors.items()}
-    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError):
+    except (zipfile.BadZipFile, KeyError, RuntimeError, ValueError, zlib.error):
         raise damaged(path.name, "some of its weights are missing or garbled") from None
-    module.load_state_dict(tensors, strict=False)
+    own = module.state_dict(keep_vars=True)  # which has the version of each layer, as some need
+    for key, tensor in tensors.items():
+        if key in own and not (COMPUTED.search(key) and tensor.shape != own[key].shape):
+            own[key] = tensor
+    module.load_state_dict(own)
 
 
 def _tensor(stored: StoredTensor, path: Path) -> Any:
@@ -51,5 +56,7 @@ def _tensor(stored: StoredTensor, path: Path) -> Any:
         return torch.empty(stored.shape, dtype=dtype)
     numbers = torch.frombuffer(bytearray(stored.storage.read()), dtype=dtype)
     if stored.strides is None:
-        return numbers.view(stored.shape)
-    return numbers.as_strided(stored.shape, stored.strides, stored.offset)
+        tensor = numbers.view(stored.shape)
+    else:
+        tensor = numbers.as_strided(stored.shape, stored.strides, stored.offset)
+    return tensor * _tensor(stored.mask, path) if stored.mask else tensor
