@@ -23,6 +23,22 @@ def convolve(x, kernel, stride=(1, 1), pad=0, dilation=1):
     return out
 
 
+def deconvolve(x, kernel, stride, pad=0):
+    _, filters, size, _ = kernel.shape
+    out = np.zeros((filters, *((side - 1) * stride + size for side in x.shape[1:])))
+    for channel, row, column in np.ndindex(*x.shape):
+        out[:, row * stride :, column * stride :][:, :size, :size] += x[channel, row, column] * kernel[channel]
+    return out[:, pad : out.shape[1] - pad, pad : out.shape[2] - pad]
+
+
+def convolve_locally(x, kernels, stride, pad):
+    """`kernels` is rows x columns x filters x channels x size x size."""
+    out = np.zeros((kernels.shape[2], *kernels.shape[:2]))
+    for row, column in np.ndindex(*kernels.shape[:2]):
+        out[:, row, column] = convolve(x, kernels[row, column], (stride, stride), pad)[:, row, column]
+    return out
+
+
 def per_channel(values):
     return np.reshape(values, (-1, 1, 1))
 

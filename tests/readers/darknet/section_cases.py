@@ -10,6 +10,7 @@ X = noise(4, 6, 8)
 B, K1, K2, K3 = noise(4), noise(4, 4, 1, 1), noise(4, 4, 2, 2), noise(4, 4, 3, 3)
 STATISTICS = noise(4, seed=1), noise(4, seed=2), np.array([1e-5, 0.01, 0.5, 2])  # the epsilon shows in the first
 MATRIX, GROUPED, SHORTCUT = noise(4, X.size), noise(4, 2, 3, 3), noise(2, 4)
+SPREAD, LOCAL, UNPADDED = noise(4, 2, 3, 3, seed=1), noise(3, 4, 2, 4, 3, 3), noise(5, 7, 1, 4, 2, 2)
 CONV = "[convolutional] filters=4 activation=linear"
 # Layer 0 is X, and layer 1 is Y.
 BOTH, Y = "[empty] [activation] activation=tanh", np.tanh(X)
@@ -127,4 +128,49 @@ CASES = {
         np.concatenate([hand.softmax(part / 2.5) for part in X.reshape(3, -1)]),
     ),
     "[dropout] probability=.5 [silence] [upsample] stride=1 scale=2 [contrastive]": (2 * X,),
+    "[logistic]": (sigmoid(X),),
+    "[deconvolutional] filters=2 size=3 stride=2 pad=1 activation=linear": (
+        hand.deconvolve(X, SPREAD, 2, 1) + per_channel(B[:2]),
+        B[:2],
+        SPREAD,
+    ),
+    "[deconv] filters=4 size=2 stride=3 padding=0 batch_normalize=1 dontloadscales=0 activation=relu": (
+        normalise(hand.deconvolve(X, K2, 3), B, *STATISTICS).clip(0),
+        B,
+        *STATISTICS,
+        K2,
+    ),
+    "[local] filters=2 size=3 stride=2 pad=1 activation=relu": (
+        (hand.convolve_locally(X, LOCAL, 2, 1) + noise(2, 3, 4)).clip(0),
+        noise(2, 3, 4),
+        LOCAL,
+    ),
+    "[local] size=2": (sigmoid(hand.convolve_locally(X, UNPADDED, 1, 0) + noise(1, 5, 7)), noise(1, 5, 7), UNPADDED),
+    "[empty] [implicit] filters=4 mean=1 std=.02 [scale_channels] from=-2": (X * per_channel(B), B),
+    "[local_avgpool] size=8 stride_x=8 stride_y=1 padding=7 [implicit] filters=2 atoms=6 [route] layers=1,0": (
+        np.concatenate([noise(2, 6, 1), pool(X, np.mean, 8, (1, 8), 7)]),
+        noise(2, 6, 1),
+    ),
+    # In a cfg for YOLOR, these have its own meanings.
+    "[reorg] [implicit_add] filters=16 [route] layers=0 [shift_channels] from=1": (
+        np.concatenate([X[:, ::2, ::2], X[:, 1::2, ::2], X[:, ::2, 1::2], X[:, 1::2, 1::2]]) + noise(16, 1, 1),
+        noise(16, 1, 1),
+    ),
+    "[conv] filters=4 batch_normalize=1 activation=silu [implicit_add] filters=4 [route] layers=0": (
+        activate("swish", normalise(convolve(X, K1), B, *STATISTICS[:2], STATISTICS[2] + 9e-5)),
+        B,
+        *STATISTICS,
+        K1,
+        B,
+    ),
+    **{
+        f"[empty] [implicit_{kind}{form}] {sizes} [route] layers=0 [{use}_channels{form}] from=-2": (expected, B)
+        for form, sizes in (("", "filters=4"), ("_2d", "filters=2 atoms=2"))
+        for kind, use, expected in (
+            ("add", "shift", X + per_channel(B)),
+            ("mul", "control", X * per_channel(B)),
+            ("add", "select", X * sigmoid(per_channel(B))),
+            ("cat", "alternate", np.concatenate([0 * X + per_channel(B), X])),
+        )
+    },
 }

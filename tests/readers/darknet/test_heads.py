@@ -141,3 +141,63 @@ def test_a_head_that_cannot_be_decoded_converts_raw(tmp_path):
     (problem,) = scan(files, Options()).problems
     assert "4 coordinates" in problem.reason and "(--raw)" in problem.advice
     assert not scan(files).problems
+
+
+def assert_decodes(files, cells_of):
+    lowered, x = open_model(files).lower(Options(batch=2)), {"input": noise(2, 3, HEIGHT, WIDTH)}
+    (raw,) = OnnxRunner(open_model(files).lower(Options(batch=2, raw=True)).model.SerializeToString()).run(x).values()
+    cells = np.array([list(cells_of(sample)) for sample in raw])
+    given = OnnxRunner(lowered.model.SerializeToString()).run(x)
+    assert_decoded(decode_reference(given, lowered.heads, lowered.image, lowered.detector), cells, 1e-5)
+    add_decoding(replace(lowered, task=TaskSpec("detect", detector=lowered.detector)))
+    assert_decoded(OnnxRunner(lowered.model.SerializeToString()).run(x), cells, 1e-5)
+    assert len(build_engine(lowered.model.SerializeToString()))
+
+
+def first_yolo(folder, keys, classes=CLASSES):
+    layers = "[crop] crop_height=16 crop_width=24 [maxpool] size=8 stride=8 [dropout] [connected] activation=linear "
+    layers += f"output={9 * (classes + 10)} [detection] classes={classes} coords=4 side=3 num=2 rescore=1 {keys}"
+    count = 9 * (CLASSES + 10)
+    return write(folder, cfg_text((3, HEIGHT, WIDTH), layers), noise(count), noise(count, 18) / 20)
+
+
+@pytest.mark.parametrize("keys", ["sqrt=1 softmax=0", "softmax=1"])
+def test_the_first_yolo(tmp_path, keys):
+    def cells_of(raw):
+        values = raw.ravel()
+        for cell, box in np.ndindex(9, 2):
+            classes = values[cell * CLASSES :][:CLASSES]
+            confidence = values[9 * CLASSES + 2 * cell + box]
+            x, y, w, h = values[9 * (CLASSES + 2) + 4 * (2 * cell + box) :][:4]
+            size = (w * w, h * h) if "sqrt" in keys else (w, h)
+            scores = confidence * (softmax(classes) if "softmax=1" in keys else classes)
+            yield [(x + cell % 3) / 3, (y + cell // 3) / 3, *size, *scores]
+
+    assert_decodes(first_yolo(tmp_path, keys), cells_of)
+
+
+def test_the_first_yolos_class_count_follows_from_its_weights(tmp_path):
+    assert [question.flag for question in scan(first_yolo(tmp_path, "", classes=20)).questions] == ["--classes 3"]
+
+
+def yolor(folder, classes=CLASSES, with_implicit=True):
+    count = 5 + classes
+    layers = (
+        f"[empty] [implicit_add] filters=3 [implicit_mul] filters={count} [route] layers=0 [shift_channels] from=1 "
+    )
+    layers += f"[conv] filters={count} stride=4 activation=linear [control_channels] from=2 "
+    layers += f"[yolo] classes={classes} num=3 mask=1 anchors=3,4,6,5,9,12 scale_x_y=1.05"
+    blocks = [noise(3), noise(8, seed=1)] * with_implicit + [noise(8), noise(8, 3)]
+    return write(folder, cfg_text((3, HEIGHT, WIDTH), layers), *blocks)
+
+
+def test_yolor_decodes_as_its_own_code_does_whatever_the_section_says(tmp_path):
+    head = {"kind": "yolo", "mask": [1], "new_coords": 1, "scale_x_y": 2}
+    assert_decodes(yolor(tmp_path), lambda raw: cells_by_hand(sigmoid(raw), head))
+    assert [question.flag for question in scan(yolor(tmp_path, classes=80)).questions] == ["--classes 3"]
+
+
+def test_weights_that_yolor_wrote_without_its_implicit_layers_are_refused(tmp_path):
+    (problem,) = scan(yolor(tmp_path, with_implicit=False)).problems
+    assert problem.node == "implicit_1"
+    assert "lacks the values of the implicit layers" in problem.reason

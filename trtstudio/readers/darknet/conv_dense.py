@@ -16,7 +16,7 @@ from trtstudio.readers.darknet.pooling import Blur, slid, strides_of
 from trtstudio.readers.darknet.weights import Blocks, LayerWeights
 from trtstudio.runtime.spec import Array
 
-_BATCH_NORM_EPSILON = 0.00001
+_BATCH_NORM_EPSILON, _YOLORS_EPSILON = 0.00001, 0.0001
 _STATISTICS = ("scales", "means", "variances")
 
 
@@ -31,7 +31,9 @@ def convolutional(site: LayerContext) -> LayerPlan:
     blur = Blur.of(section)
     strides = (1, 1) if blur else strides_of(section)
     shape = slid(site.shape._replace(channels=filters), size, strides, 2 * padding)
-    activate = activation_of(section, "logistic", IN_CONVOLUTIONS)
+    is_silu = site.is_yolors and "activation" in section.options and section.options["activation"].value == "silu"
+    activate = IN_CONVOLUTIONS["swish"] if is_silu else activation_of(section, "logistic", IN_CONVOLUTIONS)
+    epsilon = _YOLORS_EPSILON if site.is_yolors else _BATCH_NORM_EPSILON
     kernel_shape = (filters, site.shape.channels // groups, size, size)
     owner, source = _kernel_source(site, kernel_shape)
     normalised = source.flag("batch_normalize") or source.flag("cbn")
@@ -56,11 +58,61 @@ def convolutional(site: LayerContext) -> LayerPlan:
             dilations=[dilation] * 2,
             group=groups,
         )
-        x = activate(graph, _batch_norm(graph, x, stored, bool(statistics)) if normalised else x)
+        x = activate(graph, _batch_norm(graph, x, stored, bool(statistics), epsilon) if normalised else x)
         return blur.emit(graph, x, filters) if blur else x
 
     blocks = {"biases": (filters,), **statistics, "kernel": kernel_shape} if owner is None else {}
     return LayerPlan(blur.shape(shape) if blur else shape, emit, blocks, owner)
+
+
+def deconvolutional(site: LayerContext) -> LayerPlan:
+    section = site.section
+    filters, size, stride = (section.integer(key, 1, least=1) for key in ("filters", "size", "stride"))
+    padding = size // 2 if section.flag("pad") else section.integer("padding", 0, least=0)
+    shape = FeatureMap(filters, *((side - 1) * stride + size - 2 * padding for side in site.shape[1:]))
+    if min(shape) < 1:
+        raise section.fault("padding", f"A padding of {padding} leaves nothing of this layer's output.")
+    activate, normalised = activation_of(section, "logistic"), section.flag("batch_normalize")
+    statistics = _statistics(section, filters) if normalised else {}
+
+    def emit(graph: GraphBuilder, tensors: Sequence[str], stored: LayerWeights) -> str:
+        weights = map(stored.constant, ["kernel"] if normalised else ["kernel", "biases"])
+        x = graph.op(
+            "ConvTranspose", tensors[0], *weights, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[padding] * 4
+        )
+        return activate(graph, _batch_norm(graph, x, stored, bool(statistics)) if normalised else x)
+
+    return LayerPlan(
+        shape, emit, {"biases": (filters,), **statistics, "kernel": (site.shape.channels, filters, size, size)}
+    )
+
+
+def local(site: LayerContext) -> LayerPlan:
+    """A convolution with a kernel and biases of its own at each place."""
+    section, (channels, height, width) = site.section, site.shape
+    filters, size, stride = (section.integer(key, 1, least=1) for key in ("filters", "size", "stride"))
+    if (pad := section.integer("pad", 0, least=0)) and size != 2 * pad + 1:
+        raise section.fault(
+            "pad", "Darknet sizes a padded [local] layer wrongly unless its size is twice its pad and 1."
+        )
+    shape = slid(site.shape._replace(channels=filters), size, (stride, stride), 2 * pad)
+    places, activate = shape.height * shape.width, activation_of(section, "logistic")
+
+    def emit(graph: GraphBuilder, tensors: Sequence[str], stored: LayerWeights) -> str:
+        cells = np.arange((height + 2 * pad) * (width + 2 * pad)).reshape(height + 2 * pad, -1)
+        windows = np.lib.stride_tricks.sliding_window_view(cells, (size, size))[::stride, ::stride]
+        x = graph.op("Pad", tensors[0], graph.integers([0, 0, pad, pad] * 2))
+        x = graph.op(
+            "Gather", graph.reshape(x, channels, cells.size), graph.integers(windows.reshape(places, -1)), axis=2
+        )
+        x = graph.op(
+            "Reshape", graph.op("Transpose", x, perm=[2, 0, 1, 3]), graph.integers([places, -1, channels * size**2])
+        )
+        x = graph.op("MatMul", x, graph.constant(stored["kernels"].transpose(0, 2, 1)))
+        x = graph.reshape(graph.op("Transpose", x, perm=[1, 2, 0]), *shape)
+        return activate(graph, graph.op("Add", x, stored.constant("biases")))
+
+    return LayerPlan(shape, emit, {"biases": (1, *shape), "kernels": (places, filters, channels * size**2)})
 
 
 def connected(site: LayerContext) -> LayerPlan:
@@ -119,13 +171,15 @@ def _statistics(section: Section, channels: int) -> Blocks:
     return dict.fromkeys(_STATISTICS, (channels,))
 
 
-def _batch_norm(graph: GraphBuilder, x: str, stored: LayerWeights, loaded: bool) -> str:
+def _batch_norm(
+    graph: GraphBuilder, x: str, stored: LayerWeights, loaded: bool, epsilon: float = _BATCH_NORM_EPSILON
+) -> str:
     def statistic(block: str) -> Array:
         return stored[block] if loaded else np.full_like(stored["biases"], block == "scales")
 
     scales, means, variances = (stored.constant(block, functools.partial(statistic, block)) for block in _STATISTICS)
     biases = stored.constant("biases")
-    return graph.op("BatchNormalization", x, scales, biases, means, variances, epsilon=_BATCH_NORM_EPSILON)
+    return graph.op("BatchNormalization", x, scales, biases, means, variances, epsilon=epsilon)
 
 
 def _signs(graph: GraphBuilder, x: str) -> str:

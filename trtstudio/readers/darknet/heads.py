@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, get_args
@@ -21,23 +22,30 @@ _NO_SOFTMAX = "A [region] has no softmax=1, so its class scores differ between t
 
 
 def classes_of(section: Section) -> int:
-    return section.integer("classes", 20, least=1)
+    return section.integer("classes", 1 if section.name.lower() == "detection" else 20, least=1)
 
 
 def channels_needed(section: Section, classes: int) -> int:
     kind = section.name.lower()
+    if kind == "detection":
+        side, boxes, coords = (
+            section.integer(key, usual, least=1) for key, usual in (("side", 7), ("num", 1), ("coords", 1))
+        )
+        return side * side * (classes + boxes * (1 + coords))
     box = section.integer("coords", 4, least=4) if kind == "region" else 4 if kind == "yolo" else 8
     return len(_mask(section)) * (box + 1 + classes)
 
 
 def distance_exponent(section: Section) -> float | None:
-    if section.name.lower() == "region":
+    if section.name.lower() in ("region", "detection"):
         return None
     exponents = {"default": None, "cornersnms": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6)}
     return exponents[section.word("nms_kind", "default", exponents, otherwise="default")]
 
 
 def yolo(site: LayerContext) -> LayerPlan:
+    if site.is_yolors:  # whatever the section says
+        return LayerPlan(site.shape, head=replace(_head(site, "yolo"), scale_xy=2, new_coords=True), squashes=True)
     head = replace(
         _head(site, "yolo"), scale_xy=site.section.number("scale_x_y", 1), new_coords=site.section.flag("new_coords")
     )
@@ -63,6 +71,19 @@ def region(site: LayerContext) -> LayerPlan:
         across, down = site.image.width / site.shape.width, site.image.height / site.shape.height
         head = replace(head, kind="yolo", anchors=tuple((w * across, h * down) for w, h in head.anchors))
     return LayerPlan(site.shape, head=head, undecodable=undecodable)
+
+
+def detection(site: LayerContext) -> LayerPlan:
+    section, classes = site.section, classes_of(site.section)
+    if (needed := channels_needed(section, classes)) != math.prod(site.shape):
+        raise CfgError(
+            f"With {classes} classes, this head takes {needed} values, and the layer before it gives {site.shape}.",
+            "Set classes here, and output there, to what the model was trained with.",
+        )
+    layout = section.integer("side", 7), section.integer("num", 1), 2 if section.flag("sqrt") else 1
+    head = Head(site.name, site.name, "yolov1", classes, softmax=section.flag("softmax"), numbers={"layout": layout})
+    fault = section.fault("coords", "Boxes are decoded only from 4 coordinates.", RAW_ADVICE)
+    return LayerPlan(site.shape, head=head, undecodable=None if section.integer("coords", 1) == 4 else fault)
 
 
 def _mask(section: Section) -> Sequence[int]:

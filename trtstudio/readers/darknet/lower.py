@@ -9,7 +9,7 @@ from trtstudio.readers.darknet.selection import Selection
 from trtstudio.readers.darknet.weights import LayerWeights, WeightsFile
 
 
-def to_onnx(selection: Selection, weights: WeightsFile, name: str) -> onnx.ModelProto:
+def to_onnx(selection: Selection, weights: WeightsFile, name: str, decodes: bool) -> onnx.ModelProto:
     model = empty_model(name)
     graph = GraphBuilder(model.graph)
     network, needed = selection.network, selection.needed
@@ -29,5 +29,7 @@ def to_onnx(selection: Selection, weights: WeightsFile, name: str) -> onnx.Model
         with graph.source(end.name):
             flat = end.op == "softmax"
             tensor = graph.reshape(tensors[source], network.shapes[source].channels) if flat else tensors[source]
+            if decodes and end.plan and end.plan.squashes:
+                tensor = graph.op("Sigmoid", tensor)
             graph.output(tensor, selection.output(end))
     return model

@@ -10,7 +10,7 @@ from trtstudio.readers.darknet.cfg import CfgError, Option, Section
 from trtstudio.readers.darknet.network import INPUT, DarknetLayer, Network
 from trtstudio.readers.darknet.weights import WeightsFile
 
-_WIDTH_KEYS = {"convolutional": "filters", "connected": "output"}
+_WIDTH_KEYS = {"convolutional": "filters", "connected": "output", "implicit": "filters"}
 _RIGHT_CFG = "Use the cfg that these weights were trained with."
 
 
@@ -73,6 +73,12 @@ def classes_question(network: Network, classes: int, asked: int | None) -> Quest
 def size_fault(network: Network, weights: WeightsFile) -> tuple[DarknetLayer, CfgError] | None:
     """The layer in which the file ends or, if it is too long, the last one. None where nothing is known to be wrong."""
     name, needed = weights.path.name, 0
+    implicit = [layer for layer in network.layers if layer.op == "implicit"]
+    if implicit and network.stored and weights.holds(network.stored - sum(layer.stored or 0 for layer in implicit)):
+        return implicit[0], CfgError(
+            f"{name} lacks the values of the implicit layers, which YOLOR leaves out when it writes such a file.",
+            "Export the trained .pt file to ONNX with YOLOR's own code.",
+        )
     for layer in network.layers:
         if layer.stored is None:
             return None

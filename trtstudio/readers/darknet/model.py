@@ -66,7 +66,7 @@ class DarknetScan:
         found, selection = self.inspection, self._selection
         used = selection.needed | {end.index for end in selection.ends}
         return Lowered(
-            to_onnx(selection, self._weights, "darknet"),
+            to_onnx(selection, self._weights, "darknet", decodes=found.task is not None),
             found.inputs,
             batched=True,
             unneeded={
@@ -108,7 +108,7 @@ class DarknetScan:
             own = sized_network(sections, Options(), trees)
             if own.stored != written.stored and weights.holds(own.stored):
                 raise UserError(
-                    f"This model has a [connected] layer, whose weights fit only the cfg's own input size, "
+                    f"This model has a [connected] or [local] layer, whose weights fit only the cfg's own input size, "
                     f"{own.shapes[INPUT]}. Keep that size."
                 )
         classes = mismatch.fitting_classes(written, weights)

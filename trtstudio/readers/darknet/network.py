@@ -12,11 +12,18 @@ from trtstudio.core import limits
 from trtstudio.core.graph import reach
 from trtstudio.readers.darknet import sections as tables
 from trtstudio.readers.darknet.cfg import CfgError, Section
+from trtstudio.readers.darknet.implicit import APPLIERS, YOLORS
 from trtstudio.readers.darknet.plan import FeatureMap, LayerContext, LayerPlan
 
 INPUT = -1  # stands where a layer's index would
 INPUT_NAME = "input"
-_NO_OUTPUT = ("region", "cost", "contrastive")  # Darknet leaves nothing in these that a later layer could use
+_NO_OUTPUT = (
+    "region",
+    "detection",
+    "cost",
+    "contrastive",
+)  # Darknet leaves nothing in these that a later layer could use
+_WEIGHTED = ("convolutional", "deconvolutional", "local", "implicit", "connected", "batchnorm")
 _IS_IT_DAMAGED = "Check the cfg for a mistyped number."
 
 
@@ -51,8 +58,7 @@ class DarknetLayer:
             return 0 if self.section.flag("dontload") else sum(map(math.prod, self.plan.blocks.values()))
         if self.kind is None:
             return 0 if self.op.lower() in tables.UNSUPPORTED_WITHOUT_WEIGHTS else None
-        weighted = self.op in ("convolutional", "connected", "batchnorm") or "weights_type" in self.section.options
-        return None if weighted else 0
+        return None if self.op in _WEIGHTED or "weights_type" in self.section.options else 0
 
 
 class Network:
@@ -65,6 +71,7 @@ class Network:
         self.given = shapes
         self.tree = tree
         self.shapes = dict(shapes)
+        self.is_yolors = any(section.name.lower() in YOLORS for section in sections)
         self.layers: list[DarknetLayer] = []
         for index, section in enumerate(sections[1:]):
             layer = DarknetLayer(index, section, tables.BY_NAME.get(section.name.lower()), (index - 1,))
@@ -116,7 +123,13 @@ class Network:
                 raise CfgError(f"It reads a [{self.layers[index].op}] layer, which gives no map to go on with.")
         shapes = tuple(self.shapes[index] for index in layer.inputs)
         earlier = functools.partial(self._earlier, layer)
-        plan = kind.plan(LayerContext(layer.name, section, shapes, self.shapes.get(INPUT), earlier, self.tree))
+        is_implicit = any(index != INPUT and self.layers[index].op == "implicit" for index in layer.inputs)
+        if layer.op == "shortcut" and is_implicit and len({shape[1:] for shape in shapes}) > 1:
+            raise section.fault(
+                "from", "Darknet does not spread an [implicit] layer over a larger map in a [shortcut]."
+            )
+        image = self.shapes.get(INPUT)
+        plan = kind.plan(LayerContext(layer.name, section, shapes, image, earlier, self.tree, self.is_yolors))
         _check_size(plan)
         layer.plan = plan
         self.shapes.setdefault(layer.index, plan.shape)
@@ -147,7 +160,9 @@ def declared_shape(net: Section) -> tuple[int | None, int | None, int | None]:
 
 def _inputs(layer: DarknetLayer) -> tuple[int, ...]:
     section = layer.section
-    if layer.op not in ("route", "shortcut", "scale_channels", "sam"):
+    if layer.op == "implicit":
+        return ()
+    if layer.op not in ("route", "shortcut", "scale_channels", "sam", *APPLIERS):
         return layer.inputs
     key = "layers" if layer.op == "route" else "from"
     if key not in section.options:

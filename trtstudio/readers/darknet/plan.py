@@ -40,6 +40,7 @@ class LayerPlan:
     owner: int | None = None  # the layer whose numbers it shares
     head: Head | None = None
     undecodable: CfgError | None = None  # why a head's input can only be given raw
+    squashes: bool = False  # a head whose decoding starts with a sigmoid of everything
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class LayerContext:
     image: FeatureMap | None  # the network's own input, where its size is known
     earlier: Callable[[str], tuple[int, Section, LayerPlan]]  # the layer that a key refers to
     tree: Callable[[str], list[int]]  # the sizes of the groups in a hierarchy file
+    is_yolors: bool  # the cfg is for YOLOR's PyTorch code, which reads a few sections in its own way
 
     @property
     def shape(self) -> FeatureMap:

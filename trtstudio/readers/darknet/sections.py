@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trtstudio.core.graph import Role
-from trtstudio.readers.darknet import conv_dense, heads, merge_ops, pooling, shape_ops
+from trtstudio.readers.darknet import conv_dense, heads, implicit, merge_ops, pooling, shape_ops
 from trtstudio.readers.darknet.plan import LayerContext, LayerPlan
 
 
@@ -59,7 +59,7 @@ class SectionKind:
 
     @property
     def is_head(self) -> bool:
-        return self.plan in (heads.yolo, heads.gaussian_yolo, heads.region)
+        return self.plan in (heads.yolo, heads.gaussian_yolo, heads.region, heads.detection)
 
 
 SECTIONS = (
@@ -71,9 +71,18 @@ SECTIONS = (
         _CONVOLUTION_TRAINING,
         "coordconv",
     ),
+    SectionKind(
+        "deconvolutional deconv",
+        conv_dense.deconvolutional,
+        "filters size stride pad padding batch_normalize activation dontloadscales",
+    ),
+    SectionKind("local", conv_dense.local, "filters size stride pad activation"),
+    SectionKind(" ".join(("implicit", *implicit.YOLORS)), implicit.implicit, "filters atoms", "mean std"),
+    *(SectionKind(f"{name} {name}_2d", implicit.apply_to_channels, "from") for name in implicit.APPLIERS),
     SectionKind("connected conn", conv_dense.connected, "output batch_normalize activation dontloadscales"),
     SectionKind("batchnorm", conv_dense.batchnorm, role="normalisation"),
     SectionKind("activation", shape_ops.activation, "activation", role="activation"),
+    SectionKind("logistic", shape_ops.logistic, role="activation"),
     SectionKind(
         "maxpool max", pooling.maxpool, f"{_WINDOW} antialiasing maxpool_depth out_channels", "", "maxpool_zero_nonmax"
     ),
@@ -100,9 +109,10 @@ SECTIONS = (
     SectionKind("yolo", heads.yolo, f"{_YOLO} new_coords", _HEAD_TRAINING),
     SectionKind("Gaussian_yolo", heads.gaussian_yolo, f"{_YOLO} yolo_point", _HEAD_TRAINING),
     SectionKind("region", heads.region, "classes num coords anchors softmax tree", _HEAD_TRAINING),
+    SectionKind("detection", heads.detection, "classes num coords side softmax sqrt", f"{_HEAD_TRAINING} forced reorg"),
 )
 BY_NAME = {name.lower(): kind for kind in SECTIONS for name in kind.names.split()}
 
 # Sections that some Darknet has and this reader does not, by whether they take numbers from the weights file.
-UNSUPPORTED_WITH_WEIGHTS = _words("local implicit rnn gru lstm crnn conv_lstm deconvolutional deconv")
-UNSUPPORTED_WITHOUT_WEIGHTS = _words("detection normalization lrn history l2norm logistic iseg")
+UNSUPPORTED_WITH_WEIGHTS = _words("rnn gru lstm crnn conv_lstm")
+UNSUPPORTED_WITHOUT_WEIGHTS = _words("normalization lrn history l2norm iseg")

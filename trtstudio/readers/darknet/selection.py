@@ -80,6 +80,8 @@ def select(network: Network, options: Options) -> Selection:
     if INPUT in chosen or any(end.index in cuts for end in ends):
         raise UserError("An output cannot also be an input. Choose a later layer as the output.")
     selection = Selection(network, batches.pop(), tuple(cuts), tuple(ends))
+    if not selection.inputs:
+        raise UserError("The chosen outputs depend on no input. Choose other layers as the outputs.")
     if unused := cuts.keys() - selection.needed - {INPUT}:
         raise UserError(f"No output depends on the input {network.name_of(min(unused))}. Leave it out.")
     _check_batch(selection)

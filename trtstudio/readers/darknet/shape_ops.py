@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -24,6 +25,10 @@ def passing(site: LayerContext) -> LayerPlan:
 def activation(site: LayerContext) -> LayerPlan:
     activate = activation_of(site.section, "linear")
     return LayerPlan(site.shape, lambda graph, tensors, _: activate(graph, tensors[0]))
+
+
+def logistic(site: LayerContext) -> LayerPlan:
+    return LayerPlan(site.shape, lambda graph, tensors, _: graph.op("Sigmoid", tensors[0]))
 
 
 def crop(site: LayerContext) -> LayerPlan:
@@ -60,7 +65,17 @@ def reorg3d(site: LayerContext) -> LayerPlan:
 
 
 def reorg(site: LayerContext) -> LayerPlan:
+    if site.is_yolors:
+        return LayerPlan(_folded(site.shape, 2), functools.partial(_by_columns, site.shape))
     return _reorg(site, scrambled=not site.section.flag("reverse"))
+
+
+def _by_columns(shape: FeatureMap, graph: GraphBuilder, tensors: Sequence[str], _: LayerWeights) -> str:
+    starts = ((0, 0), (1, 0), (0, 1), (1, 1))
+    parts = (
+        slice_of(graph, tensors[0], height=range(y, shape.height, 2), width=range(x, shape.width, 2)) for y, x in starts
+    )
+    return graph.op("Concat", *parts, axis=1)
 
 
 def _reorg(site: LayerContext, scrambled: bool) -> LayerPlan:
