@@ -2,12 +2,13 @@
 
 from trtstudio.core.options import Options
 from trtstudio.ir.lowered import Lowered
-from trtstudio.rewrite.heads import darknet, detr, keras_yolo, listed, ssd, ultralytics
+from trtstudio.rewrite.heads import darknet, detr, keras_yolo, listed, ssd, ultralytics, yolov1
 from trtstudio.rewrite.heads.base import HeadKind
 
 # By `Head.kind`, in the order in which they try to recognise themselves.
 HEAD_KINDS: dict[str, HeadKind] = {
     **dict.fromkeys(("yolo", "gaussian", "region"), darknet.KIND),
+    "yolov1": yolov1.KIND,
     "detr": detr.KIND,
     "listed": listed.KIND,
     "ssd": ssd.KIND,
