@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,9 +10,12 @@ from tests.pipeline.converting import answers, convert, rows_file
 from tests.tune.graphs import huge_sums, pictures
 from trtstudio.build.engine import BuildError, ParsedNetwork, build_engine
 from trtstudio.build.targets import BuildSettings
+from trtstudio.core import jobs
 from trtstudio.core.errors import UserError
 from trtstudio.core.options import Options
 from trtstudio.export.folder import read_export
+from trtstudio.pipeline import engines
+from trtstudio.pipeline.dispatch import perform
 from trtstudio.rewrite.bf16 import to_bf16
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.spec import TensorSpec
@@ -81,6 +86,21 @@ def test_bf16_that_changes_the_answers_gives_way_to_fp32(tmp_path):
     results = convert(model, tmp_path, precision="fp16", samples=rows_file(tmp_path)).manifest.results
     assert (results.verdict, results.engine.precision) == ("checked", "mixed")
     assert (results.candidates[-1].precision, results.candidates[-1].comparison.outcome) == ("mixed_bf16", "failed")
+
+
+def test_a_bf16_export_falls_back_to_fp32_on_a_turing_card(tmp_path, monkeypatch):
+    def open_model(folder, export_spec, _):
+        model = Model(folder, cpu=True, export_spec=export_spec)
+        model.gpu = SimpleNamespace(name="T4")
+        return model
+
+    export = convert(huge_sums(), tmp_path, precision="bf16", samples=pictures(tmp_path), batch=1)
+    assert export.manifest.results.engine.precision == "bf16"
+    monkeypatch.setattr(engines, "load", lambda *_: None)
+    monkeypatch.setattr(engines, "settings_for", lambda _: BuildSettings(target="turing"))
+    monkeypatch.setattr(engines, "open_model", open_model)
+    results = perform(jobs.Verify(export.folder)).manifest.results
+    assert (results.verdict, results.engine.precision) == ("verified", "fp32")
 
 
 def test_bf16_is_refused_for_turing_in_plain_words(tmp_path):

@@ -18,10 +18,10 @@ _CUDA = "CUDAExecutionProvider"
 
 def time_on_cuda(graph: Path, inputs: Arrays, batch: int, precision: EnginePrecision, gpu: int, card: str) -> Timing:
     ort = import_library("onnxruntime")
-    ort.preload_dlls()
     options = ort.SessionOptions()
     options.log_severity_level = 4
     try:
+        ort.preload_dlls()
         session = ort.InferenceSession(graph, options, [(_CUDA, {"device_id": gpu})])
         session.disable_fallback()
         # Where CUDA does not load it takes the CPU, with no more than a warning.

@@ -42,9 +42,9 @@ def time_on_gpu(
     runner.move_to_gpu(gpu)
     if not runner.gpu_use():
         return []
-    torch.cuda.set_device(gpu)
-    peer = _Peer(runner, sample, image, batch, torch.device("cuda", gpu))
     try:
+        torch.cuda.set_device(gpu)
+        peer = _Peer(runner, sample, image, batch, torch.device("cuda", gpu))
         plain = peer.time(_Way())
     except Exception as error:  # the model's own code may raise anything
         raise CpuRunFailed("PyTorch cannot run the model on the GPU", words_of(error)) from error

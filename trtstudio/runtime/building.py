@@ -103,14 +103,16 @@ def _add_profiles(
     if not free:
         return
     shapes = {spec.name: spec.shape for spec in inputs if spec.name in free and spec.shape and None not in spec.shape}
-    profiles = [
+    profiles: list[dict[str, tuple[Any, ...]]] = [
         {
             name: (batch or shape[0], *shape[1:]) if isinstance(shape[0], SizeRange) else shape
             for name, shape in shapes.items()
         }
         for batch in (profile_batches([spec for spec in inputs if spec.name in shapes]) if is_rtx else [None])
     ]
-    further = ({spec.name: spec.opt_shape for spec in fixed if spec.name in shapes} for fixed in fixed_shapes)
+    further: Iterator[dict[str, tuple[Any, ...]]] = (
+        {spec.name: spec.opt_shape for spec in fixed if spec.name in shapes} for fixed in fixed_shapes
+    )
     for given in [*profiles, *(fixed for fixed in further if fixed not in profiles)]:
         profile = builder.create_optimization_profile()
         for name, shape in given.items():

@@ -39,7 +39,7 @@ class InputSize(NamedTuple):
         arrays = narrowed(sample, export_spec)
         for spec in export_spec.inputs:
             for axis, size in enumerate(self.of(spec, export_spec.batched).shape or ()):
-                if size is not None and size != arrays[spec.name].shape[axis]:
+                if isinstance(size, int) and size != arrays[spec.name].shape[axis]:
                     arrays[spec.name] = arrays[spec.name].take(np.arange(size), axis, mode="wrap")
         return arrays
 
