@@ -16,7 +16,8 @@ from trtstudio.rewrite import simplify
 from trtstudio.rewrite.decompositions import unsupported_nodes
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "resources" / "examples"
-AWKWARD = """g (double[2, 4] x, int64 n) => (float[2, 3] y) <int64 zero = {0}, int64[2] size = {3, 2}, bool yes = {1}> {
+AWKWARD = """g (double[2, 4] x, int64 n) => (float[2, 3] y) <int64 zero = {0}, int64[2] size = {3, 2}, bool yes = {1},
+    int64[3] signals = {3, 2, 1}> {
     scale = Constant <value_float = 0.5> ()
     unused = Neg (x)
     squared = Mul (x, x)
@@ -33,7 +34,14 @@ AWKWARD = """g (double[2, 4] x, int64 n) => (float[2, 3] y) <int64 zero = {0}, i
     chosen = If (yes) <then_branch = t () => (float[4, 2] turned) { turned = Transpose <perm = [1, 0]> (summed) },
                        else_branch = e () => (float[4, 2] other) { other = Transpose <perm = [1, 0]> (kept) }>
     cropped = CenterCropPad (chosen, size)
-    y = Transpose <perm = [1, 0]> (cropped)
+    waves = Reshape (cropped, signals)
+    spectrum = DFT <axis = 1, inverse = 1> (waves)
+    pooled = MaxPool <kernel_shape = [2]> (spectrum)
+    real = Reshape (pooled, size)
+    root = Sqrt (real)
+    mean = ReduceMean (root)
+    centred = Sub (real, mean)
+    y = Transpose <perm = [1, 0]> (centred)
 }"""
 
 

@@ -18,6 +18,7 @@ from trtstudio.rewrite import (
     fourier,
     fuse,
     image_input,
+    layer_norm,
     loops,
     operators,
     sequences,
@@ -72,6 +73,7 @@ _CARRY = Pass(_edit(dtypes.carry_missing_types), _CLEAN | INFERRED | DECOMPOSED,
 _RETYPE = Pass(_edit(dtypes.retype_interface), _CLEAN, breaks=_KNOWN)
 _SUBSTITUTE = Pass(_edit(substitutes.substitute), _CLEAN | _KNOWN, breaks=_KNOWN)
 _FOURIER = Pass(_edit(fourier.write_as_products), _CLEAN | _KNOWN, breaks=_KNOWN)
+_LAYER_NORMS = Pass(_edit(layer_norm.fuse_layer_norms), _CLEAN | INFERRED, breaks=_KNOWN)
 _WIDEN_CELLS = Pass(_edit(loops.widen_small_cells), _CLEAN | INFERRED, breaks=_KNOWN)
 
 PASSES = (
@@ -81,11 +83,12 @@ PASSES = (
     PassGroup(_FOLD),
     PassGroup([Pass(_edit(round_in_floats), _CLEAN | _KNOWN, breaks=_KNOWN), *_FOLD], _holds("QuantizeLinear")),
     PassGroup([_UNPACK, *_FOLD], _holds(*sequences.MAKERS), repeats=True),
-    PassGroup([_DROP_STATES, *_FOLD, _TRIP_COUNTS, *_FOLD, _DROP_STATES], _holds("Loop")),
+    PassGroup([_DROP_STATES, *_FOLD, _TRIP_COUNTS, *_FOLD, _DROP_STATES, *_FOLD], _holds("Loop")),
     PassGroup([_SUBSTITUTE, *_FOLD], _holds(*substitutes.OPERATORS), repeats=True),
     PassGroup([_FOURIER, *_FOLD], _holds(*fourier.OPERATORS), repeats=True),
     PassGroup([_INFER, _CARRY, _RETYPE, *_FOLD], lambda c: dtypes.has_missing_types(c.shapes)),
     PassGroup([Pass(_edit(operators.rewrite_operators), _CLEAN | INFERRED, INFERENCE_ONLY, breaks=_KNOWN)]),
+    PassGroup([_INFER, _LAYER_NORMS], lambda c: _holds("ReduceMean")(c) and _holds("Sqrt", "Pow")(c)),
     PassGroup([_INFER, _WIDEN_CELLS], _holds("Loop", "Scan", "GRU", "LSTM", "RNN")),
     PassGroup([_INFER, Pass(_edit(cancel_transposes), _CLEAN | INFERRED, breaks=_KNOWN)], _holds("Transpose")),
     PassGroup([Pass(_edit(fuse.fuse_into_convolutions), _CLEAN | INFERENCE_ONLY)]),

@@ -55,7 +55,11 @@ def group_depthwise(site: RewriteSite) -> bool:
         return False
     channels, each, *window = weight.dims
     settings = attributes(node)
-    if (each, settings.get("group")) != (1, channels) or channels % GROUP_CHANNELS or min(window) < MIN_DEPTHWISE_KERNEL:
+    if (
+        (each, settings.get("group")) != (1, channels)
+        or channels % GROUP_CHANNELS
+        or min(window) < MIN_DEPTHWISE_KERNEL
+    ):
         return False
     kernel = site.editor.value(node.input[1])
     assert kernel is not None
