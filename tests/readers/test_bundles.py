@@ -1,11 +1,15 @@
 """A folder that a framework has saved is one model, whichever of its files are given."""
 
+import json
+import tarfile
 import zipfile
 
 import pytest
 
 from tests import models
+from trtstudio.app.records import model_name
 from trtstudio.core import formats
+from trtstudio.core.errors import UserError
 from trtstudio.pipeline.sort_drop import sort_drop
 from trtstudio.readers import format_of, group_files
 
@@ -51,6 +55,40 @@ def test_a_hub_folder_or_any_or_all_of_its_files_is_one_model(hub):
         drop = sort_drop(given)
         assert (drop.models, drop.names, drop.unusable, drop.damaged) == (((hub,),), None, (), ()), given
         assert format_of(given) == (formats.FORMATS["huggingface"], {hub: formats.HUB_FOLDER})
+
+
+@pytest.mark.parametrize("inside", ["", "onnx/"])
+def test_a_hub_folder_of_onnx_copies_is_its_plain_one(tmp_path, inside):
+    model = models.classifier().SerializeToString()
+    files = {"config.json": b'{"model_type": "bert"}', "vocab.txt": b"a\nb\n", "tokenizer.json": b'{"model": {}}'}
+    folder = write(tmp_path / "mini", files | {f"{inside}model.onnx": model, f"{inside}model_int8.onnx": model})
+    plain, copy, sides = (
+        folder / f"{inside}model.onnx",
+        folder / f"{inside}model_int8.onnx",
+        [*map(folder.joinpath, files)],
+    )
+    for given, meant in (([folder], plain), ([tmp_path], plain), (sides, plain), ([*sides, copy], copy)):
+        drop = sort_drop(given)
+        assert (drop.models, drop.names, drop.unusable) == (((meant,),), None, ()), given
+        assert format_of(given)[1] == {meant: formats.ONNX}
+    assert model_name((plain,)) == "mini"
+
+
+def test_an_adapter_is_named_for_what_it_is(tmp_path):
+    files = {"adapter_config.json": b'{"peft_type": "LORA"}', "adapter_model.safetensors": SAFETENSORS}
+    folder = write(tmp_path / "lora", files)
+    for given in (folder, *folder.iterdir()):
+        with pytest.raises(UserError, match="is only an adapter"):
+            format_of([given])
+
+
+def test_a_notebook_is_offered_as_code_and_a_tar_of_tensors_is_a_model(tmp_path):
+    with tarfile.open(old := tmp_path / "resnet.pth", "w") as archive:
+        archive.addfile(tarfile.TarInfo("sys_info"))
+    for printed in ("1", '{"class_name": "Sequential"}'):
+        (notebook := tmp_path / "train.ipynb").write_text(json.dumps({"cells": [{"outputs": printed}], "nbformat": 4}))
+        drop = sort_drop([old, notebook])
+        assert (drop.models, drop.code, drop.unusable) == (((old,),), notebook, ())
 
 
 def test_another_model_in_it_counts_where_it_is_chosen_itself(hub):
@@ -120,6 +158,23 @@ def test_checkpoints_make_way_for_the_model_that_training_made(tmp_path):
     write(tmp_path, step("m") | step("logs/last", with_graph=False) | step("other/n"))
     models.saved(models.classifier(), tmp_path, "final.onnx")
     assert [group[0] for group in names(group_files([tmp_path]))] == ["final.onnx", "n.meta"]
+
+
+def test_the_graph_that_training_writes_as_text_stands_for_its_checkpoint(tmp_path):
+    files = {"checkpoint": b'model_checkpoint_path: "m-9"\n', "graph.pbtxt": b'node {\n  name: "x"\n}\n'}
+    write(tmp_path, step("m-5") | step("m-9") | files)
+    for given in ([tmp_path], sorted(tmp_path.iterdir()), [tmp_path / "graph.pbtxt"]):
+        assert names(sort_drop(given).models) == [["checkpoint"]]
+
+
+def test_the_three_forms_of_an_exported_detector_are_one_model(tmp_path):
+    files = {"pipeline.config": b"model {\n}\n", "saved_model/saved_model.pb": b"\x08\x01\x12\x02\x0a\x00"}
+    graph = b"\x0a\x10\x0a\x01x\x12\x0bPlaceholder"
+    write(tmp_path, step("model.ckpt") | files | {"frozen_inference_graph.pb": graph})
+    for given in ([tmp_path], sorted(tmp_path.iterdir()), [tmp_path / "pipeline.config"]):
+        drop = sort_drop(given)
+        assert (names(drop.models), drop.unusable) == ([["frozen_inference_graph.pb"]], ())
+    assert names(sort_drop([tmp_path / "saved_model"]).models) == [["saved_model"]]
 
 
 def test_a_saved_models_variables_are_no_second_model(tmp_path):

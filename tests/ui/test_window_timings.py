@@ -1,6 +1,7 @@
 """The views that only a timed result fills. Its figures are written into a real export, since CI has no GPU."""
 
 import csv
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 
 from tests import models
-from trtstudio.core.results import Candidate, LayerTime, Timing
+from trtstudio.core.results import Candidate, LayerTime, SearchTrial, SpeedSearch, Timing
 from trtstudio.doctor.driver import Card, Driver
 from trtstudio.doctor.gpus import card_findings
 from trtstudio.export.folder import write_results
@@ -27,7 +28,7 @@ def timed(results):
     return replace(
         results,
         verdict="verified",
-        original=timing("=Original", "CPU (a, b)", 8.0),
+        original=timing("=Original", "CPU (a, b)", 8.0, 1, "fp32"),
         candidates=(
             Candidate("fp16", 9, replace(passed, outcome="failed"), timing("TensorRT", "Card", 1.0)),
             Candidate("mixed", 9, passed, timing("TensorRT", "Card", 2.0, 1, "mixed"), fp32_nodes=("conv2",)),
@@ -50,10 +51,10 @@ def test_a_timed_split_shows_its_speed_parts_batches_and_layers(user, tmp_path):
     export = user.model.export
     write_results(replace(export, manifest=replace(export.manifest, results=timed(export.manifest.results))))
     user.open(export.folder)
-    assert "4.0 times faster on the Card than =Original on the CPU" in user.reads()
+    assert "4.0 times faster on the Card than =Original FP32 on the CPU" in user.reads()
     bars = user.find("Timing chart").accessibleDescription().split("; ")
     assert bars == [
-        "=Original · CPU: 8 ms",
+        "=Original FP32 · CPU: 8 ms",
         "TensorRT FP16 · Card · different answers: 1 ms · 8.0×",
         "TensorRT FP16 with some FP32 · Card: 2 ms · 4.0×",
     ]
@@ -78,7 +79,7 @@ def test_a_timed_split_shows_its_speed_parts_batches_and_layers(user, tmp_path):
     assert curve.getData()[1] == pytest.approx([500, 2000 / 3, 800])
     with user.answering(tmp_path / "timings"):
         user.click("Save as CSV…")
-    assert [row[0] for row in csv.reader((tmp_path / "timings.csv").read_text().splitlines())][1] == "'=Original"
+    assert [row[0] for row in csv.reader((tmp_path / "timings.csv").read_text().splitlines())][1] == "'=Original FP32"
 
     layers = user.find("Time of each layer")
     assert (layers.rows[0].cells[0], layers.rows[0].cells[1].text) == ("gated + conv2", "2 layers")
@@ -89,6 +90,47 @@ def test_a_timed_split_shows_its_speed_parts_batches_and_layers(user, tmp_path):
     QTest.keyClick(layers, Qt.Key.Key_Return)
     user.settle()
     assert user.workspace.graph.selected_node == "conv1"
+
+
+def reopen(user, **changes):
+    export = user.model.export
+    results = replace(timed(export.manifest.results), **changes)
+    write_results(replace(export, manifest=replace(export.manifest, results=results)))
+    user.menu("Close this model")
+    user.open(export.folder)
+
+
+def test_the_search_is_one_tick_and_the_bars_are_gpu_against_gpu(user, classifier, monkeypatch):
+    user.open(classifier)
+    user.click("More options")
+    user.choose("Precision", "FP32")
+    user.click("Take longer, run faster")
+    assert user.model.options.search_minutes == 5 and user.model.phase == "ready"
+    user.type("For up to", "12")
+    user.convert()
+    assert user.model.export.manifest.options.search_minutes == 12
+
+    on_cpu, peer = timing("PyTorch", "CPU (a)", 80.0, 1, "fp32"), timing("PyTorch", "Card", 1.0)
+    search = SpeedSearch("Card", 40, 720, ("batch 1",), (SearchTrial("Builder level 5", "kept", (1.25,)),))
+    others = (on_cpu, replace(peer, median_ms=3.0))
+    reopen(user, original=replace(peer, method="a CUDA graph"), other_originals=others, search=search)
+    assert "2.0 times slower than PyTorch FP16 with a CUDA graph on this GPU" in user.reads()
+    assert [bar.partition(":")[0] for bar in user.find("Timing chart").accessibleDescription().split("; ")] == [
+        "PyTorch FP32 · CPU",
+        "PyTorch FP16 with a CUDA graph · Card",
+        "TensorRT FP16 with some FP32 · Card",
+    ]
+    user.tab("Results")
+    user.click("What the search tried")
+    assert len(user.find("Timings").rows) == 5 and "Builder level 5: kept (1.25 times" in user.reads()
+
+    reopen(user, other_originals=(), lacks_gpu_peer=True)
+    monkeypatch.setenv("TRTSTUDIO_ONNXRUNTIME_GPU", sys.executable)
+    monkeypatch.setattr(user.session, "measure", (measured := []).append)
+    user.click("Time the original on the GPU too")
+    user.wait(lambda: "Adding ONNX Runtime for the GPU" in user.reads())
+    user.settle()
+    assert measured == [user.model]
 
 
 def test_gpus_are_offered_by_the_names_that_the_doctor_found():

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from trtstudio.core.author_code import with_imports
+from trtstudio.core.author_code import CODE_SUFFIXES, with_imports
 from trtstudio.core.options import Options
 from trtstudio.runtime.data_kinds import kind_by_name
 
@@ -38,9 +38,10 @@ def _stamps(paths: Sequence[Path]) -> _Stamps:
     """A folder counts by the files directly in it, but for data. A Python file counts with those that it imports."""
     stamps: _Stamps = {}
     for path in paths:
-        for file in path.glob("*") if path.is_dir() else with_imports(path) if path.suffix == ".py" else [path]:
+        files = with_imports(path) if path.suffix.lower() in CODE_SUFFIXES else [path]
+        for file in (it for it in path.glob("*") if not kind_by_name(it.name)) if path.is_dir() else files:
             with contextlib.suppress(OSError):
-                if file.is_file() and not kind_by_name(file.name):
+                if file.is_file():
                     status = file.stat()
                     stamps[file] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return stamps

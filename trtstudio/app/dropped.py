@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from trtstudio.core.author_code import CODE_SUFFIXES
 from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES
 from trtstudio.runtime.data_kinds import kind_by_name
 from trtstudio.runtime.wording import count
@@ -34,7 +35,7 @@ def hint(paths: Sequence[Path], model: str | None, labelled: bool = False) -> st
         return f"Drop labelled data, or its labels, for {model}"
     if model is None or any(path.suffix.lower() in MODEL_SUFFIXES for path in paths):
         return "Drop to open"
-    if any(kind_by_name(path.name) or path.suffix == ".py" for path in paths):
+    if any(kind_by_name(path.name) or path.suffix.lower() in CODE_SUFFIXES for path in paths):
         return f"Drop to use with {model}"
     return f"Drop data for {model}, or another model"
 

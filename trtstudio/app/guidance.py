@@ -76,6 +76,9 @@ def status(model: OpenModel) -> Status:
             return Status(
                 "accent", "bolt", f"Testing on {computer or 'this computer'}", "Comparing the engine, then timing it."
             )
+        case "adding" if model.export:
+            title = f"Adding {COMPONENTS['onnxruntime-gpu']}"
+            return Status("accent", "clock", title, "The engine is then timed again, GPU against GPU.")
         case "adding":
             title = f"Adding {component_text(model)}"
             return Status("accent", "clock", title, f"{model.name} opens by itself once that is done.")

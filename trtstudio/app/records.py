@@ -27,7 +27,10 @@ def model_name(files: tuple[Path, ...]) -> str:
         return folder_title(first)
     if first.parent.name == "weights" and first.name in ("best.pt", "last.pt"):
         return f"{first.parent.parent.name}-{first.stem}"
-    is_nameless = first.name in ("saved_model.pb", "checkpoint", "config.json")
+    for folder in first.parents[:2] if first.name == "model.onnx" else ():
+        if (folder / "config.json").is_file() and (folder == first.parent or first.parent.name == "onnx"):
+            return folder_title(folder)
+    is_nameless = first.name in ("saved_model.pb", "frozen_inference_graph.pb", "checkpoint", "config.json")
     return folder_title(first.parent) if is_nameless else first.stem
 
 

@@ -34,6 +34,8 @@ from trtstudio.store.settings import SettingsFile
 # Changing any other option changes the graph, which is then checked again.
 BUILD_OPTIONS = (
     "precision",
+    "overflow",
+    "search_minutes",
     "samples",
     "data",
     "labelled_data",
@@ -367,6 +369,17 @@ class Session:
         if (lack := (model.lacks_component, model.asked_by))[0] and not model.pending:
             model.activity = Activity()
             self._start(model, jobs.AddComponent(lack[0]), added, computer=model.asked_by)
+
+    def time_against_gpu(self, model: OpenModel) -> None:
+        """Add what runs the original on the GPU, and time both again."""
+
+        def added(_: str) -> None:
+            self.findings = ()
+            self.measure(model)
+
+        if model.export and not model.pending:
+            model.activity, model.again = Activity(), lambda: self.time_against_gpu(model)
+            self._start(model, jobs.AddComponent("onnxruntime-gpu"), added)
 
     def _go_on_with(self, component: str, computer: str) -> None:
         """Ultralytics brings PyTorch along."""

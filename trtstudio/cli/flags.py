@@ -18,6 +18,7 @@ from trtstudio.core.options import (
     InputShape,
     Machine,
     Options,
+    Overflow,
     Precision,
     Target,
     parse_size,
@@ -76,7 +77,9 @@ def option_flags(
     ] = None,
     custom_code: Annotated[
         Path | None,
-        _flag(_MODEL, "--custom-code", "RUN this file, which defines the model or its own layers.", "FILE.py"),
+        _flag(
+            _MODEL, "--custom-code", "RUN this file or notebook, which defines the model or its own layers.", "FILE.py"
+        ),
     ] = None,
     trust_code: Annotated[
         bool, _flag(_MODEL, "--trust-code", "RUN any code in the model's own files. Only if you trust their source.")
@@ -114,6 +117,10 @@ def option_flags(
         float | None, _flag(_IMAGES, "--overlap-threshold", "Overlap above which two boxes are one.", "X", min=0, max=1)
     ] = None,
     precision: Annotated[Precision, _flag(_BUILD, "--precision", "auto keeps the fastest that passes.")] = "auto",
+    overflow: Annotated[Overflow, _flag(_BUILD, "--overflow", "What runs the layers that overflow FP16.")] = "auto",
+    search_minutes: Annotated[
+        float, _flag(_BUILD, "--search-minutes", "Take this much longer to find a faster engine.", "MINUTES", min=0)
+    ] = 0,
     samples: Annotated[
         list[Path] | None, _flag(_BUILD, "--samples", "Your own inputs, or a folder of them. Repeats.", "PATH")
     ] = None,
@@ -134,6 +141,8 @@ def option_flags(
         raise typer.BadParameter(f"Choose one of: {', '.join((AUTO, *PRESETS))}.", param_hint="--preset")
     if math.isnan(max_drop):
         raise typer.BadParameter("Give a number of points, such as 0.5.", param_hint="--max-drop")
+    if not math.isfinite(search_minutes):
+        raise typer.BadParameter("Give a number of minutes, such as 5.", param_hint="--search-minutes")
     if labelled_data is None and (labels or max_drop != Options.max_drop):
         raise typer.BadParameter("It needs labelled data: add --data PATH.", param_hint="--labels or --max-drop")
     try:
@@ -167,6 +176,8 @@ def option_flags(
         score_threshold=score_threshold,
         iou_threshold=iou_threshold,
         precision=precision,
+        overflow=overflow,
+        search_minutes=search_minutes,
         samples=tuple(samples or ()),
         labelled_data=labelled_data,
         labels=labels,

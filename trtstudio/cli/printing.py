@@ -84,6 +84,7 @@ def export_text(export: Export) -> str:
             figures.append(f"error {summary.error_text(row.error)}")
         where = f"{timing.label} on {timing.device}, batch {timing.batch}, copies counted"
         lines.append(f"{'*' if row.chosen else ' '} {where}: {', '.join(figures)}")
+    lines += [*summary.speed_notes(results), *(f"  {line}" for line in summary.search_lines(results))]
     kept = f"The {summary.PRECISION_TITLES[results.engine.precision]} engine is in {export.folder}"
     return printable("\n".join(filter(None, [*lines, *results.remarks, summary.left_to_do(results), kept])))
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+CODE_SUFFIXES = (".py", ".ipynb")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:%|!)(?=[%\w]).*$")  # a line for Jupyter or the shell
 
 

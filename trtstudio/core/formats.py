@@ -65,7 +65,10 @@ GRAPHDEF_TEXT = FileKind((".pbtxt",), {"text": rb"(?m)^[ \t]*node *:? *\{"})
 ONNX = FileKind((".onnx",), {"protobuf": b"onnx"})
 PT2 = FileKind((".pt2",), {"zip": rb"(?m)(^|/)(archive_format|serialized_exported_program\.json)$"})
 TORCH_ZIP = FileKind((".pt", ".pth", ".torchscript", ".ckpt", ".bin", ".tar"), {"zip": rb"(?m)(^|/)data\.pkl$"})
-TORCH_LEGACY = FileKind((".pt", ".pth"), {"binary": rb"(?s)\A\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9c"})
+# A pickle that starts with PyTorch's magic number or, older still, a tar archive.
+TORCH_LEGACY = FileKind(
+    (".pt", ".pth"), {"binary": rb"(?s)\A(\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9c|(.{512}){0,2}sys_info\0)"}
+)
 PICKLE = FileKind(
     (".pkl", ".pickle"), {"binary": rb"(?s)\A\x80[\x02-\x05][\x95c}\](].*?torch\.(nn|_utils|storage|_tensor)\b"}
 )

@@ -81,14 +81,17 @@ def _finding(name: str, hardware: Hardware) -> Finding:
     component, title, own = APART[name], COMPONENTS[name], _users_python(name)
     python = component_python(component.within or name)
     version, lacking = _survey(python, name) if python else ("", ())
+    best = recipes_for(name, hardware, installed_packages())[0]
     if not python or (component.within and lacking):
-        return Finding(title, "ok", f"Not added. {component.purpose}", component=name)
+        beside = f", beside {COMPONENTS[component.within]}" if component.within else ""
+        text = f"Not added. {component.purpose} It takes about {best.installed_gb:.1f} GB{beside}."
+        return Finding(title, "ok", text, component=name)
     if lacking and own:
         return Finding(title, "problem", _in_users_python(name, own, lacking))
     if lacking:
         return Finding(title, "problem", f"It is damaged: {', '.join(lacking)} is missing.", "Install it again.", name)
     text = f"Version {version} is in {own or _folder(name)}."
-    if own or _recorded(name) in ((), recipes_for(name, hardware, installed_packages())[0].requirements):
+    if own or _recorded(name) in ((), best.requirements):
         return Finding(title, "ok", text)
     return Finding(title, "note", f"{text} Another build suits this computer better.", "Install that one.", name)
 

@@ -42,7 +42,7 @@ class ApartComponent(NamedTuple):
 def _pytorch(hardware: Hardware, cuda: int) -> tuple[Recipe, ...]:
     """Always one release, so that a model reads alike everywhere. The usual index has CUDA 13 for Linux alone."""
     is_linux = hardware.system == "linux"
-    usual = Recipe((*_TORCH, *_WITH_TORCH), *((3.0, 5.2) if is_linux else (0.3, 1.2)))
+    usual = Recipe((*_TORCH, *_WITH_TORCH), *((3.0, 5.4) if is_linux else (0.3, 1.2)))
     has_kernels = cuda == 13 or max(hardware.capabilities, default=(0, 0)) < _FIRST_BLACKWELL
     if not (cuda == 12 if is_linux else hardware.driver) or not has_kernels:
         return (usual,)

@@ -9,14 +9,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trtstudio.core.anchors import parse_anchors
+from trtstudio.core.author_code import CODE_SUFFIXES
 from trtstudio.core.drops import NamesFile, SortedDrop, UnusablePath
 from trtstudio.core.errors import UserError
-from trtstudio.core.formats import FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES
+from trtstudio.core.formats import FORMATS, KERAS_JSON, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES
 from trtstudio.readers import unsupported_files
 from trtstudio.readers.bundles import run_weights, stand_ins
 from trtstudio.readers.grouping import entries_under, group_files, is_damaged
 from trtstudio.readers.identify import LIST_SUFFIXES, examine, kind_of, read_text
-from trtstudio.runtime.data_kinds import TEXT_SUFFIX, kind_by_name
+from trtstudio.runtime.data_kinds import TEXT_SUFFIXES, kind_by_name
 from trtstudio.runtime.datasets.listing import list_files
 from trtstudio.runtime.manifest import MANIFEST
 from trtstudio.runtime.prediction import InputFile
@@ -71,7 +72,7 @@ class _Sorter:
     def add_file(self, path: Path) -> None:
         suffix, kind = path.suffix.lower(), kind_by_name(path.name)
         found = None if kind and path.is_file() else examine(path)
-        if suffix == ".py" and found in (NAMES, unsupported_files.PYTHON):
+        if suffix in CODE_SUFFIXES and found in (NAMES, unsupported_files.PYTHON, KERAS_JSON):  # as a cell may print
             self._code.append(path)
         elif found is NAMES and not self._anchors and (anchors := _anchors_in(path)):
             self._anchors = anchors
@@ -151,7 +152,7 @@ class _Sorter:
         )
 
     def _refuse(self, path: Path, cause: str) -> None:
-        is_text = any(path.rglob(f"*{TEXT_SUFFIX}")) if path.is_dir() else path.suffix.lower() == TEXT_SUFFIX
+        is_text = any(it.suffix.lower() in TEXT_SUFFIXES for it in (path.rglob("*") if path.is_dir() else [path]))
         self._unusable.append(UnusablePath(path, cause, is_text))
 
 

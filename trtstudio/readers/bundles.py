@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trtstudio.core.formats import HUB_FOLDER, SAVED_MODEL
 from trtstudio.core.hub_folders import snapshot_of
-from trtstudio.readers.identify import kind_of
+from trtstudio.readers.identify import has_config, kind_of
 from trtstudio.runtime.data_kinds import kind_by_name
 
 _HUB_FILE = re.compile(
@@ -18,13 +18,17 @@ _HUB_FILE = re.compile(
 )
 _TRAINING_STEP = re.compile(r"checkpoint-\d+")
 _PIPELINE_STEP = re.compile(r"\d+_\w+")  # of sentence-transformers, such as 1_Pooling
+_DETECTOR_FILE = re.compile(r"pipeline\.config|checkpoint|saved_model|model\.ckpt\..*")
 _RUN_SETTINGS = ("args.yaml", "opt.yaml")  # Ultralytics', and YOLOv5's
 _CHECKPOINT_PART = re.compile(r"(.*?)(\.meta|\.index|\.data-\d+-of-\d+|(?<!\Acheckpoint))")
 
 
 def stand_ins(paths: Sequence[Path]) -> list[Path]:
     """The paths, with each bundle's files replaced by what opens it. Another model in it counts if chosen alone."""
-    found = {}
+    found, paths = (
+        {},
+        [_exported_for(path, paths) or _frozen_for(path, paths) or _trained_for(path) or path for path in paths],
+    )
     for path in paths:
         if _HUB_FILE.fullmatch(path.name) and path.exists() and kind_of(path.parent) is HUB_FOLDER:
             found[path.parent] = path.parent
@@ -46,6 +50,44 @@ def stand_ins(paths: Sequence[Path]) -> list[Path]:
         return _saved_model_of(path, paths) or path
 
     return list(dict.fromkeys(map(stand_in, paths)))
+
+
+def exported_model(folder: Path) -> Path | None:
+    """Of a hub folder that has ONNX in the place of its own weights: the plain one among its quantised copies."""
+    found = next(filter(Path.is_file, (folder / "model.onnx", folder / "onnx" / "model.onnx")), None)
+    is_of_a_hub = found and has_config(folder / "config.json", HUB_FOLDER.signatures["config"])
+    return found if is_of_a_hub and kind_of(folder) is not HUB_FOLDER else None
+
+
+def _exported_for(path: Path, given: Sequence[Path]) -> Path | None:
+    """Such a folder's side files go with the copy that is given along, if just one is."""
+    is_part = _HUB_FILE.fullmatch(path.name) or path.name == "onnx"
+    folder = path.parent if is_part and exported_model(path.parent) else None
+    if not (plain := exported_model(folder or snapshot_of(path) or path)):
+        return None
+    chosen = [it for it in given if it.suffix == ".onnx" and it.parent == plain.parent]
+    return chosen[0] if folder and len(chosen) == 1 else plain
+
+
+def frozen_detector(folder: Path) -> Path | None:
+    """The Object Detection API exports one model in three forms. The frozen graph needs nothing else."""
+    frozen = folder / "frozen_inference_graph.pb"
+    return frozen if frozen.is_file() and (folder / "pipeline.config").is_file() else None
+
+
+def _frozen_for(path: Path, given: Sequence[Path]) -> Path | None:
+    """Another of the forms counts if it is chosen without the frozen graph."""
+    frozen = frozen_detector(path.parent) if _DETECTOR_FILE.fullmatch(path.name) else None
+    return frozen if frozen in given or path.name == "pipeline.config" else None
+
+
+def _trained_for(path: Path) -> Path | None:
+    """Training writes its graph as text too, with no weights in it. The list of steps stands for those."""
+    return path.with_name("checkpoint") if is_training_graph(path) else None
+
+
+def is_training_graph(path: Path) -> bool:
+    return path.name == "graph.pbtxt" and path.with_name("checkpoint").is_file() and any(path.parent.glob("*.index"))
 
 
 def run_weights(folder: Path) -> Path | None:

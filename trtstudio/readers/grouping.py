@@ -9,7 +9,14 @@ from pathlib import Path
 from trtstudio.core.errors import UserError
 from trtstudio.core.formats import CHECKPOINT, FORMATS, MODEL_SUFFIXES, NAMES, SHARED_SUFFIXES, FileKind, Format
 from trtstudio.core.hub_folders import snapshot_of
-from trtstudio.readers.bundles import checkpoints, run_weights, stand_ins
+from trtstudio.readers.bundles import (
+    checkpoints,
+    exported_model,
+    frozen_detector,
+    is_training_graph,
+    run_weights,
+    stand_ins,
+)
 from trtstudio.readers.identify import files_in, kind_of
 
 _FOLDER_DEPTH = 3
@@ -64,10 +71,11 @@ def _models_under(path: Path) -> dict[Path, FileKind | None]:
 
 def entries_under(folder: Path, depth: int = _FOLDER_DEPTH) -> Iterator[Path]:
     """The files that are worth opening in a search for models, and the folders that are models themselves."""
-    if model := run_weights(folder) or snapshot_of(folder):
+    cached = snapshot_of(folder)
+    if model := run_weights(folder) or frozen_detector(folder) or exported_model(cached or folder) or cached:
         yield model
         return
-    entries = files_in(folder)
+    entries = [entry for entry in files_in(folder) if not is_training_graph(entry)]
     if (folder / "snapshots").is_dir():  # Hugging Face's cache, whose snapshots are links to its blobs
         entries = [entry for entry in entries if entry.name != "blobs"]
     counts = collections.Counter(entry.suffix for entry in entries)

@@ -23,6 +23,7 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)  # the signature may follow a user block
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 _MISSING = "does not exist. Check its name, and that its drive is connected."
+_ADAPTER_CONFIG = "adapter_config.json"  # PEFT's
 LIST_SUFFIXES = (".names", ".labels", ".list", ".txt")
 # Not worth opening in a search: a model often lies among thousands of training images.
 _MEDIA_SUFFIXES = (*DATA_SUFFIXES, ".xml")
@@ -75,12 +76,14 @@ def _matching(container: Container, content: bytes) -> FileKind | None:
 
 def _folder(path: Path) -> FileKind | str:
     kind = _matching("folder", os.fsencode("\n".join(entry.name for entry in files_in(path) if not entry.is_dir())))
-    if kind and ("config" not in kind.signatures or _has_config(path / "config.json", kind.signatures["config"])):
+    if kind and ("config" not in kind.signatures or has_config(path / "config.json", kind.signatures["config"])):
         return kind
+    if (path / _ADAPTER_CONFIG).is_file():
+        return unsupported_files.ADAPTER
     return f"is a folder with no model in it. {unsupported_files.TAKEN}"
 
 
-def _has_config(path: Path, signature: bytes) -> bool:
+def has_config(path: Path, signature: bytes) -> bool:
     """The key may come after thousands of class names."""
     return path.is_file() and path.stat().st_size <= limits.TEXT_BYTES and bool(re.search(signature, path.read_bytes()))
 
@@ -93,6 +96,8 @@ def _file(path: Path) -> FileKind | str:
         return unsupported_files.EMPTY
     if size > limits.FILE_BYTES:
         return _too_large(size, limits.FILE_BYTES)
+    if path.stem == "adapter_model" and path.with_name(_ADAPTER_CONFIG).is_file():
+        return unsupported_files.ADAPTER
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if _CONTROL.search(head) and (kind := _matching("name", os.fsencode(path.name))):

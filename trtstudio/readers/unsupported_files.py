@@ -25,6 +25,10 @@ PYTHON = (
     "is Python code, and was not run. If it defines the model, open the trained weights, and give this file with them "
     "(--custom-code)."
 )
+ADAPTER = (
+    "is only an adapter (such as LoRA), which changes another model and cannot run alone. Ask its author for the "
+    "merged model (merge_and_unload), and drop that folder."
+)
 _CAFFE = "is a Caffe file. Convert the model to ONNX, and choose the .onnx file."
 _OTHER_FRAMEWORK = "belongs to another framework ({}). Export the model from there to ONNX, and choose the .onnx file."
 
@@ -74,6 +78,8 @@ BY_SIGNATURE = _table(
 
 # Searched for in a text file that is no kind of model.
 BY_TEXT = _table(
+    (rb'\A\s*\{\s*"(cells|nbformat)"|"nbformat"\s*:\s*\d', PYTHON),  # a notebook
+    (rb'"peft_type"\s*:', ADAPTER),
     (
         rb'"modelTopology"',
         "is a TensorFlow.js model. Convert it with tensorflowjs_converter --output_format keras, and choose that file.",

@@ -14,6 +14,7 @@ from trtstudio.app.model import OpenModel
 from trtstudio.app.observer import Notice
 from trtstudio.app.session import Session
 from trtstudio.core import accuracy_text, summary
+from trtstudio.core.author_code import CODE_SUFFIXES
 from trtstudio.core.evaluation import Evaluation
 from trtstudio.core.options import Options
 from trtstudio.runtime.spec import TaskKind
@@ -86,7 +87,8 @@ class Commands(QObject):
         yes = "I trust it: run it" if file else "I trust it: choose the file…"
         if self._can_change(model) and dialogs.confirm(self._window, title, warning, yes):
             asked, beside = "Choose the author's Python file", model.files[0].parent
-            if file := file or dialogs.pick_file(self._window, asked, "Python files (*.py)", beside):
+            kinds = f"Python files and notebooks (*{' *'.join(CODE_SUFFIXES)})"
+            if file := file or dialogs.pick_file(self._window, asked, kinds, beside):
                 self.session.use_code(model, file)
 
     def save_problem(self, model: OpenModel, node: str) -> None:

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.formats import MODEL_SUFFIXES
-from trtstudio.runtime.data_kinds import DATA_SUFFIXES, TEXT_SUFFIX
+from trtstudio.runtime.data_kinds import DATA_SUFFIXES, TEXT_SUFFIXES
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.widgets import STRETCH, Text, beside, button, column, holder, row
 
@@ -57,7 +57,7 @@ def pick_models(parent: QWidget) -> list[Path]:
 
 def pick_samples(parent: QWidget, any_file: bool) -> list[Path]:
     kind = "Your own files" if any_file else "Pictures, video, tables, text, sound and arrays"
-    return _pick_files(parent, "Choose your data", kind, ("",) if any_file else (*DATA_SUFFIXES, TEXT_SUFFIX))
+    return _pick_files(parent, "Choose your data", kind, ("",) if any_file else (*DATA_SUFFIXES, *TEXT_SUFFIXES))
 
 
 def _pick_files(parent: QWidget, title: str, kind: str, suffixes: tuple[str, ...]) -> list[Path]:

@@ -16,12 +16,21 @@ from trtstudio.ui.memory_chart import MemoryView
 from trtstudio.ui.widgets import Text, Watch, column, frame, grows, holder, named, row
 
 LOG, SPEED = range(2)
+BARS = 3
 
 
 def method_text(timings: Sequence[Timing]) -> str:
     first = timings[0]
     copies = "with copying to and from the GPU" if first.copies else "without copying to and from the GPU"
     return f"The usual (median) time for a batch of {first.batch}, {copies}. Shorter is better."
+
+
+def _most_telling(rows: Sequence[summary.TimingRow]) -> list[summary.TimingRow]:
+    """The engine, the original at its best on the GPU, and on the CPU. Results has the bars that find no room."""
+    on_gpu = [row for row in rows if row.is_original and row.timing.on_gpu]
+    slower = sorted(on_gpu, key=lambda row: row.timing.median_ms)[1:]
+    kept = sorted((row for row in rows if row not in slower), key=lambda row: not (row.is_original or row.chosen))
+    return [row for row in rows if row in kept[:BARS]]
 
 
 class MonitorPanel(QWidget):
@@ -54,9 +63,7 @@ class MonitorPanel(QWidget):
         if self._watch.changed(model.export, model.activity):
             rows = summary.timing_rows(model.export.manifest.results) if model.export else []
             timed = any(not row.is_original for row in rows)
-            # The strip has room for three bars. Results has them all.
-            others = [row for row in rows if not (row.is_original or row.chosen)]
-            self.speed.show_rows([row for row in rows if row not in others[1:]])
+            self.speed.show_rows(_most_telling(rows))
             self._method.setText(method_text([row.timing for row in rows]) if rows else "")
             self.tabs.setTabEnabled(SPEED, bool(rows))
             self.tabs.setCurrentIndex(SPEED if timed and not model.pending else LOG)

@@ -21,6 +21,7 @@ from trtstudio.ui.charts import ErrorHistogram, SweepChart, TimingChart, save_bu
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
 from trtstudio.ui.monitor import method_text
+from trtstudio.ui.side.outcome import offer_gpu_peer
 from trtstudio.ui.table import Row, Table, TableCell
 from trtstudio.ui.theme import Ink
 from trtstudio.ui.trade_off import TradeOffChart
@@ -108,7 +109,12 @@ class ResultsPage(QWidget):
 
     def _speed(self, model: OpenModel, results: Results) -> QWidget:
         rows = summary.timing_rows(results)
-        missing = [] if results.engine.timing else [Text(summary.left_to_do(results, commands=False), "muted")]
+        left = [] if results.engine.timing else [summary.left_to_do(results, commands=False)]
+        missing: list[QWidget] = [Text(it, "muted") for it in (*left, *summary.speed_notes(results, commands=False))]
+        if results.lacks_gpu_peer:
+            missing.append(offer_gpu_peer(self._commands, model))
+        if tried := summary.search_lines(results):
+            missing.append(Fold("What the search tried", holder(column(*(Text(it, "muted") for it in tried), gap=4))))
         if not rows:
             return card("Speed", Text("Nothing was timed."), *missing)
         chart = TimingChart()
@@ -187,7 +193,8 @@ def _candidates(results: Results, pick: Callable[[int], object] | None = None) -
         size = f", {bytes_text(candidate.engine_bytes)}" if candidate.engine_bytes else ""
         title = f"{candidate.title}{size}{': kept' if kept else ''}"
         text = summary.candidate_text(candidate)
-        for precision, nodes in (("FP32", candidate.fp32_nodes), ("FP16", candidate.fp16_nodes)):
+        kept_in = {"FP32": candidate.fp32_nodes, "BF16": candidate.bf16_nodes, "FP16": candidate.fp16_nodes}
+        for precision, nodes in kept_in.items():
             if nodes and nodes[0] not in candidate.remark:
                 text += f" Layers in {precision}: {', '.join(nodes[:8])}{'…' if nodes[8:] else '.'}"
         line = beside(mark, Text(title, "strong" if kept else ""), Text(text, "muted"), gap=1)

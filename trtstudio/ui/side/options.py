@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -23,11 +24,13 @@ PRECISIONS = {
     "auto": "Automatic",
     "fp32": "FP32: most exact",
     "fp16": "FP16: faster",
+    "bf16": "BF16: for very large values",
     "int8": "INT8: needs your data",
 }
 FITS = {"stretch": "Stretch to fit", "letterbox": "Pad the edges (letterbox)", "crop": "Crop the middle"}
 RANGE_HINT = "A range such as 1:8:32 (smallest, usual, largest) makes an engine that takes any size in it."
 EDITED_INPUTS = 8
+SEARCH_MINUTES, MAX_SEARCH_MINUTES = 5, 24 * 60
 
 
 class OptionsForm(QWidget):
@@ -40,7 +43,7 @@ class OptionsForm(QWidget):
         self._input_names: list[str] = []
         self._labels: dict[QWidget, Line] = {}
         self.complaint = Text(look="error")
-        self.precision = Choice("Precision", PRECISIONS, lambda value: self._set(precision=value))
+        self.precision = Choice("Precision", PRECISIONS, lambda value: self._set(precision=value, overflow="auto"))
         self.sizes = [self._size_field(place) for place in range(EDITED_INPUTS)]
         self.preset = Choice(
             "Pixel scaling", PRESET_TITLES, lambda key: self._change(Scaling(key).applied), "None: I prepare the input"
@@ -52,13 +55,19 @@ class OptionsForm(QWidget):
         self.score.setMinimum(1)
         self.raw = self._tick("Keep the model's own inputs and outputs", "raw")
         self.timing = self._tick("Time the engine and the original", "timing")
-
+        self.search = QCheckBox("Take longer, run faster")
+        self.search.setToolTip(tip("Builds the engine in other ways too, and keeps the fastest. It needs a GPU."))
+        self.search.clicked.connect(lambda: self._set(search_minutes=SEARCH_MINUTES * float(self.search.isChecked())))
+        self.minutes = Number("For up to", MAX_SEARCH_MINUTES, " min", lambda it: self._set(search_minutes=float(it)))
+        self.minutes.setMinimum(1)
         self.keep_samples = self._tick("Keep my samples in the export", "keep_samples")
         self.keep_samples.setToolTip(tip("Whoever gets the export can then see them."))
 
         self._form = QFormLayout(horizontalSpacing=10, verticalSpacing=7)
         self._form.setContentsMargins(0, 4, 0, 0)
         self._add(self.precision, "Automatic builds each one, and keeps the fastest that gives the same answers.")
+        self._form.addRow(self.search)
+        self._add(self.minutes, "How long the search for a faster engine may take, on top of the conversion.")
         for field in self.sizes:
             self._add(field, f"The input's whole shape. {RANGE_HINT}")
         self._add(
@@ -80,6 +89,8 @@ class OptionsForm(QWidget):
             return
         self.complaint.hide()
         self.precision.pick(options.precision)
+        self.search.setChecked(options.search_minutes > 0)
+        self.minutes.setValue(math.ceil(options.search_minutes))
         self.raw.setChecked(options.raw)
         self.timing.setChecked(options.timing)
         self.keep_samples.setChecked(options.keep_samples)
@@ -101,6 +112,7 @@ class OptionsForm(QWidget):
         shown: dict[QWidget, bool] = {field: place < len(inputs) for place, field in enumerate(self.sizes)}
         shown |= {self.preset: choices.could_take_images(options, inspection), self.fit: image is not None}
         shown |= {self.score: bool(detector), self.overlap: bool(detector and detector.suppresses)}
+        shown[self.minutes] = options.search_minutes > 0
         shown[self.raw] = decodes or options.raw
         shown[self.scaling] = shown[self.preset]
         shown[self.keep_samples] = bool(options.samples)

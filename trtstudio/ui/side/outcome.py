@@ -63,6 +63,8 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
         button("Measure accuracy on my labels", commands.accuracy_wanted.emit, "link"),
         button("Open the report", lambda: commands.open_report(model), "link"),
     ]
+    if found.lacks_gpu_peer:
+        links.append(offer_gpu_peer(commands, model))
     if model.files and not set(model.run.inputs).issubset(model.options.samples):
         hint = "It becomes the samples on which the engine is compared, once you convert again."
         links.append(
@@ -70,6 +72,7 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
         )
     for title, colouring, shown in (
         ("Show the layers kept in FP32", "precision", found.engine.fp32_nodes),
+        ("Show the layers that run in BF16", "precision", () if found.engine.fp32_nodes else found.engine.bf16_nodes),
         ("Show where the difference grows", "error", found.node_errors),
     ):
         if shown:
@@ -79,6 +82,11 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
         yield _slowest(commands, found.layer_times)
     if proved:
         yield Fold("How it was compared", holder(column(*evidence)))
+
+
+def offer_gpu_peer(commands: Commands, model: OpenModel) -> QWidget:
+    hint = "Downloads ONNX Runtime for the GPU from its makers, once. It takes about 3 GB."
+    return button("Time the original on the GPU too", lambda: commands.session.time_against_gpu(model), "link", hint)
 
 
 def _ways_to_verify(commands: Commands, model: OpenModel, found: Results) -> Iterator[QWidget]:
@@ -122,14 +130,15 @@ def _exported() -> QWidget:
 
 def _figures(found: Results) -> list[tuple[str, str]]:
     engine, original = found.engine, found.original
-    precision = ("Mixed" if engine.precision == "mixed" else summary.PRECISION_TITLES[engine.precision], "precision")
+    is_mixed = engine.precision.startswith("mixed")
+    precision = ("Mixed" if is_mixed else summary.PRECISION_TITLES[engine.precision], "precision")
     if engine.timing is None:
         return [precision, (summary.bytes_text(engine.engine_bytes), "on disk")]
     time = (summary.milliseconds_text(engine.timing.median_ms), "a batch")
     if original is None:
         return [time, (f"{engine.timing.per_second:,.0f}", "a second"), precision]
     ratio = f"{summary.ratio_text(original.median_ms / engine.timing.median_ms)}×"
-    return [(ratio, "as fast" if original.device == engine.timing.device else "the CPU's speed"), time, precision]
+    return [(ratio, "as fast" if original.on_gpu else "the CPU's speed"), time, precision]
 
 
 def _figure(value: str, caption: str) -> QWidget:
@@ -138,7 +147,7 @@ def _figure(value: str, caption: str) -> QWidget:
 
 def failure(commands: Commands, model: OpenModel, failed: Failure) -> Iterator[QWidget]:
     stage = guidance.failed_stage(model)
-    if stage and stage not in failed.message:
+    if stage and stage not in failed.message and failed.stage != "add":
         yield Text(f"It stopped at this step: {stage}.", "muted")
     links = []
     if failed.machine:

@@ -12,9 +12,9 @@ from trtstudio.core.formats import FORMATS
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.widgets import STRETCH, Text, button, column, frame, row
 
-_WHAT_IT_MEANS = (
-    "That code could do anything that you can do on {}, such as read, change or delete your files. "
-    "Go on only if you made it yourself, or trust where it came from."
+_ABOUT_ULTRALYTICS = (
+    "Under that licence, whoever shares software built on it, or offers it as a service, must publish its source code.",
+    "It takes about 0.5 GB. PyTorch, about 6 GB, comes with it if it is not there yet.",
 )
 _HOW_LONG = "Your answer holds for these very files, until you close the model."
 
@@ -23,12 +23,15 @@ def request_card(commands: Commands, model: OpenModel, question: Question) -> It
     if question.kind == "trust_code":
         chosen = commands.session.computers.chosen
         trust = button("I trust it: run its code", lambda: commands.session.trust(model))
-        meaning = Text(_WHAT_IT_MEANS.format(f"this computer and on {chosen}" if chosen else "this computer"))
-        yield frame("plain", column(meaning, Text(_HOW_LONG, "small"), row(trust, STRETCH), margin=11))
+        meaning = Text(_HOW_LONG + f" The code may run both here and on {chosen}." * bool(chosen))
+        yield frame("plain", column(meaning, row(trust, STRETCH), margin=11))
     elif question.kind == "component":
+        yield from (Text(text, "muted") for text in _ABOUT_ULTRALYTICS if question.subject == "ultralytics")
         yield Text("It is downloaded and installed for you, and the model then opens by itself.", "muted")
     else:
-        yield Text("It is the .py file in which the network is built, often called model.py or train.py.", "muted")
+        yield Text(
+            "It is the .py file or notebook in which the network is built, often called model.py or train.py.", "muted"
+        )
 
 
 def offered_code(commands: Commands, model: OpenModel) -> Iterator[QWidget]:
