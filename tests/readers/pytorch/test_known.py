@@ -101,7 +101,7 @@ def test_pruned_half_precision_weights_with_their_scaling(tmp_path):
 
 def test_the_arguments_of_timms_training_script_give_its_own_steps(tmp_path):
     notes = """argparse.Namespace(model="test_resnet", img_size=None, input_size=[3, 32, 48], crop_pct=0.8, mean=None,
-        std=None, interpolation="", aa=None, train_interpolation="random")"""
+        std=None, interpolation="bicubic", aa=None, train_interpolation="random")"""
     saving = f"torch.save({{'state_dict': model.state_dict(), 'args': {notes}}}, file)"
     image = kit.lower(saved(tmp_path, "timm.create_model('test_resnet')", saving)).image
     assert (image.height, image.width, image.short_side, image.fit) == (32, 48, 40, "crop")

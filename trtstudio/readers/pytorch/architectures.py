@@ -50,7 +50,7 @@ class Recognised(NamedTuple):
 
 
 def recognise(whole: StateDict) -> Recognised | None:
-    for prefix, state in whole.unwrappings():
+    for prefix, state in reversed(list(whole.unwrappings())):
         state = _in_todays_form(state)
         if found := _matching(state.shapes):
             return Recognised(found, state, prefix)

@@ -1,6 +1,6 @@
 """Writes a model as ONNX, with the layer that each node came from.
 
-TorchScript's exporter goes first: docs/pytorch.md has the measurements. Dynamo's takes the operators that it lacks.
+TorchScript's exporter goes first, as it keeps recurrent layers whole. Dynamo's takes the operators that it lacks.
 """
 
 from __future__ import annotations

@@ -39,7 +39,8 @@ class ProgramModule(torch.nn.Module):
         """Runs node by node, and tells the recorder of the module calls that the nodes came from."""
         runner = _SizeKeeper(self._graph)
         runner.args_iter = iter(inputs)
-        for (key, path, kind), group in itertools.groupby(self._graph.graph.nodes, _call_of):
+        # As a list, since their own iterator starts again after its end.
+        for (key, path, kind), group in itertools.groupby(list(self._graph.graph.nodes), _call_of):
             nodes, is_layer = list(group), bool(key and path and _INNERMOST.match(kind))
             recorder.paths[:] = [path]
             if is_layer:

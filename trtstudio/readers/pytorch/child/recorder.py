@@ -153,7 +153,7 @@ class Recorder(TorchFunctionMode):
             self.decisions.append(sources[0])
         if self.running is not None or op in ("get", "dim", "len"):
             result = function(*args, **kwargs)
-            if not isinstance(result, torch.Size):
+            if op != "len" and not isinstance(result, torch.Size):
                 self._makers.update((tensor, sources[0]) for _, tensor in tensors_in(result))
             return result
         path = self.paths[-1] if self.paths else ""
