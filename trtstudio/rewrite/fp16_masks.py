@@ -10,8 +10,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from trtstudio.ir.graph import Editor, arrange, attributes, operator, set_attributes
+from trtstudio.ir.graph import Editor, attributes, become, operator, set_attributes
 from trtstudio.rewrite.fp16 import PRODUCTS
+from trtstudio.rewrite.prune import prune
 from trtstudio.runtime.spec import Array
 
 MASKED = 1e4  # the sum of three masks is still under half of FP16's largest value
@@ -26,28 +27,43 @@ _PASSES_ON = {
 
 
 def soften_masks(model: onnx.ModelProto) -> bool:
-    """In place, and every node keeps its name. Whether there was a mask."""
+    """In place. Whether there was a mask."""
     if not any(node.op_type == "Softmax" for node in model.graph.node):
         return False
     editor = Editor(model)
-    flow, replaced, changed = _MaskFlow(editor), set(), False
+    flow, changed, keeps_infinity = _MaskFlow(editor), False, False
     for node in model.graph.node:
         if node.op_type == "ConstantOfShape" and node.attribute:
             value = numpy_helper.to_array(attributes(node)["value"])
             if _is_mask(value) and flow.ends_in_softmax(node, value):
                 set_attributes(node, value=numpy_helper.from_array(_softened(value)))
                 changed = True
+            else:
+                keeps_infinity |= bool(np.isinf(value).any())
         for position, name in enumerate(node.input if node.op_type in (*_PASSES_ON, "Mul") else ()):
             values = editor.value(name)
-            if values is None or not _is_mask(values):
+            if values is None or values.dtype != np.float32:
                 continue
-            if flow.keeps(node, name) and flow.ends_in_softmax(node, values):
+            if _is_mask(values) and flow.keeps(node, name) and flow.ends_in_softmax(node, values):
                 node.input[position] = editor.constant(_softened(values))
-                editor.uses[name] -= 1
-                replaced.add(name)
-    weights = model.graph.initializer
-    arrange(weights, [weight for weight in weights if weight.name not in replaced or editor.uses[weight.name]])
-    return changed or bool(replaced)
+                changed = True
+            else:
+                keeps_infinity |= bool(np.isinf(values).any())
+    if changed:
+        for softmax in () if keeps_infinity else flow.masked:
+            _drop_nan_guard(editor, softmax)
+        prune(model)
+    return changed
+
+
+def _drop_nan_guard(editor: Editor, softmax: onnx.NodeProto) -> None:
+    """PyTorch mends NaN even after a finite mask, which gives none. That is one more step inside the attention."""
+    weights = softmax.output[0]
+    for node in editor.readers.get(weights, ()):
+        if node.op_type == "Where" and node.input[2] == weights:
+            test, filler = editor.producers.get(node.input[0]), editor.value(node.input[1])
+            if test and test.op_type == "IsNaN" and test.input[0] == weights and filler is not None and not filler.ndim:
+                become(node, "Identity", [weights])
 
 
 def _is_mask(values: Array) -> bool:
@@ -62,6 +78,7 @@ def _softened(values: Array) -> Array:
 class _MaskFlow:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
+        self.masked: list[onnx.NodeProto] = []  # the softmaxes in which masks were found to end
         self._outputs = {value.name for graph in editor.graphs for value in graph.output}
         self._scores: set[str] = set()  # what products give; a mask is made from the inputs, or by a comparison
         for node in editor.model.graph.node:
@@ -95,4 +112,7 @@ class _MaskFlow:
                 elif node.op_type not in ("Shape", "Size"):
                     return False
         after = (reader.op_type for node in softmaxes for reader in editor.readers.get(node.output[0], ()))
-        return bool(softmaxes) and not (np.isinf(values).any() and "IsNaN" in after)
+        if np.isinf(values).any() and "IsNaN" in after:
+            return False
+        self.masked += softmaxes
+        return bool(softmaxes)
