@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.diagnose.graphs import answers, assert_same, diagnosed, operators, parsed
+from tests.rewrite.on_gpu import engine_answers
 from trtstudio.rewrite.simplify import simplify
 
 RANDOM = np.random.default_rng(0)
@@ -60,3 +61,13 @@ def test_a_mel_spectrogram_of_a_free_length_is_one_engine(tmp_path):
     assert not diagnosis.faults
     assert not {"STFT", "HannWindow", "MelWeightMatrix"} & {*operators(model)}
     assert_same(answers(model, sample), answers(parsed(FRONT_END), sample))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("length", [512, 4096, 4099])
+def test_the_engine_keeps_quiet_frequencies(length, tmp_path):
+    """TF32 alone would be out by about 1e-4 of the loudest."""
+    x = RANDOM.normal(size=(4, length, 1)).astype(np.float32)
+    text = f"g (float[4, {length}, 1] x) => (float[] y) {{ y = DFT <onesided = 1> (x) }}"
+    model = diagnosed(parsed(text), tmp_path)[0]
+    assert_same(engine_answers(model, {"x": x}), [pairs(np.fft.rfft(x[..., 0]))], 3e-5)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.diagnose.graphs import answers, assert_same, diagnosed, noise, parsed
+from tests.rewrite.on_gpu import engine_answers
 from trtstudio.ir.builder import tensor_spec
 
 RANDOM = np.random.default_rng(0)
@@ -71,7 +72,8 @@ CASES = {
     "convolution": (IMAGE, 'y = @FusedConv <activation = "LeakyRelu", activation_params = [0.2]> (x, kernel)'),
     "dynamic": (
         TEXT,
-        "q, step, at = DynamicQuantizeLinear (x) p = MatMulInteger (q, qm, at, zeros) r = Cast <to = 1> (p) y = Mul (r, step)",
+        """q, step, at = DynamicQuantizeLinear (x) p = MatMulInteger (q, qm, at, zeros)
+        r = Cast <to = 1> (p) y = Mul (r, step)""",
     ),
     "dynamic convolution": (
         IMAGE,
@@ -92,11 +94,14 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("inputs", "nodes"), CASES.values(), ids=CASES)
-def test_it_is_one_engine_with_the_same_answers(inputs, nodes, tmp_path):
+def test_it_is_one_engine_with_the_same_answers(inputs, nodes, on_gpu, tmp_path):
     text = f"g ({inputs}) => (y) {{ {nodes.replace('@', 'com.microsoft.')} }}"
     model = parsed(text, domains=["com.microsoft"], **CONSTANTS)
     sample = noise(map(tensor_spec, model.graph.input))
     rewritten, diagnosis = diagnosed(model, tmp_path)
     assert not diagnosis.faults
     assert_same(answers(rewritten, sample), answers(model, sample))
+    if on_gpu:  # where TF32 may move a quantised value by one level
+        assert_same(engine_answers(rewritten, sample), answers(model, sample), 2e-2)

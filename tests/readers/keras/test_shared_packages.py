@@ -34,7 +34,7 @@ MODELS = {
     "tensorflow_model_optimization": """
         package.quantization.keras.quantize_model(picture()),
         package.sparsity.keras.prune_low_magnitude(
-            plain(layers.LSTM(4)), package.sparsity.keras.ConstantSparsity(0.5, 0, frequency=1)),
+            picture(), package.sparsity.keras.ConstantSparsity(0.5, 0, frequency=1)),
         package.clustering.keras.cluster_weights(picture(), 4, package.clustering.keras.CentroidInitialization.LINEAR)
     """,
     "keras_self_attention": "plain(package.SeqSelfAttention(4, 3)), plain(package.ScaledDotProductAttention())",

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.diagnose.graphs import answers, diagnosed, operators, options_of, parsed, read, saved
+from tests.diagnose.graphs import answers, assert_same, diagnosed, noise, operators, options_of, parsed, read, saved
+from tests.rewrite.on_gpu import engine_answers
 from trtstudio.core.errors import UserError
+from trtstudio.ir.builder import tensor_spec
 from trtstudio.readers import open_model
 
 TWO_RATES = """g (float[1, 1, n] x, int64 sr) => (float[1, 1, ?] y) <int64 wide = {16000}> {
@@ -63,11 +65,16 @@ def test_a_choice_between_booleans_runs_as_the_reference(tmp_path):
     np.testing.assert_array_equal(answers(read(model, tmp_path)[1].model, sample)[0], [1, 0, 0, 1])
 
 
-def test_stacked_layers_whose_states_are_cut_from_one_input_are_one_engine(tmp_path):
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_stacked_layers_whose_states_are_cut_from_one_input_are_one_engine(on_gpu, tmp_path):
     text = """g (float[1, 1, 16] x, float[1, 2, 16] state) => (float[1, 1, 1, 16] y) <int64[1] one = {1}> {
         first, second = Split <axis = 1, num_outputs = 2> (state)
         steps = LSTM <hidden_size = 16> (x, w, w, "", "", first)
         between = Squeeze (steps, one)
         y = LSTM <hidden_size = 16> (between, w, w, "", "", second)
     }"""
-    assert not diagnosed(parsed(text, w=(1, 64, 16)), tmp_path)[1].faults
+    model = parsed(text, w=(1, 64, 16))
+    sample = noise(map(tensor_spec, model.graph.input))
+    rewritten, diagnosis = diagnosed(model, tmp_path)
+    assert not diagnosis.faults
+    assert_same((engine_answers if on_gpu else answers)(rewritten, sample), answers(model, sample), 5e-3)
