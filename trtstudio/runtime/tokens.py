@@ -64,7 +64,7 @@ class TextEncoder:
         given = [(self._text.prompt + own[0], own[1]) if own[1:] else self._text.prompt + own[0] for own in texts]
         found: list[EncodedText | UserError] = []
         for text, whole in zip(given, self._whole.encode_batch(given), strict=True):
-            kept = self._cutting.encode(text) if 0 < self._text.limit < len(whole) else whole
+            kept = self._cutting.encode_batch([text])[0] if 0 < self._text.limit < len(whole) else whole
             if to_fit:
                 kept.truncate(to_fit)
             if len(kept) > self.lengths[-1]:

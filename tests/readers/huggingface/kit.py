@@ -1,6 +1,6 @@
 import csv
-import importlib.util
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,13 @@ from trtstudio.runtime.model import Model
 
 # For a computer with no network: a folder for each trained model, named without its owner, and some JPEG photos.
 MODELS = os.environ.get("TRTSTUDIO_MODELS")
-_SKLEARN = importlib.util.find_spec("sklearn")
-PHOTOS = sorted((Path(_SKLEARN.origin).parent / "datasets/images" if _SKLEARN else Path(MODELS or "")).glob("*.jpg"))
+_SAMPLES = {"sklearn": "datasets/images", "matplotlib": "mpl-data/sample_data"}
+_HOMES = (
+    [MODELS]
+    if MODELS
+    else [Path(find_spec(name).origin).parent / own for name, own in _SAMPLES.items() if find_spec(name)]
+)
+PHOTOS = [photo for home in _HOMES for photo in sorted(Path(home).glob("*.jpg"))]
 
 
 def trained(name):

@@ -105,6 +105,15 @@ def model_outputs(folder, auto_class, pictures, output):
 
 
 @in_pytorch
+def processor_pixels(folder, picture):
+    import transformers
+    from PIL import Image
+
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    return processor(Image.open(picture), return_tensors="pt")["pixel_values"][0].numpy()
+
+
+@in_pytorch
 def sound_states(folder, clips):
     import torch
     import transformers

@@ -21,7 +21,10 @@ BACKBONE = {
 }
 SMALL = {
     **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in (("layers", 1), ("ffn_dim", 16))},
-    "d_model": 64, "num_queries": 6, "num_labels": 2, "init_std": 0.1,
+    "d_model": 64,
+    "num_queries": 6,
+    "num_labels": 2,
+    "init_std": 0.1,
     "backbone_config": BACKBONE | {"out_features": ["stage2", "stage3", "stage4"]},
 }
 BY_SHAPE = {"size": {"shortest_edge": 100, "longest_edge": 165}}

@@ -97,6 +97,22 @@ def test_an_embedding_never_goes_through_a_random_pooler(tmp_path, architecture,
 
 
 @slow
+def test_a_depth_model_that_keeps_each_pictures_shape_says_that_it_is_stretched(tmp_path):
+    backbone = TINY | {"model_type": "dinov2", "num_hidden_layers": 4, "image_size": 56, "reshape_hidden_states": False}
+    settings = {"backbone_config": backbone | {"out_indices": [1, 2, 3, 4]}, "reassemble_hidden_size": 16}
+    settings |= {"neck_hidden_sizes": [8] * 4, "fusion_hidden_size": 8, "depth_estimation_type": "metric"}
+    processor = ("DPTImageProcessor", {"size": 56, "keep_aspect_ratio": True, "ensure_multiple_of": 14})
+    source = save_model(tmp_path / "m", "DepthAnythingForDepthEstimation", processor, initializer_range=0.1, **settings)
+    Image.open(PHOTOS[0]).crop((0, 0, 400, 400)).save(square := tmp_path / "square.png")
+    export, wanted = (
+        converted(source, tmp_path),
+        model_outputs(source, "AutoModelForDepthEstimation", [square], "predicted_depth"),
+    )
+    assert np.abs(outputs_of(export, square) - wanted).max() < 0.03 * np.ptp(wanted)
+    assert any("stretched to 56 x 56" in change.text for change in export.inspection.changes)
+
+
+@slow
 def test_with_no_processor_the_scaling_is_asked_for(tmp_path):
     source = save_model(tmp_path / "m", "ViTForImageClassification", **VIT)
     with pytest.raises(OpenQuestion, match="--preset"):

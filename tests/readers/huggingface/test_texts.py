@@ -18,6 +18,7 @@ pytestmark = pytest.mark.pytorch
 slow = pytest.mark.slow
 TEXTS = ["Good.", "What a waste, and so long!", "zzz", "The quick brown fox jumps over the lazy dog, twice?"]
 NAMES = {0: "bad", 1: "fair", 2: "good"}
+MODERN = {"num_hidden_layers": 2, "local_attention": 16, "cls_token_id": 2, "sep_token_id": 3}
 BART = {f"{side}_{name}": 2 for side in ("encoder", "decoder") for name in ("layers", "attention_heads", "ffn_dim")}
 BART |= {"eos_token_id": 3, "init_std": 0.4}
 
@@ -46,6 +47,17 @@ def test_a_classifier_runs_evaluates_and_travels_with_its_tokenizer(tmp_path):
     assert f"{wanted[0]['label']} ({wanted[0]['score']:.2f})" in ran.stdout
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["Bert", "ModernBert"])
+def test_padding_spoils_nothing_in_fp16(tmp_path, family):
+    settings = MODERN if family == "ModernBert" else {}
+    source = save_model(tmp_path / "m", f"{family}ForSequenceClassification", id2label=NAMES, **settings)
+    export = perform(jobs.Convert((source,), tmp_path / "export", Options(precision="fp16", timing=False)))
+    assert export.manifest.results.verdict == "verified"
+    wanted = [own for (own,) in pipeline_answers("text-classification", source, TEXTS)]
+    assert_same_classes(table_of(export, lines_file(tmp_path, TEXTS), cpu=False), wanted, 0.02)
+
+
 @slow
 def test_her_own_texts_are_the_samples_and_the_labelled_data(tmp_path):
     source, table = save_model(tmp_path / "m", "BertForSequenceClassification", id2label=NAMES), tmp_path / "t.csv"
@@ -70,7 +82,7 @@ def test_her_own_texts_are_the_samples_and_the_labelled_data(tmp_path):
         ("Electra", {"embedding_size": 8}),
         ("MPNet", {"max_position_embeddings": 66, "pad_token_id": 1}),
         ("DebertaV2", {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16}),
-        ("ModernBert", {"num_hidden_layers": 2, "local_attention": 16, "cls_token_id": 2, "sep_token_id": 3}),
+        ("ModernBert", MODERN),
         ("Bart", BART),
         ("Bert", {"stored": "float16"}),
         ("Bert", {"stored": "bfloat16"}),

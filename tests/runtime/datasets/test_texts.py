@@ -163,6 +163,8 @@ def test_pairs_are_found_by_name_or_asked_for(tmp_path, file):
     ran = Ran(model, file("hypothesis,premise\nbc,a\n"))
     assert texts_of(ran) == ["abc"] and ran.given("types")[0, -7:].tolist() == [0, 0, 0, 0, 1, 1, 1]
     assert ran.given("mask")[0, -7:].tolist() == [0, 1, 1, 1, 1, 1, 1]
+    ran = Ran(model, file(f"premise,hypothesis\n{'a' * 200},bc\n"))
+    assert texts_of(ran) == ["a" * 123 + "bc"] and ran.found[0].carried["tokens_cut"] == "77"
     assert Ran(model, file("one,two\nbc,a\n")).question == ("columns", "one,two")
     assert "takes two texts" in Ran(model, file("a line", "t.txt")).reasons[0]
 

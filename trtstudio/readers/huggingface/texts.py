@@ -80,7 +80,7 @@ def _adapted(
     text = replace(text, mask=MASK, type_ids=TYPE_IDS * (TYPE_IDS in names), pad_id=config.pad_token_id)
     side = _harmless_side(module, tokenizer, names, text)
     limit = _limit(model, text.limit or tokenizer.model_max_length)
-    highest = {IDS: len(tokenizer) - 1, MASK: 1, TYPE_IDS: 0}
+    highest = {IDS: min(len(tokenizer), model.get_input_embeddings().num_embeddings) - 1, MASK: 1, TYPE_IDS: 0}
     facts = replace(
         facts,
         inputs=tuple(TensorSpec(name, "int32", (None, None)) for name in names),
