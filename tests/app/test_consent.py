@@ -59,8 +59,10 @@ def test_the_history_revives_none(app, started, tmp_path):
     session.close(session.current)
 
 
-def test_a_python_file_counts_with_what_it_imports(app, started, tmp_path):
-    session, code, part = app.session, tmp_path / "net.py", tmp_path / "blocks.py"
+@pytest.mark.parametrize("folder", [".", "models"])
+def test_a_python_file_counts_with_what_it_imports(app, started, tmp_path, folder):
+    session, code, part = app.session, tmp_path / folder / "net.py", tmp_path / "blocks.py"
+    code.parent.mkdir(exist_ok=True)
     code.write_text("import blocks")
     part.write_text("")
     session.use_code(model := session.open_model((script_file(tmp_path),)), code)

@@ -1,9 +1,10 @@
-"""The files that an author's Python file imports from its own folder, found without running it."""
+"""The files that an author's Python file imports from its own project, found without running it."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -28,13 +29,20 @@ def parse_code(file: Path) -> ast.Module:
     return tree
 
 
+def import_roots(code: Path) -> list[Path]:
+    """Its own folder and the one above, as for models/net.py; more where it lies deeper in a package."""
+    folders = code.absolute().parents
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), folders))
+    return list(folders[: max(len(packages) + 1, 2)])
+
+
 def with_imports(code: Path) -> list[Path]:
     """The file itself comes first."""
-    found = [code]
+    found, roots = [code], import_roots(code)
     for file in found:  # it grows
-        for module in _modules(file, code.parent):
+        for module in (module for root in roots for module in _modules(file, root)):
             options = module.with_name(f"{module.name}.py"), module / "__init__.py"
-            found += [it for it in options if it not in found and it.is_file()]
+            found += [it for it in options if it not in (*found, code.absolute()) and it.is_file()]
     return found
 
 

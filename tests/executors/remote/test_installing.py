@@ -1,11 +1,14 @@
 import ast
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests import models
 from tests.servers import run_there, ssh_server
+from tests.untrusted import script_file
+from tests.wheels import only_from, stand_ins
 from trtstudio.core import jobs
 from trtstudio.core.events import Log
 from trtstudio.core.options import Options
@@ -77,3 +80,20 @@ def test_tensorflow_is_added_for_a_model_that_needs_it_and_serves_a_later_compar
         (tmp_path / "rows.csv").write_text("a,b,c,d\n1,2,3,4\n")
         (answer,) = run_there(jobs.TryOut(job.destination, (tmp_path / "rows.csv",)), lab)
         assert "Keras" in answer.original.label
+
+
+@pytest.mark.slow
+def test_pytorch_is_asked_for_on_the_server_and_outlasts_the_job_that_adds_it(tmp_path):
+    with tempfile.TemporaryDirectory() as index, ssh_server(only_from(index)) as sshd:
+        stand_ins(Path(index), "pytorch")
+        Path(index).chmod(0o755)
+        assert models.command("computer", "add", "far", "direct", "--ssh-config", sshd.config).returncode == 0
+        check = ("check", script_file(tmp_path), "--trust-code", "--on", "far")
+        assert "trtstudio add pytorch --on far" in models.command(*check).stderr
+        for said in ("PyTorch is installed.\n", "PyTorch is installed already.\n"):
+            assert (done := models.command("add", "pytorch", "--on", "far")).stdout == said, done.stderr
+        assert (sshd.root / "components/pytorch/ready.json").is_file()
+        assert "trtstudio add" not in models.command(*check).stderr
+        names = {path.name for path in sshd.root.glob("environments/*/lib/*/site-packages/*")}
+        assert names >= {"ai_edge_litert", "tokenizers", "huggingface_hub"} and "torch" not in names
+        assert models.command("computer", "remove", "far").returncode == 0

@@ -31,7 +31,7 @@ from trtstudio.runtime.manifest import MANIFEST
 from trtstudio.store.files import home
 
 _TENSORFLOW_FORMATS = ("keras", "tensorflow", "checkpoint")
-_WITHOUT_TENSORFLOW = (".onnx", ".cfg", ".weights", ".names", ".pt", ".pth", ".pt2", ".safetensors")
+_WITHOUT_TENSORFLOW = (".onnx", ".cfg", ".weights", ".names", ".pt", ".pth", ".pt2", ".safetensors", ".tflite")
 
 
 def pack(folder: Path, computer: str) -> Path:
