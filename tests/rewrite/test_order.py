@@ -86,7 +86,8 @@ def ran(monkeypatch):
         before = context.model.SerializeToString()
         changed = run_pass(step, context)
         assert changed == (context.model.SerializeToString() != before)
-        held, facts = after(step, held), true_of(context)
+        ends_repeats = not changed and any(group.repeats and group.passes[0] is step for group in simplify.PASSES)
+        held, facts = after(step, held) | (held if ends_repeats else Property(0)), true_of(context)
         assert [claim for claim in held if not facts[claim]] == []
         steps.append(step)
         return changed

@@ -356,3 +356,16 @@ def _span(sizes: tuple[int, ...]) -> Size | None:
     if None in sizes:
         return None
     return sizes[0] if min(sizes) == max(sizes) else SizeRange(min(sizes), sizes[0], max(sizes))
+
+
+def with_stand_in_sizes(model: onnx.ModelProto) -> Shapes:
+    """With a number of its own for each free size, which shows what a Reshape does, and which sizes are equal."""
+    numbers: dict[str, int] = {}
+    given = {
+        value.name: tuple(
+            size.dim_value or numbers.setdefault(size.dim_param or str(axis), 61 + 6 * len(numbers))
+            for axis, size in enumerate(value.type.tensor_type.shape.dim)
+        )
+        for value in model.graph.input
+    }
+    return Shapes(model, given)

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,6 @@ from .runners.chain import ChainRunner
 from .runners.tensorrt import EngineRunner
 from .spec import EVERY_CELL, Array, Arrays, Detector, ExportSpec
 from .tasks.segment import Segmentation
-
-if TYPE_CHECKING:
-    from .gpu.resident import ResidentRunner
 
 
 class ExportRunner(Runner):
@@ -59,7 +56,7 @@ class ExportRunner(Runner):
         first, *others = chain.runners
         alone = not (others or export_spec.states or export_spec.seeded)  # it needs nothing but the user's inputs
         self.engine = first if isinstance(first, EngineRunner) and alone else None
-        self._resident: ResidentRunner | None = None
+        self._resident: Any = None  # of gpu/resident.py, which only cuda-bindings can import
         segments = zip(export_spec.segments, chain.runners, strict=True)
         fetch = next((runner.fetch for segment, runner in segments if EVERY_CELL in segment.outputs), None)
         self._detector_outputs = DetectorOutputs(self.gpu is not None, fetch)
@@ -83,7 +80,7 @@ class ExportRunner(Runner):
         if self._is_usual(inputs):
             return self._run_batch(inputs, detector)
         if not detector and _any_on_gpu(inputs) and (resident := self._resident_runner()):
-            return resident.run(inputs)
+            return dict(resident.run(inputs))
         return batches.join(list(self._one_call(inputs, detector, borrow=False)))
 
     def stream(self, samples: Iterable[Arrays]) -> Iterator[Arrays]:
@@ -105,7 +102,7 @@ class ExportRunner(Runner):
             raise UserError("This export gives no masks. Use run, which gives the model's own outputs.")
         resident = self._resident_runner()
         if resident and (chosen := resident.top_classes(inputs)) is not None:
-            return chosen
+            return np.asarray(chosen)
         masks = Segmentation(self.export_spec.task).masks(self.run(self._on_host(inputs)))
         if len(masks) > 1:
             raise UserError(f"This model gives {len(masks)} masks, which may overlap. Use run for their scores.")
@@ -159,7 +156,7 @@ class ExportRunner(Runner):
     def _fitted(self, inputs: Arrays) -> Arrays:
         return batches.narrowed(batches.conform(self._on_host(inputs), self.export_spec), self.export_spec)
 
-    def _resident_runner(self) -> ResidentRunner | None:
+    def _resident_runner(self) -> Any:
         engine = self.engine
         if not self._resident and engine and engine.gpu.library == "cuda-bindings" and not engine.slot.is_sized_by_data:
             self._resident = self._gpu_arrays().ResidentRunner(engine, self.export_spec)

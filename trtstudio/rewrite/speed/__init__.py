@@ -11,7 +11,7 @@ from trtstudio.ir.graph import Editor
 from trtstudio.ir.shapes import Shapes
 from trtstudio.ir.site import RewriteSite
 from trtstudio.rewrite.prune import prune
-from trtstudio.rewrite.speed import activations, attention, convolutions
+from trtstudio.rewrite.speed import activations, attention, convolutions, one_token, recurrent, scans
 
 
 class SpeedRewrite(NamedTuple):
@@ -33,12 +33,14 @@ class SpeedRewrite(NamedTuple):
 
 
 SPEED_REWRITES = {
+    "loops": SpeedRewrite("two masked directions in one loop", ("Scan",), scans.merge_scans),
+    "recurrent": SpeedRewrite("recurrent layers in one loop", ("LSTM", "GRU", "RNN"), recurrent.merge_layers),
+    "token": SpeedRewrite("the last layer for one token", ("Gather",), one_token.pick_early),
     "attention": SpeedRewrite("attention scaled on its scores", ("Softmax",), attention.scale_scores),
     "gelu": SpeedRewrite("GELU through tanh", ("Erf",), activations.erf_by_tanh),
-    "mish": SpeedRewrite("Mish through a sigmoid", ("Tanh", "Mish"), activations.mish_by_sigmoid),
+    "mish": SpeedRewrite("Mish through a sigmoid", ("Tanh", "Mish"), activations.mish_by_sigmoid, default=False),
     "patches": SpeedRewrite("patches as a matrix product", ("Conv",), convolutions.patches_as_product),
     "upsampling": SpeedRewrite("upsampling by a pixel shuffle", ("ConvTranspose",), convolutions.upsample_by_shuffle),
-    "depthwise": SpeedRewrite("depthwise kernels in groups", ("Conv",), convolutions.group_depthwise, default=False),
 }
 DEFAULT_REWRITES = tuple(name for name, rewrite in SPEED_REWRITES.items() if rewrite.default)
 

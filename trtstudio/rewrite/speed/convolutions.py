@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto
 
 from trtstudio.ir.graph import attributes, become, operand
 from trtstudio.ir.site import RewriteSite
 from trtstudio.runtime.spec import Array
 
 MAX_PATCH_CHANNELS, MIN_PATCH = 4, 4
-GROUP_CHANNELS, MIN_DEPTHWISE_KERNEL = 16, 7
 
 
 def patches_as_product(site: RewriteSite) -> bool:
@@ -45,28 +43,6 @@ def upsample_by_shuffle(site: RewriteSite) -> bool:
             return False
         operands.append(editor.constant(np.tile(bias, block * block)))
     become(node, "DepthToSpace", [site.add("Conv", node.input[0], *operands)], blocksize=block)
-    return True
-
-
-def group_depthwise(site: RewriteSite) -> bool:
-    """Tensor cores take only groups of many channels, which zeros between the channels make."""
-    node, weight = site.node, site.editor.weights.get(site.node.input[1])
-    if weight is None or weight.data_type != TensorProto.FLOAT16 or len(weight.dims) != 4:
-        return False
-    channels, each, *window = weight.dims
-    settings = attributes(node)
-    if (
-        (each, settings.get("group")) != (1, channels)
-        or channels % GROUP_CHANNELS
-        or min(window) < MIN_DEPTHWISE_KERNEL
-    ):
-        return False
-    kernel = site.editor.value(node.input[1])
-    assert kernel is not None
-    grouped = np.zeros((channels, GROUP_CHANNELS, *window), kernel.dtype)
-    grouped[np.arange(channels), np.arange(channels) % GROUP_CHANNELS] = kernel[:, 0]
-    operands = [node.input[0], site.editor.constant(grouped), *node.input[2:]]
-    become(node, "Conv", operands, **settings | {"group": channels // GROUP_CHANNELS})
     return True
 
 
