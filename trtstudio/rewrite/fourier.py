@@ -7,6 +7,7 @@ length, Bluestein's. As in ONNX, the last axis holds a real part and, in a compl
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,10 @@ _TEXT = "Wrote a Fourier transform as products with matrices, which TensorRT tak
 
 def write_as_products(editor: Editor, shapes: Shapes) -> list[Change]:
     changed: list[onnx.NodeProto] = []
+    writers: dict[str, Callable[..., str | None]] = {"DFT": _dft, "STFT": _stft, "MelWeightMatrix": _mel}
     for graph, node in editor.nodes(*OPERATORS):
         site, known = RewriteSite(editor, shapes, graph, node), len(graph.node)
-        if result := {"DFT": _dft, "STFT": _stft, "MelWeightMatrix": _mel}[node.op_type](site, **attributes(node)):
+        if result := writers[node.op_type](site, **attributes(node)):
             become(node, "Cast", [result], to=shapes[node.output[0]].element or shapes[node.input[0]].element)
             changed.append(node)
             for added in graph.node[known:]:
@@ -149,7 +151,8 @@ class _Transform:
         return self._times(_Transform(self._site, longer, True).of(x, np.ones(longer), 2, length), chirp, 2)
 
     def _waves(self, steps: Array, period: int) -> Array:
-        return np.exp((2j if self._inverse else -2j) * np.pi * (steps % period) / period)
+        waves: Array = np.exp((2j if self._inverse else -2j) * np.pi * (steps % period) / period)
+        return waves
 
     def _times(self, x: str, factors: Array, parts: int) -> str:
         site, constant = self._site, self._site.editor.constant

@@ -52,7 +52,7 @@ def _shape(traces: Sequence[Trace], port: LayerOutput) -> Shape | None:
     if any(value is None for value in values):
         return None
     if isinstance(values[0], np.ndarray) and not values[0].size:  # such as the shape of a single number
-        return values[0].shape
+        return tuple(values[0].shape)
     return tuple(size if isinstance(size, int) else None for size in agreed_shape([lift(value) for value in values]))
 
 

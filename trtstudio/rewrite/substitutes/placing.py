@@ -56,7 +56,7 @@ def _max_pool(
     shift = number(taps[-1] @ pitches)
     for at, part in zip(taps[-2::-1], slices[-2::-1], strict=True):  # the first of equal values wins
         shift = add("Where", add("Equal", part, largest), number(at @ pitches), shift)
-    corners = (np.stack(np.indices(counts), -1) * steps - before) @ pitches
+    corners = (np.moveaxis(np.indices(counts), 0, -1) * steps - before) @ pitches
     planes = add("Shape", node.input[0], end=2)
     starts = add("Range", number(0), add("ReduceProd", planes, keepdims=0), number(1))
     starts = add(

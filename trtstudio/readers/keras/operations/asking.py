@@ -11,7 +11,7 @@ from trtstudio.sidecar import tensorflow_sidecar
 
 @functools.cache
 def meanings(path: str) -> tuple[str, ...]:
-    """The path in TensorFlow 2 and, where it differs, in 1. There is none for a function that does more than compute."""
+    """The path in TensorFlow 2 and, where it differs, in 1. A function that does more than compute has none."""
     return tensorflow_sidecar().call(_meanings, path)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -72,4 +72,4 @@ def cepstrum(e: Emitter, node: Node, power: Value, rate: Value) -> list[Value]:
     return e.call(lambda x: tf.math.log(tf.maximum(tf.sqrt(x) @ mel, _QUIETEST)) @ cosines, power)
 
 
-SOUND = {"AudioSpectrogram": spectrogram, "Mfcc": cepstrum}
+SOUND: dict[str, Callable[..., list[Value]]] = {"AudioSpectrogram": spectrogram, "Mfcc": cepstrum}

@@ -1,4 +1,4 @@
-"""Converts one call of a library's function, by making a frozen graph of it. This runs only in the TensorFlow process."""
+"""Converts one call of a library's function, as a frozen graph. This runs only in the TensorFlow process."""
 
 from __future__ import annotations
 
