@@ -10,6 +10,7 @@ pytest.importorskip("pytestqt")
 from PySide6.QtCore import QUrl
 
 from tests.untrusted import hub_with_a_classifier, script_file
+from tests.wheels import only_from, stand_ins
 
 NAME = "A model's name or address on Hugging Face"
 
@@ -34,6 +35,22 @@ def test_consent_is_asked_with_the_safe_answer_first_and_again_for_a_changed_fil
     user.click("Close it, and run nothing")
     assert not user.session.models
     assert not list(Path(tempfile.gettempdir()).glob("trtstudio-log-*"))
+
+
+@pytest.mark.slow
+def test_one_click_adds_pytorch_for_every_model_that_waits(user, tmp_path, monkeypatch):
+    stand_ins(tmp_path / "index", "pytorch")
+    for name, value in only_from(tmp_path / "index").items():
+        monkeypatch.setenv(name, value)
+    for name in ("first.pt", "second.pt"):
+        user.open(script_file(tmp_path, name))
+        user.click("I trust it: run its code")
+        user.settle()
+    assert [model.lacks_component for model in user.session.models] == ["pytorch"] * 2
+    user.click("Add PyTorch")
+    user.wait(lambda: "Adding PyTorch" in user.reads())
+    user.settle()
+    assert [(model.last_phase, model.request) for model in user.session.models] == [("checking", None)] * 2
 
 
 def test_a_model_is_fetched_by_name_only_when_asked_and_can_be_cancelled(user, tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ def test_a_timed_split_shows_its_speed_parts_batches_and_layers(user, tmp_path):
     user.tab("Results")
     assert user.find("Timings").rows[2].cells[:7] == (
         "TensorRT FP16 with some FP32",
-        "Card",
+        "GPU",
         "2 ms",
         "3 ms",
         "500",

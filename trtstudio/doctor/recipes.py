@@ -58,7 +58,7 @@ def _ultralytics(*_: object) -> tuple[Recipe, ...]:
 
 
 def _onnx_runtime(_: Hardware, cuda: int) -> tuple[Recipe, ...]:
-    return (Recipe((f"onnxruntime-gpu[cuda,cudnn]=={_ONNX_RUNTIMES[cuda]}", "onnx==1.24.0", "numpy>=2"), 1.8, 2.6),)
+    return (Recipe((f"onnxruntime-gpu[cuda,cudnn]=={_ONNX_RUNTIMES[cuda]}", "onnx==1.24.0", "numpy>=2"), 1.6, 2.4),)
 
 
 APART = {

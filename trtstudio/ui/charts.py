@@ -95,19 +95,31 @@ class TimingChart(Chart):
         self.redraw()
 
     def draw(self) -> None:
-        longest = max((row.timing.median_ms for row in self.rows), default=1.0)
+        longest = _full_bar(self.rows)
         for place, row in enumerate(self.rows):
             ink: Ink = "bad" if not row.passed else "good" if row.chosen else "faint" if row.is_original else "accent"
-            width = max(row.timing.median_ms / longest, 0.004)
-            for length, colour in ((1, theme.ink("sunken")), (width, theme.ink(ink))):
-                bar = pg.BarGraphItem(
-                    x0=[0], width=[length], y0=[place + 0.56], height=0.28, pen=pg.mkPen(None), brush=colour
+            ink = "warning" if ink == "good" and (row.speed_up or 1) < 1 else ink
+            share = row.timing.median_ms / longest
+            parts: list[tuple[float, float, Ink]] = [(0, 1, "sunken"), (0, min(max(share, 0.004), 1), ink)]
+            parts += [(start, 0.006, "surface") for start in (0.95, 0.97) if share > 1]
+            for start, length, fill in parts:
+                pen, brush = pg.mkPen(None), theme.ink(fill)
+                self.plot_item.addItem(
+                    pg.BarGraphItem(x0=[start], width=[length], y0=[place + 0.56], height=0.28, pen=pen, brush=brush)
                 )
-                self.plot_item.addItem(bar)
             self.write(_name(row), 0, place + 0.52, (0, 1), "text" if row.chosen else "muted", chart_font(12))
-            self.write(_figure(row), 1, place + 0.52, (1, 1), ink if row.chosen else "text", chart_font(12, True))
+            figure = _figure(row) + " (bar cut short)" * (share > 1)
+            self.write(figure, 1, place + 0.52, (1, 1), ink if row.chosen else "text", chart_font(12, True))
         spare = max(0.0, 3 - len(self.rows)) / 2
         self.plot_item.setRange(xRange=(0, 1), yRange=(-spare, len(self.rows) + spare), padding=0)
+
+
+def _full_bar(rows: Sequence[summary.TimingRow]) -> float:
+    """In milliseconds. Beside a whole bar for the CPU, those of one GPU could not be told apart."""
+    longest = max((row.timing.median_ms for row in rows), default=1.0)
+    if not any(row.is_original and row.timing.on_gpu for row in rows):
+        return longest
+    return min(longest, 1.5 * max(row.timing.median_ms for row in rows if row.timing.on_gpu))
 
 
 def _name(row: summary.TimingRow) -> str:

@@ -121,8 +121,9 @@ class ResultsPage(QWidget):
         chart.show_rows(rows)
         chart.setFixedHeight(46 * max(3, len(rows)))
         image = holder(column(chart, Text(method_text([row.timing for row in rows]), "small"), gap=0))
+        is_charted = results.engine.timing is not None
         headers = ("What ran", "Device", "Usual time", "95% within", "A second", "Speed-up", "Memory", "Off by")
-        table = Table("Timings", headers, [_timing_row(row) for row in rows], wide=1)
+        table = Table("Timings", headers, [_timing_row(row, is_charted) for row in rows], wide=0 if is_charted else 1)
         if unsteady := [row.timing.label for row in rows if not row.timing.steady]:
             missing.append(
                 Text(f"The times of {', '.join(unsteady)} kept changing: the computer may be busy.", "small")
@@ -133,10 +134,10 @@ class ResultsPage(QWidget):
         )
         return card(
             "Speed",
-            *([image] if results.engine.timing else []),
+            *([image] if is_charted else []),
             table,
             *missing,
-            tools=tools[: 2 if results.engine.timing else 1],
+            tools=tools[: 2 if is_charted else 1],
         )
 
     def _layers(self, results: Results) -> QWidget:
@@ -169,11 +170,12 @@ def card(title: str, *parts: QWidget | QLayout, tools: Sequence[QWidget] = ()) -
     return frame("card", column(row(Line(title, "strong"), STRETCH, *tools), *parts, margin=14))
 
 
-def _timing_row(row: summary.TimingRow) -> Row:
+def _timing_row(row: summary.TimingRow, is_charted: bool) -> Row:
+    """The chart above it names each device."""
     timing = row.timing
     cells = (
         timing.label,
-        timing.device,
+        ("GPU" if timing.on_gpu else "CPU") if is_charted else timing.device,
         milliseconds_text(timing.median_ms),
         milliseconds_text(timing.p95_ms),
         f"{timing.per_second:,.0f}",

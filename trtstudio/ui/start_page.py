@@ -109,7 +109,7 @@ class StartPage(QWidget):
         tiles: list[QWidget] = []
         for files in recent:
             name = records.model_name(files)
-            title = Line(name if files[0].is_dir() else files[0].name)
+            title = Line(files[0].name if name == files[0].stem else name)
             content = beside(Glyph("file"), title, Line(str(files[0].parent), "small"), gap=0, margin=10)
             tiles.append(_tile(f"Open {name}", content, partial(self._open_recent, files), 54))
         if tiles:

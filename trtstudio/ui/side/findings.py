@@ -156,6 +156,13 @@ def _task(commands: Commands, model: OpenModel, task: TaskSpec) -> Iterator[QWid
     kinds.pick(task.kind)
     kinds.setToolTip(tip("This decides how the answers are compared and shown."))
     yield kinds
+    if detector := task.detector:
+        extras = {
+            "Each comes with a mask of its object.": detector.mask_coefficients,
+            f"Each comes with {count(detector.points, 'point')} on its object.": detector.points,
+            "Each is turned to fit its object.": detector.rotated,
+        }
+        yield from (Text(text) for text, has in extras.items() if has)
     if task.labels:
         more = f" and {len(task.labels) - LISTED_NAMES:,} more" if task.labels[LISTED_NAMES:] else ""
         yield Text(", ".join(task.labels[:LISTED_NAMES]) + more, "small")

@@ -85,7 +85,7 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
 
 
 def offer_gpu_peer(commands: Commands, model: OpenModel) -> QWidget:
-    hint = "Downloads ONNX Runtime for the GPU from its makers, once. It takes about 3 GB."
+    hint = "Downloads ONNX Runtime for the GPU from its makers, once. It takes about 2.4 GB."
     return button("Time the original on the GPU too", lambda: commands.session.time_against_gpu(model), "link", hint)
 
 
