@@ -130,16 +130,15 @@ def _verification_set(
     plan: BuildPlan, checked: CpuCheck, results: Results, kept: BuiltCandidate, options: Options
 ) -> VerificationSet | None:
     samples = checked.samples
-    stored = StoredReference(results.reference, unprovable=checked.reference_outputs.unprovable)
+    wanted = checked.reference_outputs
+    stored = StoredReference(results.reference, unprovable=wanted.unprovable, noise=dict(wanted.noise))
     if results.verdict == "within_budget" or (kept.excused and kept.candidate.precision == "int8"):
         assert kept.folder
         own = samples if options.keep_samples else None
         return reproduced_set(kept.folder, plan.export_spec, own, plan.hints)
     if samples.kind == "generated" or options.keep_samples:
         runs = kept.runs or range(len(samples.batches))
-        inputs, outputs = (
-            [side[run] for run in runs] for side in (samples.batches, checked.reference_outputs.expected)
-        )
+        inputs, outputs = ([side[run] for run in runs] for side in (samples.batches, wanted.expected))
         return VerificationSet(inputs, outputs, stored)
     assert kept.folder
     machine = options.machine if kept.candidate.comparison and kept.candidate.comparison.on_gpu else None

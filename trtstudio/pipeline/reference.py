@@ -51,9 +51,9 @@ def check_on_cpu(plan: BuildPlan, samples: Samples) -> CpuCheck:
     emit(StageStarted("verify", "CPU"))
     export_spec = plan.export_spec
     expected, reference = plan.source.reference(samples, export_spec)
-    reference_outputs = ReferenceOutputs(
-        tuple(expected), export_spec.task, UNSEEDED if plan.unseeded_randomness else ""
-    )
+    noise = plan.source.noise(samples.batches, export_spec, expected)
+    unprovable = UNSEEDED if plan.unseeded_randomness else ""
+    reference_outputs = ReferenceOutputs(tuple(expected), export_spec.task, unprovable, noise=noise)
     tell(f"The reference is {reference.name}.")
     with Model(plan.folder, cpu=True, export_spec=export_spec) as model:
         got = model.run_from_start(samples.batches)

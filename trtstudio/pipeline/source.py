@@ -18,7 +18,9 @@ from trtstudio.export.folder import BASELINE
 from trtstudio.ir.builder import tensor_spec
 from trtstudio.ir.lowered import Original
 from trtstudio.measure.bare_graph import BareGraphRunner
+from trtstudio.measure.compare import ReferenceOutputs
 from trtstudio.measure.original import FrameworkRunner
+from trtstudio.measure.own_noise import own_noise, peers_of
 from trtstudio.measure.samples import Samples
 from trtstudio.pipeline.fingerprints import fingerprints
 from trtstudio.readers import open_model
@@ -71,6 +73,14 @@ class OriginalModel:
             unseen = "The program that made the model did not run, so a mistake in reading its file would not show."
             remark = f"{unseen} {self.no_original}".strip()
         return outputs, Reference(name, bool(self.original), samples.count, samples.kind, remark, samples.available)
+
+    def noise(self, batches: Sequence[Arrays], export_spec: ExportSpec, expected: Sequence[Arrays]) -> dict[str, float]:
+        """By output, the error that a quantised original's own rounding explains."""
+        answers = []
+        for peer in peers_of(self.original):
+            with contextlib.suppress(UserError), SourceRunner(replace(self, original=peer), export_spec) as runner:
+                answers.append(runner.run_from_start(batches))
+        return own_noise(ReferenceOutputs(tuple(expected), export_spec.task), answers)
 
 
 class SourceRunner(Runner):

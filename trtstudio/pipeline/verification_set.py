@@ -39,7 +39,9 @@ class VerificationSet:
     def compare(self, model: Model, precision: str) -> Comparison:
         stored, task = self.stored, model.export_spec.task
         tolerance = INT8_TOLERANCE if stored.by_error_alone else engine_tolerance(precision)
-        reference_outputs = ReferenceOutputs(tuple(self.expected), task, stored.unprovable, stored.by_error_alone)
+        reference_outputs = ReferenceOutputs(
+            tuple(self.expected), task, stored.unprovable, stored.by_error_alone, stored.noise
+        )
         comparison = compare_model(model, self.inputs, reference_outputs, tolerance, fp32=precision == "fp32")
         model.reset()
         return comparison
@@ -60,9 +62,11 @@ def user_set(export: Export, paths: Sequence[Path], data: DataOptions | None = N
 
 
 def answered_by_source(export: Export, samples: Samples) -> VerificationSet:
-    expected, reference = source_of(export).reference(samples, export.manifest.export_spec)
-    stored = export.manifest.stored or StoredReference(reference)
-    return VerificationSet(samples.batches, expected, StoredReference(reference, unprovable=stored.unprovable))
+    source, export_spec = source_of(export), export.manifest.export_spec
+    expected, reference = source.reference(samples, export_spec)
+    unprovable = export.manifest.stored.unprovable if export.manifest.stored else ""
+    noise = source.noise(samples.batches, export_spec, expected)
+    return VerificationSet(samples.batches, expected, StoredReference(reference, unprovable=unprovable, noise=noise))
 
 
 def reproduced_set(
@@ -131,7 +135,8 @@ def synthetic_set(
         with Model(folder, cpu=True, export_spec=export_spec) as model:
             samples = made_up_samples(model, hints)
         expected, reference = source.reference(samples, export_spec)
-        test_set = VerificationSet(samples.batches, expected, replace(private, reference=reference))
+        noise = source.noise(samples.batches, export_spec, expected)
+        test_set = VerificationSet(samples.batches, expected, replace(private, reference=reference, noise=noise))
         if engine.comparison is None or engine.comparison.outcome != "passed":
             return test_set
         with open_model(folder, export_spec, machine or Machine(), cpu=machine is None) as model:

@@ -14,7 +14,7 @@ from .building import HALVED_BYTES
 from .errors import UserError
 from .files import load_arrays, save_arrays
 from .manifest import REFERENCE, damaged, reading_manifest, segment_file
-from .outcome import INT8_TOLERANCE, by_error_alone, engine_tolerance
+from .outcome import INT8_TOLERANCE, by_error_alone, engine_tolerance, within_noise
 from .runners.base import Runner
 from .spec import Array, Arrays, ExportSpec
 from .tasks import task_for
@@ -74,6 +74,7 @@ def require_same_answers(folder: Path, export_spec: ExportSpec, runner: Runner) 
     with reading_manifest(folder) as manifest:
         results, unprovable = manifest["results"], manifest["stored"].get("unprovable")
         tolerance = engine_tolerance(results["candidates"][results["chosen"]]["precision"])
+        noise = manifest["stored"].get("noise", {})
         if is_loose := manifest["stored"].get("by_error_alone"):
             tolerance = INT8_TOLERANCE
     task, got = task_for(export_spec.task), runner.run_from_start(inputs)
@@ -82,6 +83,7 @@ def require_same_answers(folder: Path, export_spec: ExportSpec, runner: Runner) 
         errors += task.compare([expected[number] for number, _ in full], [answer for _, answer in full], tolerance)
     runner.reset()
     errors = [by_error_alone(error, tolerance) for error in errors] if is_loose else errors
+    errors = [within_noise(error, noise[error.name]) if error.name in noise else error for error in errors]
     if not unprovable and any(error.outcome == "failed" for error in errors):
         raise UserError(
             f"On the {runner.device}, this engine's answers differ from the original's, so nothing was run. "
