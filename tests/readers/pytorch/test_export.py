@@ -134,6 +134,25 @@ def test_recurrent_layers_and_normalisation_stay_whole(tmp_path):
     assert kit.both(lowered)["output"].shape == (3, 8)
 
 
+def test_a_bare_squeeze_and_pythons_len_leave_the_batch_free(tmp_path):
+    file, code = saved(
+        tmp_path,
+        "self.gru, self.fc = nn.GRU(4, 3, batch_first=True), nn.Linear(3, 1)",
+        "return self.fc(self.gru(x, torch.zeros(1, len(x), 3))[1].squeeze().softmax(1)).squeeze()",
+    )
+    for batch, rows in (("1", 1), ("1:3:4", 3)):
+        lowered = kit.lower(file, f"{batch}x5x4", **code)
+        assert kit.both(lowered)["output"].shape == (rows,)
+    assert lowered.batched
+
+
+def test_a_packed_sequence_that_cannot_be_exported_is_marked(tmp_path):
+    packing = "return self.gru(nn.utils.rnn.pack_padded_sequence(x, lengths, True, False))[1][0]"
+    file, code = saved(tmp_path, "self.gru = nn.GRU(4, 3)", packing, "x, lengths")
+    (problem,) = kit.scan(file, "x=1x5x4", "lengths=1", **code).problems
+    assert problem.blocking and "packed sequence" in problem.reason
+
+
 def test_code_that_fixes_the_batch_is_exported_at_the_size_that_is_asked_for(tmp_path):
     file, code = saved(
         tmp_path, "self.fc = nn.Linear(4, 2)", "return torch.stack([self.fc(x[n]) for n in range(len(x))])"

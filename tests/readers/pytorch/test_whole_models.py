@@ -123,3 +123,44 @@ def test_a_program_in_half_precision_with_keywords_and_a_dict(tmp_path):
     lowered = kit.gives_the_answer(tmp_path / "model.pt2", trust_code=True)
     assert [value.name for value in lowered.model.graph.output] == ["last"]
     assert "LSTM" in [node.op_type for node in lowered.model.graph.node]
+
+
+@pytest.mark.parametrize("how", ["trace(model, x)", "freeze(torch.jit.trace(model, x))"])
+def test_a_transformer_that_was_saved_with_its_fused_operators(tmp_path, how):
+    source = """
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation="gelu", norm_first=True)
+        self.rest = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 4, 16, batch_first=True), 1)
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+    def forward(self, x):
+        x = self.rest(self.first(x, src_key_padding_mask=x[..., 0] > 0.8))
+        return self.attention(x, x, x)[0]
+"""
+    saving = f"""
+model, x = trained(Encoder()), torch.rand(2, 5, 8)
+answer(model, (2, 5, 8))
+torch.backends.mha.set_fastpath_enabled(True)
+with torch.no_grad():
+    (made := torch.jit.{how}).save(folder / "model.pt")
+torch.backends.mha.set_fastpath_enabled(False)
+assert all(op in str(made.inlined_graph) for op in ("_transformer_encoder_layer_fwd", "_native_multi_head"))
+"""
+    kit.make(tmp_path, source, saving)
+    kit.gives_the_answer(tmp_path / "model.pt", "2x5x8", trust_code=True)
+
+
+def test_a_frozen_lstm_gets_a_proposal_of_its_own_width(tmp_path):
+    freezing = "torch.jit.freeze(torch.jit.trace(nn.LSTM(7, 4, batch_first=True).eval(), torch.rand(1, 3, 7)))"
+    kit.make(tmp_path, f"{freezing}.save(folder / 'model.pt')")
+    assert kit.asked(tmp_path / "model.pt", trust_code=True).proposal == "1x128x7"
+
+
+def test_a_program_of_core_operators(tmp_path):
+    source = (
+        "model = trained(nn.Sequential(nn.Conv2d(1, 2, 3), nn.InstanceNorm2d(2), nn.BatchNorm2d(2), nn.MaxPool2d(2)))"
+    )
+    saving = "torch.export.save(torch.export.export(model, (torch.rand(1, 1, 8, 8),)).run_decompositions(), file)"
+    kit.make(tmp_path, source, "answer(model, (1, 1, 8, 8)); file = folder / 'model.pt2'", saving)
+    kit.gives_the_answer(tmp_path / "model.pt2", trust_code=True)

@@ -19,12 +19,13 @@ class PyTorchOriginal:
     outputs: tuple[str, ...]  # likewise
     wanted: tuple[str, ...]  # outputs, or layers
     watchable: frozenset[str]
+    squeezes: tuple[tuple[int, ...], ...] = ()
     framework: ClassVar[FrameworkName] = "pytorch"
 
     def open(self) -> OriginalRunner:
         from trtstudio.readers.pytorch.child.runner import PyTorchRunner
 
-        return PyTorchRunner(self.recipe, self.inputs, self.outputs, self.wanted, self.watchable)
+        return PyTorchRunner(self.recipe, self.inputs, self.outputs, self.wanted, self.watchable, self.squeezes)
 
 
 def facts_of(recipe: Recipe) -> ModelFacts:

@@ -64,6 +64,7 @@ class ExportRequest:
     inputs: tuple[TensorSpec, ...]  # it is traced at their usual sizes
     free: dict[str, tuple[int, ...]]  # the axes of each that stay free
     ends: tuple[str, ...] = ()  # layers at which to stop, in place of the outputs
+    squeezes: tuple[tuple[int, ...], ...] = ()  # the axes that each bare `squeeze()` drops
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,4 @@ class Exported:
     outputs: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()  # inputs that no output depends on
     watchable: frozenset[str] = frozenset()  # layers whose one result PyTorch can give, or be given
+    squeezes: tuple[tuple[int, ...], ...] = ()  # as in the request that it answers

@@ -182,7 +182,9 @@ class PyTorchScan:
         elif self._values():
             lowered.no_original = "PyTorch would not keep to the values that were set."
         else:
-            lowered.original = PyTorchOriginal(self._recipe, self._inputs, whole, wanted, self._export.watchable)
+            lowered.original = PyTorchOriginal(
+                self._recipe, self._inputs, whole, wanted, self._export.watchable, self._export.squeezes
+            )
         if not starts:
             lowered.image, lowered.text = _sized(facts.image, inputs), facts.text
             lowered.sample_rate, lowered.files = facts.sample_rate, dict(facts.files)

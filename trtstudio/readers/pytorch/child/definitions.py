@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import functools
 import importlib.machinery
 import inspect
 import itertools
@@ -23,7 +24,7 @@ from unittest import mock
 
 import torch
 
-from trtstudio.core.author_code import parse_code
+from trtstudio.core.author_code import import_roots, parse_code
 from trtstudio.core.errors import UserError
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.loading import words_of
@@ -87,7 +88,7 @@ class Definitions(contextlib.ExitStack):
         self.failures: list[BaseException] = []
         packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
         self._package = ".".join(folder.name for folder in packages[::-1])
-        self._folders = [str(folder) for folder in file.parents[: max(len(packages) + 1, 2)]]
+        self._folders = list(map(str, import_roots(file)))
 
     def __enter__(self) -> Definitions:
         with contextlib.ExitStack() as undo:
@@ -138,7 +139,7 @@ class Definitions(contextlib.ExitStack):
         if not torch.cuda.is_available():
             _name_the_cpu(tree)
         self.modules.append(module)
-        vars(module)[AUTHORS] = True
+        vars(module).update({AUTHORS: True, "len": _length})
         self._run(tree.body, module)
         if module is self.main:  # a script often builds its model there
             for main in (it for it in tree.body if isinstance(it, ast.FunctionDef) and it.name == "main"):
@@ -194,6 +195,12 @@ class Definitions(contextlib.ExitStack):
             )
         failed = f" Part of this one failed: {words_of(self.failures[0])}." if self.failures else ""
         return f"Give the file that the model was trained with.{failed}"
+
+
+@functools.wraps(len)
+def _length(value: Any) -> Any:
+    """A trace follows a tensor's size, but would fix the batch at what Python's `len` gave."""
+    return value.size(0) if torch.jit.is_tracing() and torch.is_tensor(value) else len(value)
 
 
 def _name_the_cpu(tree: ast.AST) -> None:

@@ -5,9 +5,11 @@ TorchScript's exporter goes first, as it keeps recurrent layers whole. Dynamo's 
 
 from __future__ import annotations
 
+import contextlib
 import io
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from trtstudio.ir.graph import reads
 from trtstudio.readers.pytorch.child.loading import examples, named_outputs, words_of
 from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after_layers
 from trtstudio.readers.pytorch.child.recorder import MARK, Recorder
+from trtstudio.readers.pytorch.child.squeezing import BatchKeeper, keeping_batch
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, LoadedModel
 
 _CUT = "Choose “End here” on a layer before it (--output NAME), or change the model's code."
@@ -30,20 +33,23 @@ _DECIDES = (
     "The model's Python code reads this result, and goes on by its value. An engine would always go the way that one "
     "sample took."
 )
+_PACKS = "PyTorch cannot export a packed sequence as this model uses it."
+_UNPACKED = "In the model's code, hand the recurrent layer the sequences themselves, all of one length."
 
 
 class _Flat(torch.nn.Module):
     """Gives a plain tuple of tensors, and keeps their names."""
 
-    def __init__(self, model: LoadedModel, ends: Sequence[str], watched: bool) -> None:
+    def __init__(self, model: LoadedModel, request: ExportRequest, watched: bool) -> None:
         super().__init__()
-        self.model, self._ends = model.module, ends
-        self.recorder = Recorder(model, ends) if watched else None
+        self.model, self._ends, self._squeezes = model.module, request.ends, request.squeezes
+        self.recorder = Recorder(model, request.ends) if watched else None
         self.names: list[str] = []  # empty until the model has run to its end
         self.training = False
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        result = self.recorder.run(inputs, bool(self._ends)) if self.recorder else self.model(*inputs)
+        with keeping_batch(self._squeezes):
+            result = self.recorder.run(inputs, bool(self._ends)) if self.recorder else self.model(*inputs)
         outputs = (
             {end: self.recorder.kept[end] for end in self._ends}
             if self.recorder and self._ends
@@ -55,16 +61,20 @@ class _Flat(torch.nn.Module):
 
 @torch.no_grad()
 def export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
-    flat = _Flat(model, request.ends, watched=not isinstance(model.module, torch.jit.ScriptModule))
+    flat = _Flat(model, request, watched=not isinstance(model.module, torch.jit.ScriptModule))
     recorder, inputs = flat.recorder, examples(model, request.inputs)
     recorded = recorder.layers if recorder else []
     try:
         proto = _by_tracing(flat, inputs, request)
     except Exception as error:
+        if again := _with_squeezes(model, request, recorded):
+            return export(model, again, path)
         names = _output_names(model, inputs, request)
         if request.ends or not (recorder and (proto := _by_dynamo(model, inputs, request))):
             return _refused(error, recorded, recorder.decisions if recorder else ())
         flat.names, recorder = names, None
+    if recorder and (again := _with_squeezes(model, request, recorded)):
+        return export(model, again, path)
     if recorder and recorder.decisions:
         return _refused(None, recorded, recorder.decisions)
     if recorder:
@@ -80,7 +90,22 @@ def export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
     unused = given - {name for node in proto.graph.node for name in reads(node)}
     watchable = frozenset(layer.name for layer in recorded if recorder and len(layer.shapes) == 1) - given
     onnx.save(proto, path, save_as_external_data=True, location="weights")
-    return Exported(layers, (), owners, outputs, tuple(unused), watchable)
+    return Exported(layers, (), owners, outputs, tuple(unused), watchable, request.squeezes)
+
+
+def _two_samples(inputs: tuple[Any, ...], request: ExportRequest) -> tuple[Any, ...]:
+    pairs = zip(inputs, request.inputs, strict=True)
+    return tuple(torch.cat([it, it]) if 0 in request.free[spec.name] and len(it) == 1 else it for it, spec in pairs)
+
+
+def _with_squeezes(model: LoadedModel, request: ExportRequest, recorded: Sequence[SourceNode]) -> ExportRequest | None:
+    """For a second try, where the model calls a bare `squeeze()` and takes several samples."""
+    if request.squeezes or all(layer.op != "squeeze" for layer in recorded):
+        return None
+    with contextlib.suppress(Exception), BatchKeeper() as keeper:  # the model's own code may raise anything
+        model.module(*_two_samples(examples(model, request.inputs), request))
+        return replace(request, squeezes=tuple(keeper.axes)) if keeper.axes else None
+    return None
 
 
 def _by_tracing(flat: _Flat, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto:
@@ -100,7 +125,7 @@ def _by_tracing(flat: _Flat, inputs: tuple[Any, ...], request: ExportRequest) ->
 
 def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> list[str]:
     """Raises UserError where the fault is not the exporter's, since the model does not run at all."""
-    plain = _Flat(model, request.ends, watched=bool(request.ends))
+    plain = _Flat(model, request, watched=bool(request.ends))
     try:
         plain(*inputs)
     except UserError:
@@ -115,13 +140,12 @@ def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRe
 
 def _by_dynamo(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto | None:
     free = [request.free[spec.name] for spec in request.inputs]
-    # It takes a size of 1 to be fixed.
-    inputs = tuple(
-        torch.cat([it, it]) if 0 in axes and len(it) == 1 else it for it, axes in zip(inputs, free, strict=True)
-    )
+    inputs = _two_samples(inputs, request)  # it takes a size of 1 to be fixed
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free)
     try:
-        program = torch.export.export(_Flat(model, (), watched=False), inputs, dynamic_shapes=(shapes,), strict=False)
+        program = torch.export.export(
+            _Flat(model, request, watched=False), inputs, dynamic_shapes=(shapes,), strict=False
+        )
         names = [spec.name for spec in request.inputs]
         proto: onnx.ModelProto = torch.onnx.export(
             program, input_names=names, opset_version=OPSET, optimize=False, verbose=False
@@ -139,11 +163,13 @@ def _refused(error: Exception | None, recorded: Sequence[SourceNode], decisions:
         return Exported(layers, tuple(problems))
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     node = next((it.f_locals["node"] for it in frames[::-1] if it.f_code.co_name == "_run_symbolic_function"), None)
+    if node is None and (layer := next((it for it in recorded if it.op == "pack_padded_sequence"), None)):
+        return Exported(layers, (Problem(layer.name, layer.op, _PACKS, _UNPACKED, words_of(error), blocking=True),))
     if node is None:
         raise UserError(f"PyTorch cannot export the model. It says: {words_of(error)}.") from error
     operator = node.pyname() if node.kind() == "prim::PythonOp" else node.kind().removeprefix("aten::")
     reason = f"PyTorch cannot export its operator '{operator}'."
     if not (marks := MARK.findall(node.scopeName())):
-        raise UserError(f"{reason} Give the model's weights with its Python file, and cut it before that.") from error
+        raise UserError(f"{reason} Give the model's weights with its Python file instead.") from error
     layer = recorded[int(marks[-1])]
     return Exported(layers, (Problem(layer.name, layer.op, reason, _CUT, words_of(error), blocking=True),))

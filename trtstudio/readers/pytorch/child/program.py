@@ -128,8 +128,9 @@ def _for_inference(module: Any, constants: dict[Any, Any]) -> bool:
             graph.erase_node(node)
         elif (schema := getattr(node.target, "_schema", None)) and _INNERMOST.match(_call_of(node)[2]):
             given = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False))
+            has_statistics = given.get("running_mean", "batch_norm" not in schema.name)
             for place, name in enumerate(given):
-                if name in ("train", "training") and given[name] is True and given.get("running_mean", True):
+                if name in ("train", "training") and given[name] is True and has_statistics:
                     node.update_arg(place, False)
                     was_training = True
     graph.set_codegen(torch.fx.graph.CodeGen())

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -82,9 +83,22 @@ def _guesses(model: LoadedModel, spec: TensorSpec) -> Iterator[TensorSpec]:
             yield replace(spec, dtype=dtype, shape=shape)
 
 
+def _frozen_weights(module: Any) -> list[tuple[str, Any]]:
+    """Frozen TorchScript has them as constants. Each is named after the operator that reads it."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return []
+    found = []
+    for node in module.inlined_graph.nodes():
+        kind = "_ih_" if node.kind() in ("aten::lstm", "aten::gru", "aten::rnn_tanh") else node.kind()
+        for value in (it.toIValue() for it in node.inputs()):
+            found += [(f"weight{kind}", it) for _, it in tensors_in(value) if kind != "_ih_" or it.ndim == 2]
+    return found
+
+
 def _shapes(model: LoadedModel) -> Iterator[tuple[int, ...]]:
     """What each weight would take if it came first, and then what few models take."""
-    weights = [(key, tuple(it.shape)) for key, it in model.module.named_parameters() if it.ndim > 1 and "weight" in key]
+    named = list(model.module.named_parameters()) or _frozen_weights(model.module)
+    weights = [(key, tuple(it.shape)) for key, it in named if it.ndim > 1 and "weight" in key]
     forms = list(dict.fromkeys((len(shape), shape[1], "emb" in key.lower(), "_ih_" in key) for key, shape in weights))
     # The first weight of each rank is the likeliest to read an input.
     firsts = list({form[0]: form for form in forms[::-1]}.values())[::-1]

@@ -10,6 +10,7 @@ import torch
 from trtstudio.ir.lowered import OriginalRunner
 from trtstudio.readers.pytorch.child.loading import examples, loaded, named_outputs, words_of
 from trtstudio.readers.pytorch.child.recorder import Recorder
+from trtstudio.readers.pytorch.child.squeezing import keeping_batch
 from trtstudio.readers.pytorch.loader import Recipe
 from trtstudio.runtime.errors import CpuRunFailed
 from trtstudio.runtime.spec import Arrays, TensorSpec
@@ -25,8 +26,9 @@ class PyTorchRunner(OriginalRunner):
         outputs: Sequence[str],
         wanted: Sequence[str],
         watchable: frozenset[str],
+        squeezes: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        self._model, self._device = loaded(recipe), torch.device("cpu")
+        self._model, self._device, self._squeezes = loaded(recipe), torch.device("cpu"), squeezes
         self._inputs, self._outputs, self._wanted, self._watchable = inputs, outputs, wanted, watchable
 
     @property
@@ -57,7 +59,8 @@ class PyTorchRunner(OriginalRunner):
             }
         arguments = [given.pop(spec.name) for spec in specs]
         recorder, stops = Recorder(self._model, layers, given), set(names).isdisjoint(self._outputs)
-        result = recorder.run(arguments, stops) if layers or given else self.module(*arguments)
+        with keeping_batch(self._squeezes):
+            result = recorder.run(arguments, stops) if layers or given else self.module(*arguments)
         found = recorder.kept | ({} if stops else dict(zip(self._outputs, named_outputs(result).values(), strict=True)))
         return {name: found[name] for name in names if name in found}
 
