@@ -136,3 +136,18 @@ def test_every_open_size_is_named_at_once(tmp_path):
         result(tf.concat([tf.tanh(given((1, None), name=name)) for name in "ab"], 1))
     with pytest.raises(UserError, match=r"(?s)--input a=1x.*--input b=1x"):
         saved.convert()
+
+
+def test_a_kernel_that_pruning_masks_on_every_call_is_no_state(tmp_path):
+    module, kernel, mask = tf.Module(), numbers(4, 3), np.float32(numbers(4, 3, seed=1) > 0)
+    module.kernel, module.mask = tf.Variable(kernel), tf.Variable(mask, name="prune_low_magnitude_dense/mask")
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 4])], autograph=False)
+    def call(x):
+        module.kernel.assign(module.kernel * module.mask)
+        return {"y": x @ module.kernel}
+
+    tf.saved_model.save(module, str(tmp_path / "model"), call)
+    lowered, x = Saved(tmp_path / "model").lower(), numbers(1, 4)
+    assert not lowered.states
+    assert_close(run_lowered(lowered, {"x": x})["y"], x @ (kernel * mask))

@@ -1,4 +1,4 @@
-"""One call of a function of TensorFlow or Keras, as another reader asks for it to be converted. It needs no TensorFlow."""
+"""One call of a TensorFlow or Keras function that another reader wants converted. This needs no TensorFlow."""
 
 from __future__ import annotations
 

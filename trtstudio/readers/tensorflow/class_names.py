@@ -1,4 +1,4 @@
-"""A detector's class names, from the file that was given with it or the label map that lies near it."""
+"""Class names, from the file that was given with a graph, or the label map that lies near a detector."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.core.formats import NAMES
 from trtstudio.core.options import Options
+from trtstudio.ir.builder import tensor_spec
 from trtstudio.ir.lowered import Lowered
 from trtstudio.readers.grouping import listed
 from trtstudio.readers.identify import files_in, kind_of, read_text
@@ -26,32 +27,30 @@ class NamesFile:
 
 
 def names_file(source: GraphSource, given: Sequence[Path], is_detector: bool, options: Options) -> NamesFile:
-    if given and not (is_detector or options.raw):
-        raise UserError(
-            f"{given[0].name} is plain text, not a model. If it lists class names, give it with --names, or choose it "
-            "once the model is open."
-        )
-    if options.names or not is_detector or not isinstance(source.content, Path):
+    file = source.content if isinstance(source.content, Path) else source.checkpoint
+    if options.names or not file:
         return NamesFile()
-    folder = source.content.parent
+    folder = file.parent
     # The API's exporters put a SavedModel one folder down.
     folders = [folder, folder / "assets", *([folder.parent] if folder.name == "saved_model" else [])]
-    found = given or [path for near in folders for path in files_in(near) if _is_label_map(path)]
+    found = given or [path for near in folders if is_detector for path in files_in(near) if _is_label_map(path)]
     if len({path.read_bytes() for path in found}) > 1:
         return NamesFile(warnings=(_numbered(f"{listed(found)} differ. Give the right one with --names FILE."),))
     return NamesFile(tuple(found[:1]))
 
 
 def named(lowered: Lowered, names: NamesFile) -> Lowered:
-    if not (names.files and lowered.detector):
+    if not names.files:
         return lowered
-    classes = lowered.heads[0].classes
+    (path,), detector = names.files, lowered.detector
+    shapes = (tensor_spec(value).opt_shape for value in lowered.model.graph.output)
+    counts = [lowered.heads[0].classes] if detector else [shape[-1] for shape in shapes if shape]
     try:
-        if len(labels := read_names(names.files[0], classes)) != classes:
-            raise UserError(f"{names.files[0].name} lists {len(labels):,} names, and the model has {classes:,} classes.")
+        if len(labels := read_names(path, counts[0] if detector else None)) not in counts:
+            raise UserError(f"{path.name} lists {len(labels):,} names, and no output has so many classes.")
     except UserError as error:
         return replace(lowered, changes=[*lowered.changes, _numbered(str(error))])
-    return replace(lowered, labels=("background",) * (lowered.detector.classes - classes) + labels)
+    return replace(lowered, labels=("background",) * (detector.classes - counts[0] if detector else 0) + labels)
 
 
 def _is_label_map(path: Path) -> bool:

@@ -52,7 +52,7 @@ def _inset(graph: Graph, crop: Node) -> Port:
     inwards = add("inwards", "Sub", half, Port(anchor))
     columns, axis = constant("columns", [0, 1, 0, 1], np.int32), constant("axis", 1, np.int32)
     starts = add("starts", "GatherV2", inwards, columns, axis, Tparams=floats, Tindices=whole, Taxis=whole)
-    free = add("free", "Less", add("far", "Abs", starts), constant("limit", 0.5 - _INSET))
+    free = add("free", "Less", add("far", "Abs", starts), half)
     moves = add("moves", "Cast", free, SrcT=schema.attribute(type=schema.BOOL), DstT=floats)
     shift = add("shift", "Mul", add("step", "Mul", inwards, constant("inset", 2 * _INSET)), moves)
     return add("inside", "Add", Port(anchor), shift)

@@ -17,16 +17,16 @@ PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 FEEDERS = re.compile(r"IteratorGetNext(Sync)?|QueueDequeue(Many|UpTo)?(V2)?")
 IMAGE_DECODERS = frozenset({"DecodeJpeg", "DecodePng", "DecodeBmp", "DecodeGif", "DecodeImage"})
 
-_HOUSEKEEPING = re.compile(
+HOUSEKEEPING = re.compile(
     r"(Resource)?(Sparse)?Apply.*|Assign.*|.*Summary.*|Save.*|Restore.*|Assert|NoOp|Queue(Enqueue|Close|Size).*"
     r"|.*IsInitialized.*|IsVariableInitialized|MakeIterator|Iterator(To|From).*"
 )
-_GRADIENTS = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
+GRADIENTS = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 _LABEL = re.compile(r"label|target|ground_?truth|y_true|sample_weight|(^|/)(y|y_|gt)$", re.IGNORECASE)
 _SCORING = frozenset(
     {"Equal", "InTopK", "InTopKV2"} | {f"{kind}SoftmaxCrossEntropyWithLogits" for kind in ("", "Sparse")}
 )
-_SIZES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+SIZES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _DATA_SIZED = re.compile(r"Where|Unique.*|NonMaxSuppression.*|DynamicPartition")  # their sizes are results too
 # What a loss or an accuracy does to a prediction before it meets the labels.
 _LOSS_STEPS = frozenset({"Log", "Neg", "Reshape", "Cast", "ArgMax", "Maximum", "Minimum", "ClipByValue"})
@@ -72,9 +72,9 @@ def find_outputs(model: GraphFile, graph: Graph, entries: Iterable[str]) -> list
     """The sinks that carry a result, once all that serves training, saving and logging is set aside."""
     users, entries = consumers(graph), list(entries)
     counted = descendants(graph, (node.name for node in graph.values() if _DATA_SIZED.fullmatch(node.op)))
-    live = reach(entries, lambda name: [it.name for it in users[name] if it.op not in _SIZES or it.name in counted])
-    training = [n.name for n in graph.values() if _HOUSEKEEPING.fullmatch(n.op) or _GRADIENTS.search(n.name)]
-    aside = descendants(graph, training) if any(_GRADIENTS.search(name) for name in training) else set(training)
+    live = reach(entries, lambda name: [it.name for it in users[name] if it.op not in SIZES or it.name in counted])
+    training = [n.name for n in graph.values() if HOUSEKEEPING.fullmatch(n.op) or GRADIENTS.search(n.name)]
+    aside = descendants(graph, training) if any(GRADIENTS.search(name) for name in training) else set(training)
     aside |= descendants(graph, _labels(graph, entries, live - aside))
     live -= aside
     # What only led to a node at which the graph was cut is left dangling, and is no result.
@@ -113,7 +113,7 @@ def _labels(graph: Graph, entries: list[str], live: set[str]) -> list[str]:
     layers = [name for name in live if graph[name].op in WEIGHTED]
     before_layers = ancestors(graph, layers)
     scored = ancestors(graph, [name for name in live if graph[name].op in _SCORING and name not in before_layers])
-    is_training = any(_GRADIENTS.search(name) for name in graph)
+    is_training = any(GRADIENTS.search(name) for name in graph)
     candidates = [name for name in entries if name not in before_layers and graph[name].op in PLACEHOLDERS]
     labels = [
         name

@@ -18,6 +18,7 @@ from trtstudio.runtime.spec import STATE_IN, STATE_OUT, State, TensorSpec
 
 _WRITES = re.compile(r"(Resource)?(Assign.*|StridedSliceAssign|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))")
 _CARRIED_WRITES = {"AssignVariableOp": None, "AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
+_MASK = re.compile(r"(^|/)mask(_\d+)?$")
 _SEEDED = re.compile(r"Stateless(RandomUniform|RandomNormal|TruncatedNormal)(V2)?")
 
 
@@ -66,13 +67,26 @@ def carry(
         if (name := next((name for name in pending if name in used), None)) is None:
             break
         nodes = pending.pop(name)
-        if found := _hidden_inputs(graph, graph[name], nodes, run, len(carried)):
+        if _is_pruning(graph, name, nodes, writes):
+            product = nodes[0].inputs[1]
+            readers = (graph[it] for it in run - ancestors(graph, [product.node]) if name in graph[it].producers)
+            graph.update([(it.name, it.relaying(product)) for it in readers if it.op == "ReadVariableOp"])
+        elif found := _hidden_inputs(graph, graph[name], nodes, run, len(carried)):
             carried.append(found)
         else:
             reason = "It changes a variable of the model, in a way that an engine cannot carry on to the next run."
             advice = "Convert the model's Keras file, or export it with its state as an input and an output."
             problems.append(Problem(nodes[0].source, nodes[0].op, reason, advice, blocking=True))
     return carried, problems
+
+
+def _is_pruning(graph: Graph, variable: str, nodes: Sequence[Node], writes: Mapping[str, Sequence[Node]]) -> bool:
+    """Model Optimization multiplies a kernel by its fixed mask on every call, which changes it only the first time."""
+    product = graph[root(graph, nodes[0].inputs[-1]).node]
+    factors = {root(graph, port).node for port in product.inputs}
+    if len(nodes) > 1 or nodes[0].op != "AssignVariableOp" or product.op != "Mul" or variable not in factors:
+        return False
+    return any(_MASK.search(name) and graph[name].op in VARIABLES for name in factors - writes.keys())
 
 
 def _hidden_inputs(

@@ -1,0 +1,1 @@
+"""TensorFlow 1 checkpoints: a training graph and its variables, read as a SavedModel is."""
