@@ -1,14 +1,18 @@
-"""The Object Detection API's last operator, which decodes and suppresses boxes. The engine does both in its place."""
+"""Detectors whose files say how to decode them: in the Object Detection API's operator, or MediaPipe's metadata."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 from flatbuffers import flexbuffers
 
 from trtstudio.core.findings import Head
-from trtstudio.readers.tflite.file import Operator
+from trtstudio.readers.tflite.file import LiteTensor, Operator
+from trtstudio.readers.tflite.metadata import BoxCoding
 from trtstudio.runtime.spec import Detector
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
+_MEDIAPIPE_IOU = 0.3
 
 
 def detector_of(operator: Operator, boxes: str, scores: str) -> tuple[Head, Detector]:
@@ -33,3 +37,19 @@ def detector_of(operator: Operator, boxes: str, scores: str) -> tuple[Head, Dete
         max_boxes=int(settings["max_detections"]),
     )
     return Head(operator.name, boxes, "ssd", classes, others={"scores": scores}, numbers=numbers), detector
+
+
+def described_detector(
+    coding: BoxCoding, outputs: Mapping[str, LiteTensor], nodes: Mapping[str, str]
+) -> tuple[Head, Detector] | None:
+    """With four classes the two outputs look alike, and the one with the names comes last in `outputs`."""
+    rows = len(coding.anchors) // 4
+    boxes = next((name for name, it in outputs.items() if it.shape[1:] == (rows, 4)), None)
+    scores = next(
+        (name for name, it in outputs.items() if it.shape[1:] == (rows, coding.classes) and name != boxes), None
+    )
+    if not (boxes and scores):
+        return None
+    numbers = {"anchors": coding.anchors, "scales": coding.scales} | ({"logits": (1,)} if coding.has_logits else {})
+    head = Head(nodes[boxes], boxes, "ssd", coding.classes, others={"scores": scores}, numbers=numbers)
+    return head, Detector(coding.classes, iou_threshold=_MEDIAPIPE_IOU, across_classes=True, best_class_only=True)

@@ -218,6 +218,8 @@ def _tensor(index: int, tensor: Any, data: Array | None) -> LiteTensor:
         dtype = f"block-quantised {dtype}"
     elif written and dtype in _QUANTISABLE and any(_items(written.scale)):
         scale, zero = np.asarray(written.scale, np.float32), np.array(_items(written.zeroPoint) or [0])
+        if zero.size not in (1, scale.size) or not np.isfinite(scale).all():
+            raise ValueError("its scales and zeros do not pair up")
         later = max(len(shape) - 1 - written.quantizedDimension, 0)  # old biases name their filter's axis
         quantization = Quantization(*(it.reshape((-1,) + (1,) * later if it.size > 1 else ()) for it in (scale, zero)))
     if data is not None and not len(data):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,6 +19,7 @@ from trtstudio.readers.tflite.file import MALFORMED, LiteFile
 _IMAGE, _AUDIO = 2, 4  # of ContentProperties
 _NORMALIZATION = 1  # of ProcessUnitOptions
 _LABELS = (2, 3)  # of AssociatedFileType: for an axis, and for values
+_MOST_SETTINGS = 1 << 20  # bytes
 _UNREADABLE = (*MALFORMED, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError)
 
 
@@ -26,6 +30,16 @@ class TensorFacts:
     deviation: tuple[float, ...] = ()
     sample_rate: int = 0
     labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BoxCoding:
+    """How MediaPipe makes boxes of a detector's raw outputs. Both lists go y, x, height, width."""
+
+    anchors: tuple[float, ...]
+    scales: tuple[float, ...]
+    classes: int
+    has_logits: bool
 
 
 class _Fields:
@@ -45,9 +59,15 @@ class _Fields:
     def number(self, field: int, kind: type = number_types.Uint8Flags) -> int:
         return int(self._table.GetSlot(4 + 2 * field, 0, kind))
 
-    def text(self, field: int) -> str:
+    def real(self, field: int) -> float:
+        return float(self._table.GetSlot(4 + 2 * field, 0, number_types.Float32Flags))
+
+    def data(self, field: int) -> bytes:
         start, length = self._vector(field)
-        return self._content[start : start + length].decode()
+        return self._content[start : start + length]
+
+    def text(self, field: int) -> str:
+        return self.data(field).decode()
 
     def floats(self, field: int) -> tuple[float, ...]:
         start, length = self._vector(field)
@@ -91,3 +111,30 @@ def _facts(tensor: _Fields, file: LiteFile) -> TensorFacts:
 def _labels(file: LiteFile, name: str) -> tuple[str, ...]:
     with zipfile.ZipFile(file.path) as archive, archive.open(name) as member:
         return tuple(line.strip() for line in member.read(limits.TEXT_BYTES).decode("utf-8-sig").rstrip().split("\n"))
+
+
+def box_coding(file: LiteFile) -> BoxCoding | None:
+    """Of MediaPipe's object detectors. Its face and palm detectors have points too, and other rules."""
+    with contextlib.suppress(*_UNREADABLE, StopIteration):
+        described = next(_Fields(file.metadata["TFLITE_METADATA"], 0).tables(3))
+        options = _Fields(next(it.data(1) for it in described.tables(9) if it.text(0) == "DETECTOR_METADATA"), 0)
+        placing, decoding = options.table(1), options.table(2)
+        fixed = placing.table(0) if placing else None
+        if fixed and decoding and decoding.number(2, number_types.Int32Flags) == 4 and decoding.number(10):
+            anchors = tuple(anchor.real(field) for anchor in fixed.tables(0) for field in (1, 0, 3, 2))
+            scales, classes = tuple(map(decoding.real, (7, 6, 9, 8))), decoding.number(0, number_types.Int32Flags)
+            return BoxCoding(anchors, scales, classes, bool(decoding.number(11))) if all(scales) else None
+    return None
+
+
+def export_settings(file: LiteFile) -> dict[str, str]:
+    """Ultralytics adds its class names and task, as JSON or, in older files, as a Python literal."""
+    with contextlib.suppress(*_UNREADABLE, SyntaxError, MemoryError), zipfile.ZipFile(file.path) as archive:
+        for name in (name for name in archive.namelist() if "meta" in name.lower()):
+            with archive.open(name) as member:
+                text = member.read(_MOST_SETTINGS).decode()
+            settings = json.loads(text) if name.endswith(".json") else ast.literal_eval(text)
+            if isinstance(names := settings["names"], dict):
+                settings["names"] = {int(number): label for number, label in names.items()}
+            return {key: str(value) for key, value in settings.items()}
+    return {}

@@ -9,10 +9,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change, Head, Inspection, Question
-from trtstudio.core.formats import FileKind
+from trtstudio.core.formats import NAMES, FileKind
 from trtstudio.core.graph import shape_text
 from trtstudio.core.options import Options
 from trtstudio.core.presets import image_layout
@@ -28,10 +29,11 @@ from trtstudio.readers.onnx.sizes import input_hints
 from trtstudio.readers.tflite import drawing
 from trtstudio.readers.tflite import file as files
 from trtstudio.readers.tflite.call import held_type, real, step_range, to_steps
-from trtstudio.readers.tflite.detection import detector_of
+from trtstudio.readers.tflite.detection import described_detector, detector_of
 from trtstudio.readers.tflite.file import LiteTensor
 from trtstudio.readers.tflite.interface import choose_part
-from trtstudio.readers.tflite.metadata import TensorFacts, read_metadata
+from trtstudio.readers.tflite.labels import LiteLabels, given_labels, labels_beside
+from trtstudio.readers.tflite.metadata import TensorFacts, box_coding, export_settings, read_metadata
 from trtstudio.readers.tflite.original import Binding, LiteRecipe, Variant
 from trtstudio.readers.tflite.recurrent import RECURRENT
 from trtstudio.readers.tflite.trace import LiteTrace
@@ -48,13 +50,14 @@ _AFRESH = "This recurrent layer starts from zeros on every run. In LiteRT, that 
 
 
 def open_model(given: Mapping[Path, FileKind]) -> Scanner:
-    if len(given) > 1:
-        raise UserError(f"{' and '.join(path.name for path in given)} are separate models. Convert them one at a time.")
-    return partial(LiteScan, next(iter(given)))
+    models, lists = ([path for path, kind in given.items() if (kind is NAMES) == wanted] for wanted in (False, True))
+    if several := next((paths for paths in (models, lists) if len(paths) > 1), None):
+        raise UserError(f"{' and '.join(path.name for path in several)} belong to separate models. Give one at a time.")
+    return partial(LiteScan, models[0], lists)
 
 
 class LiteScan:
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, lists: Sequence[Path], options: Options) -> None:
         self._file, self._options = files.read(path), options
         self._part = part = choose_part(self._file, options)
         facts = read_metadata(self._file)
@@ -66,26 +69,27 @@ class LiteScan:
         failures = dict(self._trace.failures)
         self._heads: tuple[Head, ...] = ()
         self._detector: Detector | None = None
-        if part.post_process and not options.raw:
-            try:
-                head, self._detector = detector_of(part.post_process, *part.outputs)
-                self._heads = (head,)
-            except files.MALFORMED as error:
-                failures[part.post_process] = error
+        try:
+            if decoded := self._decoding():
+                self._heads, self._detector = decoded[:1], decoded[1]
+        except files.MALFORMED as error:
+            assert part.post_process
+            failures[part.post_process] = error
         outputs = tuple(TensorSpec(name, x.dtype, tuple(map(to_size, x.shape))) for name, x in self._results.items())
         shapes = {
             spec.name: (tuple(it if isinstance(it, int) else None for it in spec.shape or ()),) for spec in inputs
         }
+        self._labels = self._find_labels(lists)
         unread = "The file's metadata is damaged, so its class names and scaling are not used."
         self.inspection = Inspection(
-            (path,),
+            (path, *self._labels.files),
             drawing.source_graph(self._file, part, shapes | self._trace.shapes),
             tuple(inputs),
             outputs or tuple(TensorSpec(name, held_type(it), it.declared) for name, it in part.outputs.items()),
             tuple(dict.fromkeys(map(part.node_of, part.outputs.values()))),
             (*part.questions, *questions),
             tuple(itertools.starmap(drawing.problem, failures.items())),
-            (*part.changes, *self._changes(), *[Change(unread, warning=True)] * (facts is None)),
+            (*part.changes, *self._changes(), *self._labels.changes, *[Change(unread, warning=True)] * (facts is None)),
             self._image(inputs),
         )
 
@@ -98,6 +102,8 @@ class LiteScan:
         for value, spec in ends:
             claim([value], part.node_of(part.outputs[spec.name]))
         emit(builder, [*ends, *((value, replace(state.input, name=state.output)) for state, value in states)])
+        if not self._options.outputs:
+            onnx.helper.set_model_props(model, export_settings(self._file))
         shapes = [spec.shape or () for spec in (*found.inputs, *found.outputs, *(state.input for state, _ in states))]
         batched = len({shape[:1] for shape in shapes}) == 1 and all(len(it.shape or ()) > 1 for it in found.inputs)
         used = {*self._trace.shapes, *map(part.node_of, part.inputs.values()), *(head.node for head in self._heads)}
@@ -109,11 +115,26 @@ class LiteScan:
             original=self._recipe(batched),
             hints=input_hints(model.graph, found.inputs) | dict(self._hints()),
             image=found.image,
+            sample_rate=max((it.sample_rate for it in self._facts.values()), default=0) or None,
             detector=self._detector,
             heads=self._heads,
-            labels=self._labels(),
+            labels=self._labels.names,
             states=tuple(state for state, _ in states),
         )
+
+    def _decoding(self) -> tuple[Head, Detector] | None:
+        part = self._part
+        if self._options.raw or self._options.outputs:
+            return None
+        if part.post_process:
+            return detector_of(part.post_process, *part.outputs)
+        if not (coding := box_coding(self._file)):
+            return None
+        outputs = dict(sorted(part.outputs.items(), key=lambda item: bool(self._facts_of(item[1]).labels)))
+        return described_detector(coding, outputs, {name: part.node_of(it) for name, it in outputs.items()})
+
+    def _facts_of(self, tensor: LiteTensor) -> TensorFacts:
+        return self._facts.get(tensor.index, TensorFacts())
 
     def _is_real(self, tensor: LiteTensor) -> bool:
         """A quantised input takes real numbers, unless its stored numbers are plainly a picture's own bytes."""
@@ -125,7 +146,7 @@ class LiteScan:
             return True
         ends = np.multiply(step_range(tensor), tensor.step[1])
         is_plain = any(np.abs(ends - span).max() < 0.01 * np.ptp(span) for span in _PIXEL_RANGES)
-        return not (is_plain or self._facts.get(tensor.index, TensorFacts()).is_image)
+        return not (is_plain or self._facts_of(tensor).is_image)
 
     def _input(self, name: str, tensor: LiteTensor) -> TensorSpec:
         if not tensor.is_readable:
@@ -200,17 +221,32 @@ class LiteScan:
         layout = None if any(map(is_open, inputs)) else image_layout(tuple(inputs))
         if not layout or self._options.preset or self._options.raw:
             return None
-        facts = self._facts.get(self._part.inputs[layout.input].index, TensorFacts())
+        facts = self._facts_of(self._part.inputs[layout.input])
         takes_floats = next(spec.dtype for spec in inputs if spec.name == layout.input) == "float32"
         if not (facts.is_image and takes_floats and {len(facts.mean), len(facts.deviation)} <= {1, layout.channels}):
             return None
         return replace(layout, mean=facts.mean, deviation=facts.deviation, fit=self._options.fit or "stretch")
 
-    def _labels(self) -> tuple[str, ...]:
+    def _find_labels(self, lists: Sequence[Path]) -> LiteLabels:
+        """A list that was given, else the file's own, else one that lies beside it."""
+        if self._options.names:
+            return LiteLabels()
+        widths = {it.shape[-1] for it in self._part.outputs.values() if it.shape}
+        counts = {self._detector.classes} if self._detector else widths
+        if lists:
+            return given_labels(lists[0], counts, bool(self._detector))
+        if names := self._own_labels():
+            return LiteLabels(names)
+        is_cut = self._options.outputs or self._options.raw
+        return (
+            LiteLabels()
+            if is_cut
+            else labels_beside(self._file.path, counts if self._detector else counts - {1}, bool(self._detector))
+        )
+
+    def _own_labels(self) -> tuple[str, ...]:
         if self._detector and self._part.post_process:
-            return max(
-                (self._facts.get(it.index, TensorFacts()).labels for it in self._part.post_process.outputs), key=len
-            )
+            return max((self._facts_of(it).labels for it in self._part.post_process.outputs), key=len)
         named = [(it, facts.labels) for it in self._part.outputs.values() if (facts := self._facts.get(it.index))]
         for tensor, labels in named:
             if tensor.shape[-1:] == (len(labels),) and len(labels) > 1:
@@ -243,7 +279,7 @@ class LiteScan:
         if not (self._options.raw or part.post_process):
             ends += [("output", name, it) for name, it in part.outputs.items() if it.step]
         for role, name, tensor in ends:
-            text = f"The {role} '{name}' is the real numbers that the file's {tensor.dtype} stands for (--raw keeps those)."
+            text = f"The {role} '{name}' holds real numbers, in place of the file's {tensor.dtype} (--raw keeps those)."
             yield Change(text, (part.node_of(tensor),))
         if part.post_process and self._options.raw:
             text = "The outputs are this node's inputs: each anchor's encoded box and scores."
