@@ -52,7 +52,7 @@ class ImageCanvas:
                 ends = [(x * self._scale, y * self._scale) for x, y in limb]
                 self._draw.line(ends, box_colour(own.class_id), max(self._size // 6, 2))
             for number, x, y in own.seen_points:
-                x, y, radius = x * self._scale, y * self._scale, max(self._size // 4, 2)
+                x, y, radius = x * self._scale, y * self._scale, max(self._size // 3, 3)
                 self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), box_colour(number), "white")
 
     def _tint(self, mask: ObjectMask, colour: Colour) -> None:
@@ -70,7 +70,7 @@ class ImageCanvas:
         colour, thickness = box_colour(index), max(self._size // 7, 1)
         if corners:
             line = [(x * self._scale, y * self._scale) for x, y in corners]
-            self._draw.line(line + line[:2], colour, thickness, "curve")
+            self._draw.line(line + line[:2], colour, max(thickness, 2), "curve")
             x, y = min(line, key=lambda corner: corner[1])
             anchor = round(x), max(round(y), 0)
         else:

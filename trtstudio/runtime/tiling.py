@@ -28,9 +28,8 @@ def is_tiled(picture: PictureFacts, image: ImagePreprocessing, task: TaskKind, t
         return tiles == "on"
     if picture.kind == "slide" or pixels > BEYOND_CAMERAS or (image.depth and task == "segment"):
         return True
-    suits_task = (task == "segment" and not image.sees_whole) or (
-        task in ("detect", "segment") and pixels > VIDEO_FRAME
-    )
+    least = 0 if task == "segment" and not image.sees_whole else VIDEO_FRAME
+    suits_task = task in ("detect", "segment") and pixels > least
     return picture.kind == "lossless" and suits_task and is_far_larger(picture, image)
 
 

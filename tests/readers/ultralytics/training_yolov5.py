@@ -12,6 +12,7 @@ import onnx
 import torch
 import training
 from training import BACKBONE, NECK, SIDE, STEPS, drawing
+from ultralytics.utils import ops
 
 try:
     import pkg_resources  # noqa: F401
@@ -23,7 +24,6 @@ except ImportError:  # the package compares versions with it, and setuptools no 
 
 from yolov5.models import yolo
 from yolov5.utils import augmentations, general, loss
-from yolov5.utils.segment import general as masking
 from yolov5.utils.segment import loss as mask_loss
 
 ANCHORS = [[14, 14, 18, 24, 24, 18], [26, 26, 22, 34, 34, 22], [40, 40, 34, 50, 50, 34]]
@@ -55,34 +55,34 @@ def trained(name):
 
 
 def answers_for(model, picture):
-    """As the repository's detect.py and predict.py go about it."""
+    """As the repository's detect.py and predict.py go about it, which only map back to the picture less exactly."""
     pixels = cv2.imread(str(picture))
     if isinstance(model, yolo.ClassificationModel):
         return {"probs": model(augmentations.classify_transforms(SIDE)(pixels)[None]).softmax(1)[0]}
     fitted = augmentations.letterbox(pixels, SIDE, auto=False)[0]
     given = model(torch.tensor(fitted[..., ::-1].copy()).permute(2, 0, 1)[None] / 255)
     (rows,) = general.non_max_suppression(given[0], max_det=1000, nm=given[0].shape[2] - 9)
-    rows[:, :4] = general.scale_boxes((SIDE, SIDE), rows[:, :4], pixels.shape)
+    rows[:, :4] = ops.scale_boxes((SIDE, SIDE), rows[:, :4], pixels.shape)
     if rows.shape[1] == 6:
         return {"boxes": rows}
-    masks = masking.process_mask_native(given[1][0], rows[:, 6:], rows[:, :4], pixels.shape[:2])
-    return {"boxes": rows[:, :6], "masks": masks}
+    masks = ops.process_mask_native(given[1][0], rows[:, 6:], rows[:, :4], pixels.shape[:2])
+    return {"boxes": rows[(shown := masks.flatten(1).any(1) > 0), :6], "masks": masks[shown]}
 
 
 def main(folder, names):
     training.main(folder, [])
     for name in (name for name in names if not (folder / f"{name}.onnx").exists()):
-        model, file = trained(name), folder / f"{name}.pt"
-        torch.save({"model": model, "ema": None, "opt": {"imgsz": SIDE}}, file)
+        if not (file := folder / f"{name}.pt").exists():
+            torch.save({"model": trained(name), "ema": None, "opt": {"imgsz": SIDE}}, file)
+        model = torch.load(file, weights_only=False)["model"]
         model.float().eval().requires_grad_(False)
         pictures = enumerate(sorted((folder / "pictures").iterdir()))
         answers = {f"{at}/{part}": it.numpy() for at, own in pictures for part, it in answers_for(model, own).items()}
         np.savez_compressed(file.with_suffix(".npz"), **answers)
         model.model[-1].export = True
         names = {"input_names": ["images"], "output_names": ["output0", "output1"][: 1 + (name == "v5segment")]}
-        torch.onnx.export(
-            model, torch.zeros(1, 3, SIDE, SIDE), graph := file.with_suffix(".onnx"), dynamo=False, **names
-        )
+        graph = file.with_suffix(".onnx")
+        torch.onnx.export(model, torch.zeros(1, 3, SIDE, SIDE), graph, dynamo=False, **names)
         onnx.helper.set_model_props(written := onnx.load(graph), {"stride": "32", "names": str(model.names)})
         onnx.save(written, graph)
 

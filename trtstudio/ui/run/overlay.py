@@ -18,6 +18,7 @@ from trtstudio.ui.charts import chart_font
 DRAWN_BOXES = 1500
 LABELLED_BOXES = 30
 MASK_ALPHA = 125
+TAG_HEIGHT = 16
 MASK_SIDE = 768  # of one object, at most
 
 
@@ -91,6 +92,7 @@ def paint_boxes(
     painter.setFont(chart_font(11, bold=True))
     painter.setBrush(Qt.BrushStyle.NoBrush)
     pens: dict[float, QPen] = {}
+    tags = []
     for place, (*edges, index, score) in reversed(list(enumerate(boxes[:DRAWN_BOXES].tolist()))):
         box = to_screen.mapRect(QRectF(QPointF(*edges[:2]), QPointF(*edges[2:])))
         if index not in pens:
@@ -103,7 +105,13 @@ def paint_boxes(
         else:
             painter.drawRect(box)
         if not small and place < LABELLED_BOXES and (not rendering.tiled or len(boxes) <= LABELLED_BOXES):
-            paint_tag(painter, f"{overlay.label(int(index))} {score:.0%}", box, screen, pens[index].color())
+            tags.append((f"{overlay.label(int(index))} {score:.0%}", box, pens[index].color()))
+    taken: list[QRectF] = []
+    for text, box, colour in reversed(tags):  # the best first; one that would be covered moves down, or is left out
+        for place_for in (box, box.translated(0, TAG_HEIGHT)):
+            if not any(map(_tag_area(painter, text, place_for, screen).intersects, taken)):
+                taken.append(paint_tag(painter, text, place_for, screen, colour))
+                break
     return max(len(boxes) - DRAWN_BOXES, 0)
 
 
@@ -137,13 +145,17 @@ def _tinted(mask: ObjectMask, index: int) -> QImage:
     return image.copy()
 
 
-def paint_tag(painter: QPainter, text: str, box: QRectF, within: QRectF, colour: QColor) -> None:
+def _tag_area(painter: QPainter, text: str, box: QRectF, within: QRectF) -> QRectF:
     width = painter.fontMetrics().horizontalAdvance(text) + 8
     left = max(min(box.left() - 1, within.right() - width), within.left())
-    tag = QRectF(left, max(within.top(), box.top() - 16), width, 16)
-    painter.fillRect(tag, colour)
+    return QRectF(left, max(within.top(), box.top() - TAG_HEIGHT), width, TAG_HEIGHT)
+
+
+def paint_tag(painter: QPainter, text: str, box: QRectF, within: QRectF, colour: QColor) -> QRectF:
+    painter.fillRect(tag := _tag_area(painter, text, box, within), colour)
     painter.setPen(Qt.GlobalColor.black)
     painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
+    return tag
 
 
 def fitted(size: tuple[int, int], room: QRectF) -> QTransform:

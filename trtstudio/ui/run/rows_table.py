@@ -87,10 +87,15 @@ class RowsTable(QTableView):
 
     def show_selection(self, selection: RowSelection) -> None:
         if self.rows.take(selection):
+            for column in range(self.horizontalHeader().count()) if self.horizontalHeader().sectionsHidden() else ():
+                self.showColumn(column)
             count, measure = len(selection.rows), self.fontMetrics().horizontalAdvance
             rows = [self.rows.cells(place) for place in range(0, count, count // MEASURED_ROWS + 1)]
             for column, texts in zip(range(MEASURED_COLUMNS), zip(self.rows.columns, *rows, strict=True), strict=False):
                 self.setColumnWidth(column, min(WIDEST_COLUMN, max(measure(text[:80]) for text in texts) + 30))
+            detector = selection.results.record.task.detector
+            if detector and detector.mask_coefficients:  # its last column is run lengths, which are for programs
+                self.hideColumn(len(self.rows.columns) - 1)
         self.viewport().update()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

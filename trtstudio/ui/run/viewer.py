@@ -106,6 +106,7 @@ class SampleViewer(QWidget):
         self._model, self._shown = model, None
         self.picture.say("Reading…")
         self._show(selection, selection.sample_at(row))
+        self._show_comparison()
         (self.timeline if len(self._beside) > 1 else self.picture).setFocus()
 
     def close_sample(self) -> None:
