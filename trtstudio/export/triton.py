@@ -232,3 +232,5 @@ def _notes(export_spec: ExportSpec, name: str) -> Iterator[str]:
             "final_boxes in the export's runtime/detections.py picks them, and also handles a picture so crowded that "
             "the last row passes or a state is 0.5."
         )
+        if export_spec.task.detector.extras:
+            yield "Each row goes on with its angle, points or mask's weights, which runtime/placing.py works out."

@@ -6,10 +6,12 @@ from PIL import Image
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.tasks.resampling import classes_of, mask_frame, score_layers
 
+SAME_OBJECT = 1  # pixel
+
 
 def gaps(export, pictures, recorded, cpu=True):
-    """How many objects there are, and the largest differences: in the input's pixels, degrees, and shares of a mask."""
-    theirs, found = np.load(recorded), {"objects": 0}
+    """How many objects there are, how many only one side has, and the largest differences between the others."""
+    theirs, found = np.load(recorded), {"objects": 0, "alone": 0}
 
     def note(name, ours, wanted, unit=1):
         found[name] = max(found.get(name, 0), float(np.abs(np.subtract(ours, wanted)).max() / unit))
@@ -35,11 +37,18 @@ def gaps(export, pictures, recorded, cpu=True):
         if "boxes" in own:  # they keep a box that lies wholly in the margin, with no area
             own = {part: it[(own["boxes"][:, :2] < own["boxes"][:, 2:4]).all(1)] for part, it in own.items()}
         rows = own.get("obb", own.get("boxes"))
-        assert sorted(it.class_id for it in prediction.detections) == sorted(rows[:, -1]), f"picture {number}"
+        unmatched = set(range(len(rows)))
         for it in prediction.detections:  # scores that nearly tie may come in either order
             box = tuple(vars(it.rotated).values())[:4] if it.rotated else it.box
-            row = rows[at := (np.abs(rows[:, :4] - box).max(1) + 1e6 * (rows[:, -1] != it.class_id)).argmin()]
+            apart = (
+                np.abs(rows[:, :4] - box).max(1) / pixel + np.abs(rows[:, -2:] - (it.score, it.class_id)).sum(1) * 10
+            )
             found["objects"] += 1
+            if not unmatched or apart[at := min(unmatched, key=apart.__getitem__)] > SAME_OBJECT:
+                found["alone"] += 1
+                continue
+            unmatched.remove(at)
+            row = rows[at]
             note("box", box, row[:4], pixel)
             note("score", it.score, row[-2])
             if "obb" in own:
@@ -51,4 +60,5 @@ def gaps(export, pictures, recorded, cpu=True):
                 ours, wanted = np.zeros(prediction.size[::-1], bool), own["masks"][at] > 0
                 ours[it.mask.window] = it.mask.pixels
                 note("mask", (ours & wanted).sum() / (ours | wanted).sum(), 1)
+        found["alone"] += len(unmatched)
     return found

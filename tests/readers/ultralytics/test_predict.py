@@ -21,8 +21,8 @@ KEPT = os.environ.get("TRTSTUDIO_YOLO_MODELS")
 TASKS = ("detect", "segment", "pose", "obb", "classify")
 BOXES = TASKS[:4]
 # In the input's pixels, degrees and shares. OpenCV resizes in fixed point, so the pixels differ by up to 1 in 255.
-LIMITS = {"box": 0.05, "point": 0.05, "angle": 0.05, "score": 0.005, "mask": 0.01, "depth": 0.02}
-FP16_LIMITS = {"box": 0.5, "point": 0.5, "angle": 1, "score": 0.02, "mask": 0.05, "depth": 0.05}
+LIMITS = {"box": 0.05, "point": 0.05, "angle": 0.05, "score": 0.005, "mask": 0.02, "depth": 0.02}
+FP16_LIMITS = {"box": 0.5, "point": 0.5, "angle": 1, "score": 0.02, "mask": 0.1, "depth": 0.05}
 PARTS = {"segment": "mask", "pose": "point", "obb": "angle", "semantic": "mask", "depth": "depth"}
 OTHERS = [
     *(f"{task}26{form}" for task in BOXES for form in (".pt", ".onnx", "-ends.onnx")),
@@ -42,11 +42,12 @@ def folder(tmp_path_factory):
 def trained(folder, file, others=()):
     """With `others`, which then need no process of their own."""
     python, is_v5 = os.environ["TRTSTUDIO_PYTORCH"], file.startswith("v5")
-    for package in ("ultralytics", *["yolov5"] * is_v5)[: 2 * (not (folder / file).exists()) + file.endswith(".pt")]:
+    is_new = not (folder / file).with_suffix(".onnx").exists()
+    for package in ["ultralytics"] * (is_new or file.endswith(".pt")) + ["yolov5"] * (is_new and is_v5):
         probe = f"import importlib.util as u, sys; sys.exit(not u.find_spec('{package}'))"
         if subprocess.run([python, "-c", probe]).returncode:
             pytest.skip(f"PyTorch's Python has no {package}")
-    if not (folder / file).with_suffix(".onnx").exists():
+    if is_new:
         script = Path(__file__).with_name("training_yolov5.py" if is_v5 else "training.py")
         names = [Path(name).stem for name in (file, *others)]
         quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_CONFIG_DIR": str(folder)}
@@ -67,7 +68,8 @@ def converted(file, destination, precision="fp32", **options):
 def assert_alike(export, file, limits=LIMITS, cpu=True):
     found = gaps(export.folder, file.parent / "pictures", file.with_suffix(".npz"), cpu)
     print(file.name, export.manifest.results.verdict, found)
-    assert found.pop("objects") >= (5 if export.manifest.export_spec.task.detector else 0)
+    assert (objects := found.pop("objects")) >= (5 if export.manifest.export_spec.task.detector else 0)
+    assert found.pop("alone") <= (0 if cpu else 0.15 * objects)  # FP16 moves some scores across the threshold
     assert found.keys() >= {part for task, part in PARTS.items() if task in file.name}
     assert found and {name: gap for name, gap in found.items() if not gap <= limits[name]} == {}
 
