@@ -4,7 +4,7 @@
     python benchmarks/keras_models.py strip MODELS STRIPPED  leaves out the kernels: a few MB remain
     python benchmarks/keras_models.py seed STRIPPED MODELS   puts the same kernels back, with no TensorFlow
 
-The files are resnet50.h5, mobilenetv2.h5, unet.h5 and lstm.h5, and tf2onnx's graphs of the first two.
+The files are resnet50.h5, mobilenetv2.h5, unet.h5 and lstm.h5.
 """
 
 import argparse
@@ -15,11 +15,8 @@ from typing import Any
 
 import h5py
 import numpy as np
-import onnx
-from onnx import numpy_helper
 
 NAMES = ("resnet50", "mobilenetv2", "unet", "lstm")
-WITH_TF2ONNX = NAMES[:2]
 PIXELS = {"resnet50": (255, -115), "mobilenetv2": (2, -1)}  # the scale and offset of their inputs
 
 
@@ -71,8 +68,6 @@ def calibrate(model: Any, samples: np.ndarray) -> None:
 
 
 def write(models: Path) -> None:
-    import tensorflow as tf
-    import tf2onnx
     import tf_keras as keras
 
     makers = (
@@ -86,11 +81,8 @@ def write(models: Path) -> None:
         for weight in model.weights:
             if len(weight.shape) > 1:
                 weight.assign(kernel(weight.name, tuple(weight.shape)))
-        if name in WITH_TF2ONNX:
+        if name in PIXELS:
             calibrate(model, images(name, 8))
-            signature = [tf.TensorSpec(model.input_shape, name=model.input_names[0])]
-            call = tf.function(lambda x, model=model: model(x, training=False))
-            tf2onnx.convert.from_function(call, signature, opset=18, output_path=str(models / f"{name}.tf2onnx.onnx"))
         model.save(models / f"{name}.h5")
 
 
@@ -98,12 +90,6 @@ def kernels_in(file: h5py.File) -> dict[str, h5py.Dataset]:
     """By Keras's names for them."""
     layers = file["model_weights"].values()
     return {name: group[name] for group in layers for name in group.attrs["weight_names"] if group[name].ndim > 1}
-
-
-def as_in_onnx(name: str, values: np.ndarray) -> np.ndarray:
-    if values.ndim == 2:
-        return values
-    return values.transpose(2, 3, 0, 1) if "depthwise" in name else values.transpose(3, 2, 0, 1)
 
 
 def copy_h5(source: h5py.File, target: Path, with_kernels: bool) -> None:
@@ -123,37 +109,10 @@ def copy_h5(source: h5py.File, target: Path, with_kernels: bool) -> None:
         source.visititems(copy)
 
 
-def strip_graph(graph: onnx.GraphProto, kernels: dict[str, np.ndarray]) -> None:
-    """tf2onnx scales each filter by its batch normalisation. Those scales and the kernel's name are enough."""
-    for weight in graph.initializer:
-        values = numpy_helper.to_array(weight)
-        for name, own in kernels.items():
-            if own.shape == values.shape:
-                scales = (values * own).sum(tuple(range(1, own.ndim)), keepdims=True)
-                scales /= (own * own).sum(tuple(range(1, own.ndim)), keepdims=True)
-                if np.allclose(own * scales, values, rtol=1e-3):
-                    weight.CopyFrom(numpy_helper.from_array(scales, weight.name))
-                    weight.doc_string = name
-                    break
-
-
-def seed_graph(graph: onnx.GraphProto, kernels: dict[str, np.ndarray]) -> None:
-    for weight in graph.initializer:
-        if weight.doc_string in kernels:
-            values = kernels[weight.doc_string] * numpy_helper.to_array(weight)
-            weight.CopyFrom(numpy_helper.from_array(values, weight.name))
-
-
 def copy_models(source: Path, target: Path, with_kernels: bool) -> None:
     for name in NAMES:
         with h5py.File(source / f"{name}.h5") as file:
             copy_h5(file, target / f"{name}.h5", with_kernels)
-            shapes = {key: dataset.shape for key, dataset in kernels_in(file).items()}
-        if name in WITH_TF2ONNX:
-            model = onnx.load(source / f"{name}.tf2onnx.onnx")
-            kernels = {key: as_in_onnx(key, kernel(key, shape)) for key, shape in shapes.items()}
-            (seed_graph if with_kernels else strip_graph)(model.graph, kernels)
-            onnx.save(model, target / f"{name}.tf2onnx.onnx")
 
 
 def main() -> None:

@@ -14,8 +14,9 @@ from trtstudio.runtime.runners.tensorrt import EngineRunner
 from trtstudio.runtime.spec import Arrays
 
 BATCHES = (1, 32)
-ROUNDS, ROUND_SECONDS, STREAM_LENGTH = 5, 0.06, 40
+ROUNDS, ROUND_SECONDS, STREAM_LENGTH = 5, 0.04, 20
 Route = Callable[[], object]
+Measure = Callable[..., list[list[str]]]
 
 
 @dataclass
@@ -24,12 +25,12 @@ class Turns:
     lock: Any
     waits: int = 0
 
-    def time(self, routes: dict[str, Route]) -> dict[str, float]:
+    def time(self, routes: dict[Any, Route]) -> dict[Any, float]:
         """Median milliseconds. Each round takes every route in turn, so that a drift touches all alike."""
         for route in 2 * list(routes.values()):
             route()
         self.wait()
-        times: dict[str, list[float]] = {name: [] for name in routes}
+        times: dict[Any, list[float]] = {name: [] for name in routes}
         with self.lock:
             for _, (name, route) in itertools.product(range(ROUNDS), routes.items()):
                 route()
@@ -46,23 +47,25 @@ class Turns:
 
 
 def without_copies(runner: EngineRunner, inputs: Arrays) -> Route:
-    runner.run(inputs)
-    launch, wait = runner.slot.record_without_copies(), runner.slot.stream.wait
+    slot = runner.private_slot(inputs)
+    slot.start(inputs)
+    slot.finish()
+    launch, wait = slot.record_without_copies(), slot.stream.wait
     return lambda: (launch(), wait())
 
 
-def _run_case(measure: Callable[..., list[str]], turns: Turns, case: tuple[Any, ...]) -> None:
+def _run_case(measure: Measure, turns: Turns, case: tuple[Any, ...]) -> None:
     try:
         with contextlib.ExitStack() as stack:
-            row = f"| {' | '.join(measure(turns, stack, *case))} |\n"
-            print(row, end="", flush=True)  # in one write, as the cases all end at once
+            rows = "".join(f"| {' | '.join(row)} |\n" for row in measure(turns, stack, *case))
+            print(rows, end="", flush=True)  # in one write, as the cases all end at once
     finally:
         while turns.waits < 2:  # a case that fails must not hold the others up
             turns.wait()
 
 
-def print_table(columns: str, measure: Callable[..., list[str]], cases: Sequence[tuple[Any, ...]]) -> None:
-    """`measure(turns, stack, *case)` runs in a process of its own, times once, and gives a row's cells."""
+def print_table(columns: str, measure: Measure, cases: Sequence[tuple[Any, ...]]) -> None:
+    """`measure(turns, stack, *case)` runs in a process of its own, times once, and gives its rows' cells."""
     print(f"| {columns} |", flush=True)
     spawn = multiprocessing.get_context("spawn")
     turns = Turns(spawn.Barrier(len(cases), timeout=600), spawn.Lock())
