@@ -152,6 +152,19 @@ def test_every_token_goes_on_where_something_else_reads_them():
     rewritten(transformer("token = Gather <axis = 1> (normal, last) y = MatMul (normal, wq)", "2, 5, 8"), "attention")
 
 
+def projections():
+    lines = (f"p{n} = MatMul (normal, w{n})  y{n} = Add (b{n}, p{n})" for n in range(3))
+    text = f"""g (float[2, 5, 8] x) => ({", ".join(f"float[2, 5, 8] y{n}" for n in range(3))}) {{
+        mixed = MatMul (x, w0)  normal = LayerNormalization (mixed, b0)  {" ".join(lines)} }}"""
+    return parsed(text, **{f"{name}{n}": shape for n in range(3) for name, shape in (("w", (8, 8)), ("b", (8,)))})
+
+
+def test_the_biases_of_queries_keys_and_values_join_their_weights():
+    half = to_fp16(model := projections())
+    assert for_speed(half) == ("biases",) and "Add" not in operators(half)
+    assert_same(answers(half, sample(model)), answers(model, sample(model)), 3e-3)
+
+
 def test_erf_is_replaced_only_where_fp16_hides_the_difference():
     x = np.float16([[*np.linspace(-7, 7, 2001), 300, -6e4]])
     text = "g ({0}[1, 2003] x) => ({0}[1, 2003] y) {{ y = Erf (x) }}"

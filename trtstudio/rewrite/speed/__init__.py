@@ -37,6 +37,9 @@ SPEED_REWRITES = {
     "recurrent": SpeedRewrite("recurrent layers in one loop", ("LSTM", "GRU", "RNN"), recurrent.merge_layers),
     "token": SpeedRewrite("the last layer for one token", ("Gather",), one_token.pick_early),
     "attention": SpeedRewrite("attention scaled on its scores", ("Softmax",), attention.scale_scores),
+    "biases": SpeedRewrite(
+        "attention's biases in its products", ("LayerNormalization",), attention.biases_into_products
+    ),
     "gelu": SpeedRewrite("GELU through tanh", ("Erf",), activations.erf_by_tanh),
     "mish": SpeedRewrite("Mish through a sigmoid", ("Tanh", "Mish"), activations.mish_by_sigmoid, default=False),
     "patches": SpeedRewrite("patches as a matrix product", ("Conv",), convolutions.patches_as_product),

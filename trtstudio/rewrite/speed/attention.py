@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx
+from onnx import TensorProto
 
+from trtstudio.ir.graph import absorb, become
 from trtstudio.ir.site import RewriteSite
+
+SPARE_FEATURES = 64  # fewer leave the product with a slower kernel
 
 
 def scale_scores(site: RewriteSite) -> bool:
@@ -19,6 +24,30 @@ def scale_scores(site: RewriteSite) -> bool:
         factor = site.like(product.output[0], scale)
         RewriteSite(site.editor, site.shapes, site.graph, product).finish_with(0, "Mul", factor)
     return scale != 1
+
+
+def biases_into_products(site: RewriteSite) -> bool:
+    """Queries, keys and values each take a kernel to add their bias, and none once it is a row of their weights."""
+    editor, x = site.editor, site.node.output[0]
+    products = [node for node in editor.readers.get(x, ()) if node.op_type == "MatMul" and node.input[0] == x]
+    shape = site.shapes[x].shape or ()
+    if len(products) != 3 or not shape or site.shapes[x].element != TensorProto.FLOAT16:
+        return False
+    layers = []
+    for product in products:
+        add, kernel = editor.only_reader(product.output[0]), editor.value(product.input[1])
+        if add is None or add.op_type != "Add" or kernel is None or kernel.ndim != 2:
+            return False
+        bias = editor.value(add.input[add.input[0] == product.output[0]])
+        if bias is None or bias.size != kernel.shape[1] or bias.shape[-1:] != (bias.size,) or bias.ndim > len(shape):
+            return False
+        rows = np.pad(bias.reshape(1, -1), ((0, SPARE_FEATURES - 1), (0, 0)))
+        layers.append((product, add, np.vstack([kernel, rows])))
+    with_ones = site.add("Pad", x, site.constant([0] * (2 * len(shape) - 1) + [SPARE_FEATURES]), site.like(x, 1))
+    for product, add, kernel in layers:
+        become(add, "MatMul", [with_ones, editor.constant(kernel)])
+        absorb(add, product)
+    return True
 
 
 def _product(site: RewriteSite, scores: str, masks: int = 2) -> onnx.NodeProto | None:
