@@ -1,10 +1,12 @@
 """Darknet's heads: a grid of anchors, as N x (anchors x values) x H x W.
 
-A cell is one anchor at one place of one head. Cells are numbered head by head, then by anchor, row and column.
+A cell is one anchor at one place of one head. Cells are numbered head by head, then by anchor, row and column. Their
+rows lie by row, column and then anchor, as a convolution leaves them in the GPU's memory.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -62,20 +64,25 @@ def decode(graph: DecodeBuilder, heads: Sequence[Head], image: ImagePreprocessin
 def _cells_of(graph: DecodeBuilder, grid: _AnchorGrid) -> tuple[str, str]:
     """A head's best score for each cell (N x cells), and its raw values (N x cells x values)."""
     with graph.source(grid.head.node):
-        values = graph.reshape(grid.head.output, len(grid.head.anchors), grid.values, grid.height * grid.width)
+        values = graph.reshape(graph.op("Transpose", grid.head.output, perm=[0, 2, 3, 1]), grid.cells, grid.values)
         classes = graph.part(values, 2, grid.objectness + 1, grid.values)
         if grid.head.softmax:
             best = graph.reduce("ReduceMax", graph.op("Softmax", classes, axis=2), 2)
         else:  # the squashing keeps the order, so one class of each cell is enough
-            best = _squashed_classes(graph, grid.head, graph.reduce("ReduceMax", classes, 2))
+            # A ReduceMax would be fused with the decoding of every row, into a kernel three times as slow.
+            top, _ = graph.node("TopK", [classes, graph.integers([1])], 2, axis=2)
+            best = _squashed_classes(graph, grid.head, top)
         score = graph.op("Mul", best, _confidence(graph, grid, values))
-        rows = graph.op("Transpose", values, perm=[0, 1, 3, 2])
-        return graph.reshape(score, grid.cells), graph.reshape(rows, grid.cells, grid.values)
+        score = graph.reshape(score, grid.height * grid.width, len(grid.head.anchors))
+        return graph.reshape(graph.op("Transpose", score, perm=[0, 2, 1]), grid.cells), values
 
 
 def _candidates(
     graph: DecodeBuilder, grids: Sequence[_AnchorGrid], rows: Sequence[str], chosen: str, image: ImagePreprocessing
 ) -> str:
+    order = [np.arange(grid.cells).reshape(-1, len(grid.head.anchors)).T.ravel() for grid in grids]
+    firsts = itertools.accumulate(map(len, order), initial=0)
+    chosen = graph.op("Gather", graph.integers(np.concatenate(list(map(np.add, order, firsts)))), chosen)
     places = graph.op("Unsqueeze", chosen, graph.integers([2]))
     constants = graph.op("Gather", graph.constant(np.concatenate([_constants(grid, image) for grid in grids])), chosen)
     if len({grid.formula for grid in grids}) == 1:
@@ -93,9 +100,9 @@ def _candidates(
 
 
 def _constants(grid: _AnchorGrid, image: ImagePreprocessing) -> Array:
-    """For each cell, three (x, y) pairs in fractions of the input: its origin, its step and its anchor."""
+    """For each row, three (x, y) pairs in fractions of the input: its origin, its step and its anchor."""
     head = grid.head
-    anchor, row, column = np.indices((len(head.anchors), grid.height, grid.width)).reshape(3, -1)
+    row, column, anchor = np.indices((grid.height, grid.width, len(head.anchors))).reshape(3, -1)
     size = np.array([grid.width, grid.height])
     origin = (np.stack([column, row], 1) - (head.scale_xy - 1) / 2) / size
     anchors = np.array(head.anchors)[anchor] / (size if head.kind == "region" else (image.width, image.height))
