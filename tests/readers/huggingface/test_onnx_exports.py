@@ -58,6 +58,7 @@ def converted(file, **options):
 def test_states_are_pooled_as_the_folder_says(tmp_path):
     export = converted(text_model(tmp_path, "last_hidden_state", {"config.json": NAMES}))
     assert export.manifest.export_spec.text.limit == 48 and export.manifest.export_spec.inputs[0].shape[0].max > 1
+    assert [spec.name for spec in export.manifest.export_spec.outputs] == ["embedding"]
     assert {"tokenizer.json", "config.json"} < {file.name for file in export.manifest.sources}
     assert np.allclose(outputs_of(export, lines_file(tmp_path, TEXTS)), [own.mean(0) for own in STATES], atol=1e-5)
 

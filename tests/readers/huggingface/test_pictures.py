@@ -84,7 +84,7 @@ def test_a_segmenter_gives_its_logits_and_named_masks(tmp_path):
         model_outputs(source, "AutoModelForSemanticSegmentation", PHOTOS, "logits"),
     )
     assert np.abs(outputs_of(export, *PHOTOS) - wanted).max() < 0.02 * np.ptp(wanted)
-    assert {row["label"] for row in table_of(export, *PHOTOS)} <= set(names.values())
+    assert list(table_of(export, PHOTOS[0])[0]) == ["file", "pixels_sky", "pixels_roof", "pixels_tree"]
     assert export.manifest.export_spec.task.kind == "segment"
 
 
@@ -126,7 +126,7 @@ def test_each_of_timms_crops_is_followed(tmp_path, mode, share):
     names = ["wall", "rose", "cat"]
     source = save_timm(tmp_path / "m", "test_vit", config={"label_names": names}, crop_mode=mode, crop_pct=share)
     export, wanted = converted(source, tmp_path), timm_answers(source, PHOTOS)
-    assert not any(change.warning for change in export.inspection.changes)
+    assert any(change.warning for change in export.inspection.changes) == (mode == "border")  # which rounds otherwise
     rows = table_of(export, *PHOTOS)
     assert [row["label"] for row in rows] == [names[index] for index, _ in wanted]
     assert [float(row["score"]) for row in rows] == pytest.approx([score for _, score in wanted], abs=2e-3)

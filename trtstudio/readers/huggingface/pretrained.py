@@ -116,7 +116,7 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
             )
         own = getattr(transformers, (config.get("architectures") or [""])[0], None)
         is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
-        loader = own if is_model and (kind is not EMBEDDER or own.__name__.endswith(_HAS_ENCODER)) else loader
+        loader = own if is_model and (kind != EMBEDDER or own.__name__.endswith(_HAS_ENCODER)) else loader
     variant = re.search(r"\.(fp16|bf16)", folder.weights[0])
     model, found = loader.from_pretrained(
         folder.path,
@@ -131,8 +131,8 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
         output_loading_info=True,
     )
     missing = sorted(found["missing_keys"])
-    unused = ("pooler.", "mask_token", "masked_spec_embed") if kind is EMBEDDER else ("mask_token", "masked_spec_embed")
-    if kind is EMBEDDER and model.config.is_encoder_decoder:
+    unused = ("pooler.", "mask_token", "masked_spec_embed") if kind == EMBEDDER else ("mask_token", "masked_spec_embed")
+    if kind == EMBEDDER and model.config.is_encoder_decoder:
         unused += ("decoder.",)
     if lacking := [key for key in missing if not any(part in key for part in unused)]:
         raise UserError(
@@ -146,7 +146,7 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
         )
     spare = sorted(key for key in found["unexpected_keys"] if not _FOR_TRAINING.search(key))
     text = f"The network in config.json has no place for {count(len(spare), 'weight')}, such as '{''.join(spare[:1])}'."
-    changes = (Change(text, warning=True),) if spare and kind is not EMBEDDER else ()
+    changes = (Change(text, warning=True),) if spare and kind != EMBEDDER else ()
     return Pretrained(folder, model.eval(), options, not any("pooler." in key for key in missing), changes)
 
 

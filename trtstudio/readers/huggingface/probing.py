@@ -18,7 +18,7 @@ INPUT = "pixel_values"
 _HEIGHT, _WIDTH = 1024, 1536
 _SAME, _ALIKE = 0.6, 12.0  # mean differences on a rough picture, in levels out of 255
 _OTHER_FILTER = (
-    "Its library resizes pictures with a filter that TRT Studio lacks. The nearest one is used, so the scores may "
+    "Its library resizes pictures in a way that TRT Studio lacks. The nearest way is used, so the scores may "
     "differ a little from that library's."
 )
 

@@ -26,8 +26,10 @@ def load(folder: HubFolder, options: Options) -> LoadedModel:
         raise UserError(
             f"{folder.title} is a '{name}', which timm {timm.__version__} does not know. Export it to ONNX."
         )
+    # Where the counts of classes in its settings differ, timm would draw a new last layer at random.
+    classes = folder.config.get("num_classes", (folder.config.get("pretrained_cfg") or {}).get("num_classes"))
     try:
-        model = timm.create_model(f"local-dir:{folder.path}", pretrained=True, exportable=True)
+        model = timm.create_model(f"local-dir:{folder.path}", pretrained=True, exportable=True, num_classes=classes)
     except RuntimeError as error:
         if "state_dict" not in str(error):
             raise

@@ -32,8 +32,8 @@ def add_scores(lowered: Lowered, logits: TensorSpec, folder: ExportedFolder) -> 
     name, lowered.declared_task, takes_sigmoid = hub_config.scoring_of(folder.settings(CONFIG), classes)
     lowered.labels = labels
     if takes_sigmoid:
-        with _in_place_of_outputs(lowered, logits) as graph:
-            graph.output(graph.op("Sigmoid", logits.name), replace(logits, name=graph.fresh(name)))
+        with _in_place_of_outputs(lowered, logits, name) as (graph, name):
+            graph.output(graph.op("Sigmoid", logits.name), replace(logits, name=name))
 
 
 def add_pooling(lowered: Lowered, folder: ExportedFolder) -> None:
@@ -48,7 +48,7 @@ def add_pooling(lowered: Lowered, folder: ExportedFolder) -> None:
     if steps - {"Transformer", "Pooling", "Normalize"} or modes not in (["mean"], ["cls"]):
         lowered.changes.append(Change(_NO_POOLING, warning=True))
         return
-    with _in_place_of_outputs(lowered, states) as graph:
+    with _in_place_of_outputs(lowered, states, "embedding") as (graph, name):
         axis = graph.integers([1])
         if modes == ["cls"]:
             pooled = graph.op("Gather", states.name, graph.integers(0), axis=1)
@@ -59,15 +59,17 @@ def add_pooling(lowered: Lowered, folder: ExportedFolder) -> None:
             pooled = graph.op("ReduceSum", weighted, axis, keepdims=0)
         if "Normalize" in steps:
             pooled = graph.op("Div", pooled, graph.op("Max", graph.op("ReduceL2", pooled, axis), graph.constant(1e-12)))
-        graph.output(pooled, TensorSpec(graph.fresh("embedding"), states.dtype, states.shape and states.shape[::2]))
+        graph.output(pooled, TensorSpec(name, states.dtype, states.shape and states.shape[::2]))
     lowered.declared_task = "embed"
     lowered.changes.append(hub_config.pooling_change(modes, "Normalize" in steps))
 
 
 @contextlib.contextmanager
-def _in_place_of_outputs(lowered: Lowered, kept: TensorSpec) -> Iterator[GraphBuilder]:
+def _in_place_of_outputs(lowered: Lowered, kept: TensorSpec, name: str) -> Iterator[tuple[GraphBuilder, str]]:
+    """A builder whose nodes belong to the maker of `kept`, and a free name for the new output."""
     graph = lowered.model.graph
     del graph.output[:]
     maker = next(node for node in graph.node if kept.name in node.output)
-    with (builder := GraphBuilder(graph)).source(*sources_of(maker)):
-        yield builder
+    name = (builder := GraphBuilder(graph)).fresh(name)
+    with builder.source(*sources_of(maker)):
+        yield builder, name
