@@ -75,7 +75,8 @@ class Record:
         """The user may have named a folder that holds files of her own, so only what TRT Studio made there counts."""
         folder = Path(self.components)
         whole = (folder / name for name in _COMPONENTS if (folder / name / "ready.json").is_file())
-        return [*map(str, whole), *map(str, folder.glob(".trtstudio-partial-*"))] if self.components else []
+        half_made = (downloads.parent for downloads in folder.glob(".trtstudio-partial-*/downloads"))
+        return list(map(str, (*whole, *half_made))) if self.components else []
 
     def remove_all(self) -> None:
         self.remove_all_but(None)

@@ -105,6 +105,14 @@ def test_a_damaged_one_is_made_again_and_a_stand_in_build_says_what_it_lacks(ind
     assert add_apart("pytorch", NO_GPU) == "PyTorch is installed." and "It is damaged" not in report()
 
 
+def test_a_folder_of_hers_by_the_same_name_is_never_replaced(tmp_path):
+    (hers := tmp_path / "Zoë's disk" / "pytorch" / "setup.py").parent.mkdir(parents=True)
+    hers.touch()
+    with pytest.raises(UserError, match="was not made by TRT Studio"):
+        add_apart("pytorch", NO_GPU)
+    assert hers.exists()
+
+
 def test_her_own_python_is_never_changed(monkeypatch):
     monkeypatch.setenv("TRTSTUDIO_ONNXRUNTIME_GPU", sys.executable)
     monkeypatch.setenv("TRTSTUDIO_PYTORCH", sys.executable)

@@ -58,7 +58,7 @@ def test_the_plain_install_has_nothing_that_is_added_on_request():
 
 def test_uninstalling_removes_the_components_and_no_file_of_the_users(installer, tmp_path):
     record = installer("uninstall").Record(tmp_path / "app", components=str(tmp_path / "disk"))
-    ours = [*(f"{name}/{READY}" for name in VARIABLES), f"{STAGING_PREFIX}partial-0/new/torch.py"]
+    ours = [*(f"{name}/{READY}" for name in VARIABLES), f"{STAGING_PREFIX}partial-0/downloads/torch.whl"]
     for file in (tmp_path / "disk" / name for name in (*ours, "thesis/ready.json")):
         file.parent.mkdir(parents=True)
         file.touch()

@@ -155,13 +155,15 @@ def _one_at_a_time() -> Iterator[None]:
                 break
             except UserError:
                 emit(Progress(None, "Waiting for another install to end"))
-        for left in root.glob(f"{scratch.STAGING_PREFIX}*"):  # by a power cut
-            shutil.rmtree(left, ignore_errors=True)
+        for left in root.glob(f"{scratch.STAGING_PREFIX}partial-*/downloads"):  # by a power cut
+            shutil.rmtree(left.parent, ignore_errors=True)
         yield
 
 
 def _install(name: str, recipe: Recipe) -> None:
     component, root = APART[name], components_folder()
+    if os.path.lexists(destination := _folder(name)) and not (destination / READY).is_file():
+        raise UserError(f"{destination} was not made by TRT Studio, so it is never replaced. Move it, and try again.")
     needed, free = int((recipe.download_gb + recipe.installed_gb) * 2**30), shutil.disk_usage(root).free
     if free < needed:
         raise DiskFull(
@@ -196,7 +198,7 @@ def _install(name: str, recipe: Recipe) -> None:
                 "Show this to whoever looks after the computer, or work on another one."
             )
         (environment / READY).write_text(json.dumps({"requirements": recipe.requirements}))
-        if (destination := _folder(name)).exists():
+        if destination.exists():
             patiently(destination.rename, work / "earlier")
         patiently(environment.rename, destination)
 

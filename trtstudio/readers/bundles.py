@@ -111,7 +111,7 @@ def checkpoints(files: Sequence[Path]) -> list[tuple[Path, ...]]:
     for file in sorted(files, key=lambda file: file.suffix != ".meta"):
         if part := _CHECKPOINT_PART.fullmatch(file.name):
             steps.setdefault(part[1], []).append(file)
-    others = [(file,) for file in files if not _CHECKPOINT_PART.fullmatch(file.name)]
+    others: list[tuple[Path, ...]] = [(file,) for file in files if not _CHECKPOINT_PART.fullmatch(file.name)]
     graphs = [step for step in steps.values() if [file.suffix for file in step] == [".meta"]]
     if len(graphs) == 1 and len(steps) > 1:  # a graph that was saved once, for every step
         shared = graphs[0]

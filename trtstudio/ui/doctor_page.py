@@ -56,7 +56,7 @@ class DoctorPage(QWidget):
         self._watch = Watch()
         self._findings = Slot()
         self._progress = ProgressView()
-        self._cancel = button("Cancel", lambda: session.examining and session.queue.cancel(session.examining))
+        self._cancel = button("Cancel", self._stop_adding)
         text = Text("You can leave this page meanwhile. The computer is then checked again.", "muted")
         parts = Text("Installing…", "title"), text, self._progress, row(self._cancel, STRETCH)
         self._installing = frame("card", column(*parts, gap=10, margin=16))
@@ -137,6 +137,10 @@ class DoctorPage(QWidget):
             yield frame("card", column(*map(self._finding, ordered), gap=14, margin=16))
             if extras := [self._offer(finding) for finding in findings if is_offer(finding)]:
                 yield frame("card", column(Text("ADDED WHEN YOU NEED THEM", "section"), *extras, gap=14, margin=16))
+
+    def _stop_adding(self) -> None:
+        if self._session.examining:
+            self._session.queue.cancel(self._session.examining)
 
     def _offer(self, finding: Finding) -> QLayout:
         add = button("Add", lambda: self._session.add_component(finding.component), hint=_FROM_ITS_MAKERS)

@@ -55,7 +55,7 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
                 Text("Left to do", "strong"), Text(left), *_ways_to_verify(commands, model, found), gap=4, margin=11
             ),
         )
-    links = [
+    links: list[QWidget] = [
         button(
             "See accuracy against speed" if found.budget else "See every figure", commands.results_wanted.emit, "link"
         ),
