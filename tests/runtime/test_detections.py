@@ -14,6 +14,7 @@ from trtstudio.runtime.placing import find_detections
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
 from trtstudio.runtime.runners.tensorrt import EngineRunner
 from trtstudio.runtime.spec import Detector, SizeRange, TaskSpec, TensorSpec
+from trtstudio.runtime.tasks.detect import boxes_agree
 
 BATCH = SizeRange(1, 2, 4)
 
@@ -105,3 +106,9 @@ def test_a_box_keeps_each_class_that_passes_and_is_placed_unclipped():
         found, none = (find_detections(given, task, *where, rows) for rows in final_boxes(given, Detector(3)))
         assert [(box.class_id, box.label, box.score) for box in found] == [(2, "2", 0.75), (0, "cat", 0.5)]
         assert found[0].box == found[1].box == pytest.approx((-20, 30, 60, 70)) and none == ()
+
+
+def test_a_box_that_is_inside_out_agrees_with_itself_and_with_no_other():
+    outputs, moved = (candidates([[x, 0.5, -0.4, 0.2, 0.9], [0.5, 0.5, 0.1, 0.1, 0]]) for x in (0.3, 0.6))
+    assert boxes_agree([outputs], [outputs], Detector(1)).holds
+    assert not boxes_agree([outputs], [moved], Detector(1)).holds

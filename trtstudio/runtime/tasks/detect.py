@@ -129,7 +129,11 @@ def _iou(one: Array, other: Array, any_class: bool = False) -> Array:
     """Intersection over union for every pair of rows; 0 where their classes differ."""
     iou = np.zeros((len(one), len(other)))
     rows, columns = np.nonzero((one[:, None, 5] == other[:, 5]) | any_class)
-    first, second = (np.nan_to_num(boxes).astype(np.float64) for boxes in (one[rows], other[columns]))
+    # A head that gives its sides directly can give a box that is inside out.
+    corners = (
+        np.nan_to_num(boxes[:, :4]).astype(np.float64).reshape(-1, 2, 2) for boxes in (one[rows], other[columns])
+    )
+    first, second = (np.sort(own, 1).reshape(-1, 4) for own in corners)
     sides = np.minimum(first[:, 2:4], second[:, 2:4]) - np.maximum(first[:, :2], second[:, :2])
     shared = (sides + PIXEL).clip(0).prod(1)
     areas = sum((boxes[:, 2:4] - boxes[:, :2] + PIXEL).prod(1) for boxes in (first, second))
