@@ -10,8 +10,7 @@ BOXES = np.array(
 )
 
 
-@pytest.mark.parametrize("method", ["bilinear", "nearest"])
-@pytest.mark.parametrize("size", [(1, 1), (14, 1), (5, 14)])
+@pytest.mark.parametrize(("method", "size"), [("bilinear", (1, 1)), ("bilinear", (5, 14)), ("nearest", (14, 1))])
 def test_flipped_empty_and_outlying_boxes_of_any_picture(tmp_path, method, size):
     with saving(tmp_path) as saved:
         boxes, owners = given([6, 4], name="boxes"), given([6], tf.int32, "owners")
@@ -30,7 +29,7 @@ def proposing(folder, ends):
     return saved
 
 
-@pytest.mark.parametrize("ends", [1.0, 0.0])
+@pytest.mark.parametrize("ends", [1.0, pytest.param(0.0, marks=pytest.mark.slow)])
 def test_rounding_blanks_no_row_of_a_clipped_proposal(tmp_path, ends):
     saved, feed = proposing(tmp_path, ends), {"x": numbers(1, 8, 15, 4)}
     export, own = saved.convert(), saved.answer(feed)

@@ -16,10 +16,11 @@ from trtstudio.readers.tensorflow.graph import (
     in_order,
     small_constant,
 )
+from trtstudio.readers.tensorflow.pruning import PASS_THROUGH
 from trtstudio.runtime.spec import Array, ImagePreprocessing, Resize
 
 _STACKERS = ("TensorArrayGatherV3", "TensorListStack", "Pack")
-_MOVERS = RELAYS | {
+_MOVERS = RELAYS | PASS_THROUGH | {
     "Const", "Placeholder", "Cast", "ExpandDims", "Squeeze", "StridedSlice", "Pack", "Unpack", "Merge", "Exit",
     "NextIteration", "ResizeBilinear", "Pad", "PadV2",
 }  # fmt: skip
@@ -74,6 +75,16 @@ def find_preprocessing(graph: Graph, result: Port) -> tuple[Port, ImagePreproces
     fill = tuple(((np.array(values, float) - offset) / factor).clip(0, 255).tolist())
     boxed = {"fit": "letterbox", "in_corner": True, "fill": fill, "short_side": least * (least < most)}
     return end, ImagePreprocessing("", most, most, **common, **boxed)  # type: ignore[arg-type]
+
+
+def takes_whole_picture(graph: Graph, result: Port) -> bool:
+    """Whether it takes plain pixels and adds no margin, so that its boxes are fractions of its own input."""
+    network = descendants(graph, (node.name for node in graph.values() if node.op in WEIGHTED))
+    casts = (graph[name] for name in values_behind(graph, result) - network if graph[name].op == "Cast")
+    early = (
+        descendants(graph, (node.name for node in casts if node.get("SrcT") == schema.TYPE_NUMBERS["uint8"])) - network
+    )
+    return bool(early) and not any("Pad" in graph[name].op for name in early & values_behind(graph, result))
 
 
 def _channel(pad: Node) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtstudio.core.findings import Head
 from trtstudio.core.options import Options
-from trtstudio.readers.tensorflow.detector_input import find_preprocessing, values_behind
+from trtstudio.readers.tensorflow.detector_input import find_preprocessing, takes_whole_picture, values_behind
 from trtstudio.readers.tensorflow.graph import WEIGHTED, Graph, Node, Port, ancestors, descendants, root, small_constant
 from trtstudio.runtime.spec import Detector, ImagePreprocessing
 
@@ -54,8 +54,12 @@ def find_detector(graph: Graph, outputs: Mapping[str, Port], options: Options) -
     nms = steps[0]
     behind = [values_behind(graph, port) for port in nms.inputs[:2]]
     entries = [
-        {port for name in own & inside for port in graph[name].inputs if port.node in (own & learned) - inside}
-        for own in behind
+        {
+            it
+            for it in (port, *(it for name in own & inside for it in graph[name].inputs))
+            if it.node in (own & learned) - inside
+        }
+        for port, own in zip(nms.inputs, behind, strict=False)
     ]
     if any(len(own) != 1 for own in entries):
         return None
@@ -63,14 +67,14 @@ def find_detector(graph: Graph, outputs: Mapping[str, Port], options: Options) -
     detector = _settings(graph, nms, [graph[name] for name in inside])
     is_soft = nms.op.endswith("V5") and _number(graph, nms.inputs[5]) != 0
     is_one_stage = not any("NonMaxSuppression" in graph[name].op for name in proposing)
-    coded = _encodings(graph, values_behind(graph, boxes) - proposing) if is_one_stage and not is_soft else None
-    if coded and (found := find_preprocessing(graph, scores)):
-        encodings, anchors, scales = coded
-        clips_first = any(graph[name].op == "Minimum" for name in behind[0] & inside)
-        numbers = {"scales": scales} | ({"window": (0, 1)} if clips_first else {})
-        roles = {"scores": SCORES, "anchors": ANCHORS}
+    found = find_preprocessing(graph, scores)
+    if is_one_stage and not is_soft and (found or takes_whole_picture(graph, scores)):
+        ends, numbers = _encodings(graph, values_behind(graph, boxes) - proposing) or ({BOXES: boxes}, {})
+        if any(graph[name].op == "Minimum" for name in behind[0] & inside):  # it clips before it suppresses
+            numbers["window"] = (0, 1)
+        roles = {"scores": SCORES} | ({"anchors": ANCHORS} if ANCHORS in ends else {})
         head = Head(graph[boxes.node].source, BOXES, "ssd", 0, others=roles, numbers=numbers)
-        return ApiDetector(head, detector, scores, {BOXES: encodings, SCORES: scores, ANCHORS: anchors}, *found)
+        return ApiDetector(head, detector, scores, ends | {SCORES: scores}, *(found or ()))
     if not detector.max_boxes:
         return None
     roles, numbers = dict(zip(("scores", "classes"), _LISTS[1:], strict=True)), {"rows": (detector.max_boxes,)}
@@ -78,7 +82,7 @@ def find_detector(graph: Graph, outputs: Mapping[str, Port], options: Options) -
     return ApiDetector(head, replace(detector, suppresses=False, ranked=True), scores, dict(outputs))
 
 
-def _encodings(graph: Graph, decoding: set[str]) -> tuple[Port, Port, tuple[float, ...]] | None:
+def _encodings(graph: Graph, decoding: set[str]) -> tuple[dict[str, Port], dict[str, tuple[float, ...]]] | None:
     """What the API's usual box coder reads: the offsets, the anchors, and what each offset is divided by."""
     nodes = [graph[name] for name in decoding]
     anchors = [node for node in nodes if node.op == "Tile" and node.name.endswith("Postprocessor/Tile")]
@@ -87,7 +91,10 @@ def _encodings(graph: Graph, decoding: set[str]) -> tuple[Port, Port, tuple[floa
         return None
     divisors = {node.inputs[0]: _number(graph, node.inputs[1]) for node in nodes if node.op == "RealDiv"}
     scales = tuple(divisors.get(Port(split[0].name, slot)) or 1.0 for slot in range(4))
-    return root(graph, split[0].inputs[0], frozenset({"Transpose", "Reshape"})), Port(anchors[0].name), scales
+    flat = graph[root(graph, split[0].inputs[0], frozenset({"Transpose"})).node]
+    return (
+        ({BOXES: flat.inputs[0], ANCHORS: Port(anchors[0].name)}, {"scales": scales}) if flat.op == "Reshape" else None
+    )
 
 
 def _number(graph: Graph, port: Port) -> float | None:
