@@ -11,9 +11,10 @@ import subprocess
 import sys
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from turns import BATCHES, STREAM_LENGTH, Turns, print_table, without_copies
+from turns import BATCHES, STREAM_LENGTH, Route, print_row, time_cases, without_copies
 
 from trtstudio.build.engine import build_engine
 from trtstudio.core.options import InputShape, Options
@@ -37,12 +38,12 @@ def bare_network(cfg: Path, batch: int) -> tuple[memoryview, dict[str, np.ndarra
     return build_engine(half), {lowered.inputs[0].name: np.random.default_rng(0).random(shape, np.float32)}
 
 
-def measure(turns: Turns, stack: contextlib.ExitStack, work: Path, cfg: Path) -> list[list[str]]:
+def routes(work: Path, cfg: Path, stack: contextlib.ExitStack) -> dict[Any, Route]:
     if not (folder := work / cfg.stem).exists():
         flags = ["--input", f"1:1:32x3x{SIDE}x{SIDE}", "--score-threshold", "0.5", "-o", folder]
         flags += ["--precision", "fp16", "--no-timing"]
         subprocess.run([sys.executable, "-m", "trtstudio", "convert", cfg, *flags], check=True, stdout=sys.stderr)
-    model, routes = stack.enter_context(Model(folder)), {}
+    model, found = stack.enter_context(Model(folder)), {}
     picture = np.random.default_rng(0).integers(0, 256, (1, SIDE, SIDE, 3), np.uint8)
     for batch in BATCHES:
         sample = {model.export_spec.inputs[0].name: picture.repeat(batch, 0)}
@@ -50,18 +51,22 @@ def measure(turns: Turns, stack: contextlib.ExitStack, work: Path, cfg: Path) ->
         threshold = float(np.sort(model.run(sample)["candidates"][0, :, 4:], axis=None)[-CANDIDATES - 1])
         stream = functools.partial(model.detect_each, [sample] * STREAM_LENGTH, threshold)
         engine, floats = bare_network(cfg, batch)
-        routes |= {
-            (batch, "bare"): without_copies(stack.enter_context(EngineRunner(engine, model.gpu)), floats),
-            (batch, "engine"): without_copies(model.engine, sample),
-            (batch, "call"): functools.partial(model.detect, sample, threshold),
-            (batch, "stream"): lambda stream=stream: deque(stream(), maxlen=0),
+        found |= {
+            (cfg.stem, batch, "bare"): without_copies(stack.enter_context(EngineRunner(engine, model.gpu)), floats),
+            (cfg.stem, batch, "engine"): without_copies(model.engine, sample),
+            (cfg.stem, batch, "call"): functools.partial(model.detect, sample, threshold),
+            (cfg.stem, batch, "stream"): lambda stream=stream: deque(stream(), maxlen=0),
         }
-    ms, results, rows = turns.time(routes), read_export(folder).manifest.results, []
+    return found
+
+
+def report(ms: dict[Any, float], work: Path, name: str) -> None:
+    results = read_export(work / name).manifest.results
     for batch in BATCHES:
-        times = [*(ms[batch, route] for route in ("bare", "engine", "call")), ms[batch, "stream"] / STREAM_LENGTH]
+        times = [ms[name, batch, route] for route in ("bare", "engine", "call", "stream")]
+        times[-1] /= STREAM_LENGTH
         figures = [*(f"{time:.3f}" for time in times), *(f"{time / times[0]:.2f}" for time in times[2:])]
-        rows.append([cfg.stem, str(batch), *figures, f"{results.engine.precision}, {results.verdict}"])
-    return rows
+        print_row(name, batch, *figures, f"{results.engine.precision}, {results.verdict}")
 
 
 def main() -> None:
@@ -70,12 +75,13 @@ def main() -> None:
     parser.add_argument("cfgs", type=Path, nargs="+")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    print_table(
+    ms = time_cases([functools.partial(routes, arguments.work, cfg) for cfg in arguments.cfgs])
+    print_row(
         "Model | Batch | Bare network, ms | Whole engine | One call | Streaming | One call / bare | Streaming / bare "
-        "| Comparison",
-        measure,
-        [(arguments.work, cfg) for cfg in arguments.cfgs],
+        "| Comparison"
     )
+    for cfg in arguments.cfgs:
+        report(ms, arguments.work, cfg.stem)
 
 
 if __name__ == "__main__":

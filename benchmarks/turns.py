@@ -1,12 +1,13 @@
-"""Fair GPU timings: cases get ready side by side and are timed one at a time, each alternating between its routes."""
+"""Fair GPU timings: cases get ready side by side, each in a process of its own, and then take turns on the GPU."""
 
 import contextlib
-import itertools
+import functools
 import multiprocessing
 import statistics
-import sys
 import time
+import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,36 +15,51 @@ from trtstudio.runtime.runners.tensorrt import EngineRunner
 from trtstudio.runtime.spec import Arrays
 
 BATCHES = (1, 32)
-ROUNDS, ROUND_SECONDS, STREAM_LENGTH = 5, 0.04, 20
+ROUNDS, ROUND_SECONDS, STREAM_LENGTH = 5, 0.03, 30
 Route = Callable[[], object]
-Measure = Callable[..., list[list[str]]]
+Case = Callable[[contextlib.ExitStack], dict[Any, Route]]
 
 
 @dataclass
 class Turns:
     everyone: Any
     lock: Any
-    waits: int = 0
 
-    def time(self, routes: dict[Any, Route]) -> dict[Any, float]:
-        """Median milliseconds. Each round takes every route in turn, so that a drift touches all alike."""
-        for route in 2 * list(routes.values()):
-            route()
-        self.wait()
-        times: dict[Any, list[float]] = {name: [] for name in routes}
-        with self.lock:
-            for _, (name, route) in itertools.product(range(ROUNDS), routes.items()):
-                route()
-                end = time.perf_counter() + ROUND_SECONDS
-                while (started := time.perf_counter()) < end:
+    def time(self, case: Case) -> dict[Any, float]:
+        """Median milliseconds. Each round takes every route of every case, so that a drift touches all alike."""
+        with contextlib.ExitStack() as stack:
+            try:
+                routes = case(stack)
+                for route in 2 * list(routes.values()):
                     route()
-                    times[name].append(time.perf_counter() - started)
-        self.wait()  # freeing this case's memory would disturb the one that is being timed
+            except Exception:  # it must not hold the others up
+                traceback.print_exc()
+                routes = {}
+            times: dict[Any, list[float]] = {name: [] for name in routes}
+            for _ in range(ROUNDS):
+                self.everyone.wait()
+                with self.lock:
+                    for name, route in routes.items():
+                        times[name] += _seconds(route)
+            self.everyone.wait()  # freeing this case's memory would disturb the one that is being timed
         return {name: 1000 * statistics.median(values) for name, values in times.items()}
 
-    def wait(self) -> None:
-        self.waits += 1
-        self.everyone.wait()
+
+def _seconds(route: Route) -> list[float]:
+    route()
+    times, end = [], time.perf_counter() + ROUND_SECONDS
+    while (started := time.perf_counter()) < end:
+        route()
+        times.append(time.perf_counter() - started)
+    return times
+
+
+def time_cases(cases: Sequence[functools.partial[dict[Any, Route]]]) -> dict[Any, float]:
+    """A case gives its routes, under keys that no other case has."""
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(len(cases), spawn) as pool:
+        turns = Turns(manager.Barrier(len(cases), timeout=900), manager.Lock())
+        return {key: ms for own in pool.map(turns.time, cases) for key, ms in own.items()}
 
 
 def without_copies(runner: EngineRunner, inputs: Arrays) -> Route:
@@ -54,24 +70,5 @@ def without_copies(runner: EngineRunner, inputs: Arrays) -> Route:
     return lambda: (launch(), wait())
 
 
-def _run_case(measure: Measure, turns: Turns, case: tuple[Any, ...]) -> None:
-    try:
-        with contextlib.ExitStack() as stack:
-            rows = "".join(f"| {' | '.join(row)} |\n" for row in measure(turns, stack, *case))
-            print(rows, end="", flush=True)  # in one write, as the cases all end at once
-    finally:
-        while turns.waits < 2:  # a case that fails must not hold the others up
-            turns.wait()
-
-
-def print_table(columns: str, measure: Measure, cases: Sequence[tuple[Any, ...]]) -> None:
-    """`measure(turns, stack, *case)` runs in a process of its own, times once, and gives its rows' cells."""
-    print(f"| {columns} |", flush=True)
-    spawn = multiprocessing.get_context("spawn")
-    turns = Turns(spawn.Barrier(len(cases), timeout=600), spawn.Lock())
-    workers = [spawn.Process(target=_run_case, args=(measure, turns, case)) for case in cases]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    sys.exit(any(worker.exitcode for worker in workers))
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
