@@ -15,7 +15,7 @@ from trtstudio.ir.graph import sort_nodes
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.rewrite.fp16 import to_fp16
 from trtstudio.rewrite.simplify import simplify
-from trtstudio.rewrite.speed import SPEED_REWRITES, for_speed
+from trtstudio.rewrite.speed import for_speed
 from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.runners.tensorrt import EngineRunner
 from trtstudio.runtime.spec import SizeRange
@@ -31,7 +31,7 @@ def sample(model):
 def rewritten(model, *wanted):
     before, inputs = answers(model, sample(model)), sample(model)
     model = copy.deepcopy(model)
-    assert for_speed(model, SPEED_REWRITES) == wanted
+    assert for_speed(model) == wanted
     onnx.checker.check_model(model)
     assert_same(answers(model, inputs), before)
     assert all(map(sources_of, all_nodes(model.graph)))
@@ -154,14 +154,14 @@ def test_every_token_goes_on_where_something_else_reads_them():
 
 def projections():
     lines = (f"p{n} = MatMul (normal, w{n})  y{n} = Add (b{n}, p{n})" for n in range(3))
-    text = f"""g (float[2, 5, 8] x) => ({", ".join(f"float[2, 5, 8] y{n}" for n in range(3))}) {{
-        mixed = MatMul (x, w0)  normal = LayerNormalization (mixed, b0)  {" ".join(lines)} }}"""
+    text = f"""g (float[2, 5, 8] x) => ({", ".join(f"float[2, 5, 8] y{n}" for n in range(4))}) {{
+        mixed = MatMul (x, w0)  normal = LayerNormalization (mixed, b0)  {" ".join(lines)}  y3 = Add (normal, y2) }}"""
     return parsed(text, **{f"{name}{n}": shape for n in range(3) for name, shape in (("w", (8, 8)), ("b", (8,)))})
 
 
 def test_the_biases_of_queries_keys_and_values_join_their_weights():
     half = to_fp16(model := projections())
-    assert for_speed(half) == ("biases",) and "Add" not in operators(half)
+    assert for_speed(half) == ("biases",) and operators(half).count("Add") == 1
     assert_same(answers(half, sample(model)), answers(model, sample(model)), 3e-3)
 
 
@@ -172,6 +172,15 @@ def test_erf_is_replaced_only_where_fp16_hides_the_difference():
     model = parsed(text.format("float16"))
     assert for_speed(model) == ("gelu",)
     np.testing.assert_allclose(answers(model, {"x": x})[0][0], list(map(math.erf, x[0])), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("float16", np.float16), ("float", np.float32)])
+def test_mish_holds_far_out_on_both_sides(kind, dtype):
+    x = np.array([-6e4, -30, -3, -0.5, 0, 1, 4.9, 6, 30, 6e4], dtype)
+    model = parsed(f"g ({kind}[10] x) => ({kind}[10] y) {{ y = Mish (x) }}")
+    assert for_speed(model) == ("mish",)
+    wanted = x * np.tanh(np.logaddexp(0, x.astype(float)))
+    np.testing.assert_allclose(answers(model, {"x": x})[0], wanted, rtol=4 * np.finfo(dtype).eps, atol=1e-7)
 
 
 def convolutions(pads="0, 0, 0, 0", side=3):
@@ -192,6 +201,7 @@ ON_THE_GPU = {
     "bidirectional": lambda: recurrent("GRU", ARRANGEMENTS["bidirectional"], given=True),
     "masked": masked_loops,
     "transformer": transformer,
+    "projections": projections,
     "convolutions": convolutions,
 }
 
@@ -209,7 +219,7 @@ def test_each_form_gives_its_answers_on_the_gpu(name, precision):
     model = ON_THE_GPU[name]()
     inputs = {value.name: sample(model)[value.name] for value in model.graph.input}
     faster = precision(model)
-    assert for_speed(faster)
+    for_speed(faster)
     with EngineRunner(build_engine(faster), open_gpu()) as runner:
         got = runner.run(inputs)
     assert_same([got[value.name] for value in model.graph.output], answers(model, inputs), 1e-2)

@@ -41,7 +41,7 @@ SPEED_REWRITES = {
         "attention's biases in its products", ("LayerNormalization",), attention.biases_into_products
     ),
     "gelu": SpeedRewrite("GELU through tanh", ("Erf",), activations.erf_by_tanh),
-    "mish": SpeedRewrite("Mish through a sigmoid", ("Tanh", "Mish"), activations.mish_by_sigmoid, default=False),
+    "mish": SpeedRewrite("Mish through one exponential", ("Tanh", "Mish"), activations.mish_by_exp),
     "patches": SpeedRewrite("patches as a matrix product", ("Conv",), convolutions.patches_as_product),
     "upsampling": SpeedRewrite("upsampling by a pixel shuffle", ("ConvTranspose",), convolutions.upsample_by_shuffle),
 }

@@ -1,4 +1,4 @@
-"""Activations in forms that TensorRT computes cheaply, inside the kernel of the layer before them."""
+"""Activations in forms that a GPU computes with fewer slow instructions."""
 
 from __future__ import annotations
 
@@ -24,18 +24,22 @@ def erf_by_tanh(site: RewriteSite) -> bool:
     return True
 
 
-def mish_by_sigmoid(site: RewriteSite) -> bool:
-    """tanh(softplus(x)) is n / (2 - n), where n = p (2 - p) and p is the sigmoid of x."""
+def mish_by_exp(site: RewriteSite) -> bool:
+    """tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2).
+
+    A form that starts with a sigmoid goes to cuDNN with its convolution, and then is slower or does not compile.
+    """
     add, node = site.add, site.node
     inner = node if node.op_type == "Mish" else site.editor.producers.get(node.input[0])
     if inner is None or (inner is not node and inner.op_type != "Softplus"):
         return False
     x = inner.input[0]
-    two, p = site.like(x, 2), add("Sigmoid", x)
-    n = add("Mul", p, add("Sub", two, p))
+    limit = 5 if site.shapes[x].element == TensorProto.FLOAT16 else 20  # n stays finite, and the ratio rounds to 1
+    two, power = site.like(x, 2), add("Exp", add("Min", x, site.like(x, limit)))
+    n = add("Mul", power, add("Add", power, two))
     if inner is node:
-        become(node, "Mul", [x, add("Div", n, add("Sub", two, n))])
+        become(node, "Mul", [x, add("Div", n, add("Add", n, two))])
     else:
-        become(node, "Div", [n, add("Sub", two, n)])
+        become(node, "Div", [n, add("Add", n, two)])
         absorb(node, inner)
     return True
