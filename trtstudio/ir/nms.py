@@ -74,9 +74,8 @@ def nms(graph: GraphBuilder, candidates: str, rows: int, detector: Detector) -> 
 def _pairwise(graph: GraphBuilder, op_type: str, column: str) -> str:
     """N x P x P: at [i, j], the operator on box i's value and box j's."""
     # Left to broadcast a column against its own transpose, TensorRT-RTX 1.6 gives wrong values at a fixed batch of 1.
-    # The larger of two copies is a row of its own.
-    twice = graph.op("Mul", graph.op("Transpose", column, perm=[0, 2, 1]), graph.constant(np.ones((1, 2, 1))))
-    return graph.op(op_type, column, graph.op("ReduceMax", twice, graph.integers([1])))
+    wide = graph.op("Expand", column, graph.op("Gather", graph.op("Shape", column), graph.integers([0, 1, 1])))
+    return graph.op(op_type, wide, graph.op("Transpose", wide, perm=[0, 2, 1]))
 
 
 def _clashes(graph: GraphBuilder, corners: list[str], detector: Detector) -> str:

@@ -6,7 +6,6 @@ rows lie by row, column and then anchor, as a convolution leaves them in the GPU
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -39,26 +38,19 @@ class _AnchorGrid:
     def values(self) -> int:
         return self.objectness + 1 + self.head.classes
 
-    @property
-    def formula(self) -> tuple[object, ...]:
-        """Heads that agree on this differ only in constants, and are decoded together."""
-        return self.head.kind, self.head.new_coords, self.head.softmax, self.head.point
-
 
 def decode(graph: DecodeBuilder, heads: Sequence[Head], image: ImagePreprocessing, detector: Detector) -> Cells:
-    """Only the chosen cells' boxes are worked out."""
     grids = [_AnchorGrid(head, *graph.sizes(head.output)[1:]) for head in heads]
-    scores, rows = zip(*(_cells_of(graph, grid) for grid in grids), strict=True)
+    scores, values = zip(*(_cells_of(graph, grid) for grid in grids), strict=True)
+    rows = graph.joined([_decoded(graph, grid, own, image) for grid, own in zip(grids, values, strict=True)], 1)
+    order: list[int] = []  # the row of each cell
+    for grid in grids:
+        order += (len(order) + np.arange(grid.cells)).reshape(-1, len(grid.head.anchors)).T.ravel().tolist()
 
-    def every_row() -> str:
-        decoded = [
-            _decoded(graph, grid, own, graph.constant(_constants(grid, image)[None]))
-            for grid, own in zip(grids, rows, strict=True)
-        ]
-        return graph.joined(decoded, 1)
+    def rows_at(chosen: str) -> str:
+        return graph.rows_at(rows, graph.op("Gather", graph.integers(order), chosen))
 
-    total, best = sum(grid.cells for grid in grids), graph.joined(scores, 1)
-    return Cells(total, best, lambda chosen: _candidates(graph, grids, rows, chosen, image), every_row)
+    return Cells(len(order), graph.joined(scores, 1), rows_at, lambda: rows)
 
 
 def _cells_of(graph: DecodeBuilder, grid: _AnchorGrid) -> tuple[str, str]:
@@ -77,29 +69,7 @@ def _cells_of(graph: DecodeBuilder, grid: _AnchorGrid) -> tuple[str, str]:
         return graph.reshape(graph.op("Transpose", score, perm=[0, 2, 1]), grid.cells), values
 
 
-def _candidates(
-    graph: DecodeBuilder, grids: Sequence[_AnchorGrid], rows: Sequence[str], chosen: str, image: ImagePreprocessing
-) -> str:
-    order = [np.arange(grid.cells).reshape(-1, len(grid.head.anchors)).T.ravel() for grid in grids]
-    firsts = itertools.accumulate(map(len, order), initial=0)
-    chosen = graph.op("Gather", graph.integers(np.concatenate(list(map(np.add, order, firsts)))), chosen)
-    places = graph.op("Unsqueeze", chosen, graph.integers([2]))
-    constants = graph.op("Gather", graph.constant(np.concatenate([_constants(grid, image) for grid in grids])), chosen)
-    if len({grid.formula for grid in grids}) == 1:
-        return _decoded(graph, grids[0], graph.op("GatherND", graph.joined(rows, 1), places, batch_dims=1), constants)
-    # Each head decodes the chosen places as if all were its own, and later heads overwrite those that are theirs.
-    candidates, first = "", 0
-    for grid, own in zip(grids, rows, strict=True):
-        start = graph.integers(first)
-        inside = graph.op("Max", graph.op("Sub", places, start), graph.integers(0))
-        inside = graph.op("Min", inside, graph.integers(grid.cells - 1))
-        decoded = _decoded(graph, grid, graph.op("GatherND", own, inside, batch_dims=1), constants)
-        candidates = graph.op("Where", graph.op("Less", places, start), candidates, decoded) if first else decoded
-        first += grid.cells
-    return candidates
-
-
-def _constants(grid: _AnchorGrid, image: ImagePreprocessing) -> Array:
+def _constants(grid: _AnchorGrid, image: ImagePreprocessing) -> list[Array]:
     """For each row, three (x, y) pairs in fractions of the input: its origin, its step and its anchor."""
     head = grid.head
     row, column, anchor = np.indices((grid.height, grid.width, len(head.anchors))).reshape(3, -1)
@@ -107,12 +77,12 @@ def _constants(grid: _AnchorGrid, image: ImagePreprocessing) -> Array:
     origin = (np.stack([column, row], 1) - (head.scale_xy - 1) / 2) / size
     anchors = np.array(head.anchors)[anchor] / (size if head.kind == "region" else (image.width, image.height))
     step = np.broadcast_to(head.scale_xy / size, origin.shape)
-    return np.hstack([origin, step, anchors * (4 if head.new_coords else 1)])
+    return [origin, step, anchors * (4 if head.new_coords else 1)]
 
 
-def _decoded(graph: DecodeBuilder, grid: _AnchorGrid, rows: str, constants: str) -> str:
+def _decoded(graph: DecodeBuilder, grid: _AnchorGrid, rows: str, image: ImagePreprocessing) -> str:
     head, pair = grid.head, grid.objectness // 2
-    origin, step, anchor = (graph.part(constants, 2, start, start + 2) for start in (0, 2, 4))
+    origin, step, anchor = (graph.constant(pairs[None]) for pairs in _constants(grid, image))
     offset, size = (graph.part(rows, 2, start, start + pair, pair // 2) for start in (0, pair))
     if head.new_coords:
         size = graph.op("Mul", size, size)
