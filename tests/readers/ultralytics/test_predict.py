@@ -24,6 +24,7 @@ BOXES = TASKS[:4]
 LIMITS = {"box": 0.05, "point": 0.05, "angle": 0.05, "score": 0.005, "mask": 0.02, "depth": 0.02}
 FP16_LIMITS = {"box": 0.5, "point": 0.5, "angle": 1, "score": 0.02, "mask": 0.1, "depth": 0.05}
 PARTS = {"segment": "mask", "pose": "point", "obb": "angle", "semantic": "mask", "depth": "depth"}
+QUICK = ("segment.onnx", "pose.pt", "classify.pt")
 OTHERS = [
     *(f"{task}26{form}" for task in BOXES for form in (".pt", ".onnx", "-ends.onnx")),
     *(f"{task}-nms.onnx" for task in BOXES),
@@ -78,12 +79,12 @@ def assert_alike(export, file, limits=LIMITS, cpu=True):
 @pytest.mark.parametrize(
     "name",
     [
-        *(task + end for task in TASKS for end in (".onnx", ".pt")),
-        *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS + YOLOV5),
+        pytest.param(name, marks=() if name in QUICK else pytest.mark.slow)
+        for name in (*(task + end for task in TASKS for end in (".onnx", ".pt")), *OTHERS, *YOLOV5)
     ],
 )
 def test_boxes_masks_and_points_are_those_of_predict(folder, name, tmp_path):
-    file = trained(folder, name, TASKS if Path(name).stem in TASKS else ())
+    file = trained(folder, name, QUICK if name in QUICK else ())
     export = converted(file, tmp_path)
     assert export.manifest.results.verdict == "checked"
     assert export.manifest.export_spec.task.labels[:1] == (() if "depth" in name else ("circle",))
