@@ -41,6 +41,32 @@ class Net(nn.Module):
     def forward(self, x):
         return self.fc(F.max_pool2d(self.features(x), 2).view(-1, self.fc.in_features))
 """
+# A detector's statistics are set from noise, and its heads are spread, so that scores and boxes vary as if trained.
+FINDING = """
+with torch.no_grad():
+    for key, value in model.named_parameters():
+        if value.ndim > 1 and any(word in key for word in ("rpn.head", "head.class", "head.regr", "predictor")):
+            nn.init.kaiming_normal_(value).mul_(0.3 if "bbox" in key else 0.6)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+    model.backbone.train()(torch.rand(2, 3, *size) * 4 - 2)
+    pictures = F.interpolate(torch.rand(2, 3, 9, 9), size, mode="bilinear")
+    model.transform.min_size = (min(size),)
+    (model.roi_heads if hasattr(model, "roi_heads") else model).score_thresh = 0.0
+    found = [torch.cat([it["boxes"], it["scores"][:, None], it["labels"][:, None]], 1) for it in model.eval()(pictures)]
+np.savez(folder / "answer.npz", pictures=pictures, found=torch.stack([it[:20] for it in found]))
+file = folder / "model.pth"
+"""
+SMALL_RCNN = """
+from torchvision.models import detection as d
+from torchvision.models.detection.backbone_utils import BackboneWithFPN
+steps = [nn.Sequential(nn.Conv2d(c, 8, 3, s, 1), nn.BatchNorm2d(8)) for c, s in ((3, 4), (8, 2), (8, 2), (8, 2))]
+backbone = BackboneWithFPN(nn.Sequential(*steps), {n: n for n in "0123"}, [8] * 4, 8)
+model = d.MaskRCNN(backbone, 7, rpn_pre_nms_top_n_test=200, rpn_post_nms_top_n_test=150, image_mean=[0.3, 0.4, 0.5])
+model.roi_heads.box_roi_pool.canonical_scale = 64
+model.roi_heads.mask_head, model.roi_heads.mask_predictor = nn.Identity(), nn.Conv2d(8, 7, 1)
+"""
 _AS_A_SCRIPT = """
 import sys
 scope = vars(sys.modules["__main__"])

@@ -200,3 +200,39 @@ class Net(nn.Module):
     kit.make(tmp_path, source, "model, zeros = Net(), (torch.zeros(2, 2, 4),) * 2", answering, saving)
     (code := tmp_path / "net.py").write_text(kit.HEAD + source)
     kit.gives_the_answer(tmp_path / "net.pth", "2x5x3", custom_code=code)
+
+
+def test_a_class_count_that_comes_from_her_data_is_taken_from_the_weights(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "nn.Sequential(Net(8), nn.GELU(), nn.Linear(8, 3))")
+    script = """
+from torchvision import datasets, transforms
+MEAN = [0.25]
+data = datasets.ImageFolder("photos", transforms.Compose([transforms.Normalize(MEAN, std=(0.5,))]))
+class_names = data.classes
+model = nn.Sequential(Net(8), nn.GELU(), nn.Linear(8, len(class_names)))
+"""
+    code.write_text(kit.HEAD + kit.NET + script)
+    lowered = kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
+    assert "--mean 0.25 --deviation 0.5" in kit.scan(file, "1x1x28x28", custom_code=code).changes[1].text
+    assert lowered.image is None
+
+
+def test_the_arguments_of_her_own_call_go_before_defaults_which_are_named_where_no_shape_confirms_them(tmp_path):
+    source = """
+class Scaled(nn.Module):
+    def __init__(self, features, gain=2, bias=True):
+        super().__init__()
+        self.conv, self.gain = nn.Conv2d(features, 4, 1, bias=bias), gain
+    def forward(self, x):
+        return self.conv(x).mean((2, 3)) * self.gain
+"""
+    notes = "'names': list('abc'), 'mean': [0.1, 0.2, 0.3], 'std': [0.5] * 3, 'img_size': 20"
+    file, code = weights(
+        tmp_path, source, "Scaled(3, 5)", "(1, 3, 20, 20)", f"{{'model': model.state_dict(), {notes}}}"
+    )
+    assert kit.asked(file, custom_code=code).proposal == "1x3x20x20"
+    (change,) = kit.scan(file, "1x3x20x20", custom_code=code).changes
+    assert change.warning and "defaults gain=2." in change.text
+    code.write_text(f"{kit.HEAD}{source}\nGAIN = 5\ndef train(x):\n    Scaled(x.shape[1], GAIN)(x).backward()")
+    lowered = kit.gives_the_answer(file, "1x3x20x20", custom_code=code, fit="crop")
+    assert (lowered.labels, lowered.image.mean, lowered.image.fit) == ((), (0.1, 0.2, 0.3), "crop")

@@ -46,7 +46,7 @@ def test_a_training_checkpoint_with_two_sets_of_weights_asks_which(tmp_path):
         (optimiser := torch.optim.Adam(other.parameters())).step()
         ema = {f"model._orig_mod.{key}": value for key, value in model.state_dict().items()}
         ema["criterion.weight"] = torch.ones(3)
-        saved = {"model": other.state_dict(), "ema": ema, "optimizer": optimiser.state_dict(), "best": np.float64(1)}
+        saved = {"model": other.state_dict(), "ema": ema, "adam": optimiser.state_dict(), "best": np.float64(1)}
         torch.save(saved, file, _use_new_zipfile_serialization=False)
     """
     file = saved(tmp_path, SHUFFLE, saving)

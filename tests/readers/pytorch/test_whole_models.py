@@ -164,3 +164,18 @@ def test_a_program_of_core_operators(tmp_path):
     saving = "torch.export.save(torch.export.export(model, (torch.rand(1, 1, 8, 8),)).run_decompositions(), file)"
     kit.make(tmp_path, source, "answer(model, (1, 1, 8, 8)); file = folder / 'model.pt2'", saving)
     kit.gives_the_answer(tmp_path / "model.pt2", trust_code=True)
+
+
+@pytest.mark.parametrize(
+    "saving",
+    [
+        "torch.save(model.state_dict(), file)",
+        "torch.jit.trace(model, torch.rand(1, 4)).save(file)",
+        "torch.save({'weight': torch.ones(2, 2).to(torch.float8_e4m3fn)}, file)",
+    ],
+)
+def test_a_quantised_model_says_what_to_give_instead(tmp_path, saving):
+    model = "model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))"
+    kit.make(tmp_path, model, "file = folder / 'model.pt'", saving)
+    with pytest.raises(UserError, match="was quantised in PyTorch"):
+        kit.lower(tmp_path / "model.pt", trust_code=True)

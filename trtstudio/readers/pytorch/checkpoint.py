@@ -10,7 +10,9 @@ from typing import Any
 
 from trtstudio.readers.pytorch.pickles import Dummy, StoredTensor, look_into, stored_tensor
 
-_TRAINING_STATE = re.compile(r"(?i)optim|^opt(_|$)|sched|scaler|callbacks|loops|rng|criterion|^loss|^amp$")
+_TRAINING_STATE = re.compile(
+    r"(?i)optim(?!al|i[sz]ed)|^opt(_|$)|sched|scaler|callbacks|loops|rng|criterion|^loss|^amp$"
+)
 _WRAPPERS = re.compile(r"(^|(?<=\.))(_orig_mod(\.|$))|^(module(\.|$))+")
 _NOT_THE_MODELS = re.compile(r"(?i)\w*(loss|criterion|metric)\w*\.|n_averaged$|(.*\.)?total_(ops|params)$")
 _SETTINGS = (
@@ -99,6 +101,8 @@ def read_checkpoint(path: Path) -> TrainingCheckpoint:
 
 
 def _entries(value: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(value, dict) and "param_groups" in value:  # an optimiser's, under any name
+        return
     yield keys, value
     if len(keys) < _DEPTH and isinstance(value, dict | list | tuple) and len(value) <= 100:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -18,7 +18,7 @@ from trtstudio.readers.pytorch.architectures import recognise
 from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint, read_checkpoint
 from trtstudio.readers.pytorch.loader import Loader
 from trtstudio.readers.pytorch.pickles import weight_bytes
-from trtstudio.readers.pytorch.questions import chosen, code_question, trust_question
+from trtstudio.readers.pytorch.questions import chosen, code_question, quantised, trust_question
 from trtstudio.readers.pytorch.scan import PyTorchScan
 
 _ULTRALYTICS = ("ultralytics.", "models.yolo.", "yolov5.models.yolo.")
@@ -48,6 +48,8 @@ def _scan(path: Path, kind: FileKind, options: Options) -> Scan:
             _require(options, trust_question(path, f"{_WHOLE} of Ultralytics", found.names))
             scan: Scan = importlib.import_module("trtstudio.readers.ultralytics.model").scan(path, found.names, options)
             return scan
+        if any(name.endswith("_rebuild_qtensor") for name in found.names):
+            raise quantised(path.name)
         loader = _pickled(path, found, options) if found.models or not found.states else _weights(path, found, options)
     return PyTorchScan(loader, (path, *filter(None, [code])), options)
 
@@ -72,6 +74,8 @@ def _place(path: Path, places: list[str], options: Options) -> str:
 
 
 def _pickled(path: Path, found: TrainingCheckpoint, options: Options) -> Loader:
+    if not found.models and "torch._utils._rebuild_tensor_v3" in found.names:  # as types of under 16 bits are saved
+        raise quantised(path.name)
     if not found.models:
         raise UserError(
             f"{path.name} holds no model and no named weights. If it is data, give it once a model is open. "
@@ -87,10 +91,6 @@ def _pickled(path: Path, found: TrainingCheckpoint, options: Options) -> Loader:
 
 
 def _weights(path: Path, found: TrainingCheckpoint, options: Options) -> Loader:
-    if any("_rebuild_qtensor" in name for name in found.names):
-        raise UserError(
-            f"{path.name} was quantised for a CPU. Give the weights from before that, and choose INT8 here."
-        )
     place = _place(path, list(found.states), options)
     require_weights_within_limit(path.name, weight_bytes(found.states[place].tensors))
     answers = {key: value for key, value in options.values.items() if key in kinds.CHOICES}

@@ -1,11 +1,11 @@
-"""What is asked before a PyTorch file can be opened."""
+"""What is asked before a PyTorch file can be opened, or said instead."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from trtstudio.core.errors import OpenQuestion
+from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.core.findings import Question, choice_question
 from trtstudio.core.graph import shortened
 from trtstudio.readers.base import answer_to
@@ -27,6 +27,10 @@ def trust_question(path: Path, kind: str, names: Collection[str] = ()) -> Questi
 def code_question(why: str) -> Question:
     text = f"{why} Give the Python file that defines the model. Its code will be run, so give only one that you trust."
     return Question("custom_code", "", text, "--custom-code FILE.py")
+
+
+def quantised(title: str) -> UserError:
+    return UserError(f"{title} was quantised in PyTorch. Give the model from before that, and choose INT8 here.")
 
 
 def chosen(subject: str, text: str, choices: dict[str, str], values: Mapping[str, str]) -> str:

@@ -187,13 +187,16 @@ class PyTorchScan:
             )
         if not starts:
             lowered.image, lowered.text = _sized(facts.image, inputs), facts.text
+            if lowered.image and lowered.image.fit == "stretch" and not facts.detector:  # the files may not say
+                lowered.image = replace(lowered.image, fit=self._options.fit or "stretch")
             lowered.sample_rate, lowered.files = facts.sample_rate, dict(facts.files)
         if wanted != whole:
             return lowered
         onnx.helper.set_model_props(lowered.model, facts.notes)
-        return replace(
-            lowered, labels=facts.labels, declared_task=facts.task, detector=facts.detector, heads=facts.heads
-        )
+        # A checkpoint's list of names may be of something else, such as columns.
+        counts = {max(size, 2) for spec in inspection.outputs for size in (known_sizes(spec) or ())[1:] or (1,) if size}
+        labels = facts.labels if facts.task or len(facts.labels) in counts else ()
+        return replace(lowered, labels=labels, declared_task=facts.task, detector=facts.detector, heads=facts.heads)
 
     def _values(self) -> dict[str, str]:
         """Those that are about the graph. The others are a loader's."""
@@ -205,6 +208,8 @@ def _sized(image: ImagePreprocessing | None, inputs: dict[str, TensorSpec]) -> I
     if image is None or image.input not in inputs:
         return None
     shape = inputs[image.input].opt_shape
+    if len(shape) < 4 or shape[-3 if image.channels_first else -1] != image.channels:
+        return None
     height, width = shape[-2:] if image.channels_first else shape[-3:-1]
     short_side = image.short_side * min(height, width) // min(image.height, image.width)
     return replace(image, height=height, width=width, short_side=short_side)

@@ -6,7 +6,7 @@ import inspect
 import math
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,8 @@ from trtstudio.readers.pytorch.architectures import WeightShapes
 from trtstudio.readers.pytorch.checkpoint import StateDict, read_checkpoint
 from trtstudio.readers.pytorch.child.definitions import Definitions, may_build, may_train
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
+from trtstudio.readers.pytorch.child.notes import with_notes
+from trtstudio.readers.pytorch.child.reading import Code, agreed_arguments, scaling_hints
 from trtstudio.readers.pytorch.child.weights import fit, load_weights, misfits, shapes_of
 from trtstudio.readers.pytorch.child.wrapping import wrapped
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
@@ -34,17 +36,23 @@ class _Attempt(NamedTuple):
     module: Any
     fault: str = ""  # why it is not the model
     distance: int = 0
+    defaults: str = ""  # that were kept, and that the weights cannot confirm
 
 
 def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]) -> LoadedModel:
     found = read_checkpoint(path)
     state, attempts = found.states[place], {}
-    with Definitions(code) as definitions:
+    rows = [shape[0] for shape in state.shapes.values() if len(shape) > 1]
+    with Definitions(code, rows[-1]) as definitions:
         named = dict(definitions.values())
         # A model that the file builds has its author's own arguments, and so has one from a function.
         for is_kind in (lambda it: isinstance(it, torch.nn.Module), inspect.isfunction, inspect.isclass):
             if all(it.fault or _depth(it.module, state) for it in attempts.values()):
-                tried = {name: _attempt(name, it, state, found.settings) for name, it in named.items() if is_kind(it)}
+                tried = {
+                    name: _attempt(name, it, state, found.settings, definitions.code)
+                    for name, it in named.items()
+                    if is_kind(it)
+                }
                 attempts |= {name: attempt for name, attempt in tried.items() if attempt}
     # A part of the model fits too, once its name is taken off the keys.
     depths = {name: _depth(it.module, state) for name, it in reversed(attempts.items()) if not it.fault}
@@ -55,18 +63,23 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
         fault = f" The closest is {closest.call}: {closest.fault}." if closest else ""
         raise UserError(f"Nothing in {code.name} builds a model that fits {path.name}.{fault} {definitions.advice()}")
     text = f"The weights fit several models in {code.name}. Which was trained?"
-    call, module, *_ = attempts[
+    call, module, *_, defaults = attempts[
         chosen("model", text, {name: attempts[name].call for name in sorted(fitting.values())}, answers)
     ]
     fitted = fit(module, state)
     assert fitted
     load_weights(module, fitted, path)
-    change = Change(f"The weights are put into {call} of {code.name}.")
+    kept = f" They cannot confirm its defaults {defaults}. If training had others, add a line that builds it."
+    change = Change(
+        f"The weights are put into {call} of {code.name}.{kept if defaults else ''}", warning=bool(defaults)
+    )
     description = f"Weights of {type(module).__name__} in {code.name}"
-    return wrapped(module, ModelFacts(description, inputs_of(module), changes=(change,), labels=found.labels))
+    changes = (change, *scaling_hints(definitions.code))
+    facts = ModelFacts(description, inputs_of(module), changes=changes, labels=found.labels)
+    return wrapped(module, with_notes(facts, found.settings, module))
 
 
-def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any]) -> _Attempt | None:
+def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], code: Code) -> _Attempt | None:
     """None where it is no model, and builds none."""
     if isinstance(maker, torch.nn.Module):
         return _judged(f"'{name}'", _model_in(maker), state)
@@ -74,17 +87,21 @@ def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any]) 
         issubclass(maker, torch.nn.Module) if inspect.isclass(maker) else may_build(maker) and not may_train(maker)
     ):
         return None
-    search = _ArgumentSearch(maker, state, noted)
+    search = _ArgumentSearch(maker, state, {**agreed_arguments(code, name, maker), **noted})
     call = f"{name}({shortened(', '.join(f'{key}={value!r}' for key, value in search.shown().items()), 200)})"
     if search.built is None:
         needs = f"it needs arguments, so add a line that builds it ({search.failure})"
         return _Attempt(f"{name}()", None, needs, len(state.tensors)) if inspect.isclass(maker) else None
-    if not search.distance and (unseen := search.unseen()):
+    if not search.distance and (unseen := next(search.unseen(search.guessed), "")):
         fault = (
             f"the weights do not show its argument '{unseen}', so add a line that builds it, as in model = {name}(...)"
         )
         return _Attempt(name, None, fault)
-    return _judged(call, search.built if search.distance else _model_in(maker(**search.arguments)), state)
+    if search.distance:
+        return _judged(call, search.built, state)
+    kept = search.kept_defaults()
+    defaults = ", ".join(f"{name}={kept[name]}" for name in search.unseen(kept))
+    return _judged(call, _model_in(maker(**search.arguments)), state)._replace(defaults=defaults)
 
 
 def _depth(module: Any, whole: StateDict) -> int:
@@ -124,9 +141,9 @@ class _ArgumentSearch:
         self._defaults = {it.name: it.default for it in taken if it.default is not it.empty}
         self.arguments = {it.name: noted[it.name] for it in taken if it.name in noted}
         needed = [it.name for it in taken if it.name not in {**self._defaults, **self.arguments}]
-        self._guessed = [name for name in needed if not _ONLY_FOR_TRAINING.search(name)]
+        self.guessed = [name for name in needed if not _ONLY_FOR_TRAINING.search(name)]
         for place, name in enumerate(needed):  # sizes that can be told apart, and divided among heads
-            self.arguments[name] = (2 if _A_COUNT.search(name) else 48 * (place + 1)) * (name in self._guessed)
+            self.arguments[name] = (2 if _A_COUNT.search(name) else 48 * (place + 1)) * (name in self.guessed)
         self.built, self.distance = self._build(self.arguments)
         while self.built is not None and self.distance and (better := next(self._improvements(), None)):
             self.arguments, self.built, self.distance = better
@@ -134,15 +151,19 @@ class _ArgumentSearch:
     def shown(self) -> dict[str, Any]:
         return {name: value for name, value in self.arguments.items() if not _ONLY_FOR_TRAINING.search(name)}
 
-    def unseen(self) -> str:
-        """A guessed argument that another value would fit as well, such as a number of heads."""
-        for name in self._guessed:
-            value = self.arguments[name]
-            if any(
-                self._build(self.arguments | {name: other})[1] == 0 for other in {value * 2, value // 2, 1} - {value, 0}
-            ):
-                return name
-        return ""
+    def kept_defaults(self) -> dict[str, int]:
+        defaults = {name: it for name, it in self._defaults.items() if name not in self.arguments}
+        return {
+            name: it for name, it in defaults.items() if isinstance(it, int) and not _ONLY_FOR_TRAINING.search(name)
+        }
+
+    def unseen(self, names: Iterable[str]) -> Iterator[str]:
+        """Those arguments that another value would fit as well, such as a number of heads."""
+        for name in names:
+            value = (self._defaults | self.arguments)[name]
+            others = {not value} if isinstance(value, bool) else {value * 2, value // 2, 1} - {value, 0}
+            if any(self._build(self.arguments | {name: other})[1] == 0 for other in others):
+                yield name
 
     def _build(self, arguments: dict[str, Any]) -> tuple[Any, float]:
         """The model with no memory for its weights, and how many of their sizes are wrong."""

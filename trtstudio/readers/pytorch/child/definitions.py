@@ -14,7 +14,6 @@ import importlib.machinery
 import inspect
 import itertools
 import operator
-import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -28,6 +27,7 @@ from trtstudio.core.author_code import import_roots, parse_code
 from trtstudio.core.errors import UserError
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.loading import words_of
+from trtstudio.readers.pytorch.child.reading import ClassCounter, name_the_cpu, value_of
 from trtstudio.readers.pytorch.child.stand_ins import TrainingLibrary, TrainingLibraryFinder, without_weights
 
 _BUILDING = (
@@ -46,7 +46,6 @@ _TRAINING = {"backward", "step", "fit", "save", "DataLoader", "open", "system", 
 _MAKERS = {"nn", "models", "hub", "smp", "nets", "create_model"}
 _LIBRARIES = ("torch.nn.", "torchvision.models.", "timm.", "segmentation_models_pytorch.", "monai.networks.")
 _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
-_A_GPU = re.compile(r"cuda(:\d+)?|mps")
 
 
 def _names_used(function: Any) -> dict[str, Any]:
@@ -82,9 +81,10 @@ def may_build(function: Any) -> bool:
 class Definitions(contextlib.ExitStack):
     """While it is open, the author's modules can be imported, and building a model fetches nothing."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, classes: int = 0) -> None:
         super().__init__()
         self.file, self.modules = file, list[types.ModuleType]()
+        self.code, self._classes = list[tuple[ast.Module, dict[str, Any]]](), classes
         self.failures: list[BaseException] = []
         packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
         self._package = ".".join(folder.name for folder in packages[::-1])
@@ -137,8 +137,9 @@ class Definitions(contextlib.ExitStack):
                 f"{file.name} is not Python 3 code ({error}). Give the .py file that defines the model."
             ) from None
         if not torch.cuda.is_available():
-            _name_the_cpu(tree)
+            name_the_cpu(tree)
         self.modules.append(module)
+        self.code.append((tree, vars(module)))
         vars(module).update({AUTHORS: True, "len": _length})
         self._run(tree.body, module)
         if module is self.main:  # a script often builds its model there
@@ -149,11 +150,13 @@ class Definitions(contextlib.ExitStack):
         scope = vars(module)
         for statement in statements:
             try:
+                if self._classes and isinstance(statement, ast.Assign):
+                    ClassCounter(self._classes, scope).visit(statement)
                 if isinstance(statement, ast.If):
                     if "__main__" in ast.unparse(statement.test):
                         self._run(statement.body if module is self.main else (), module)
                     elif _only_builds(statement.test, scope):
-                        self._run(statement.body if _value(statement.test, scope) else statement.orelse, module)
+                        self._run(statement.body if value_of(statement.test, scope) else statement.orelse, module)
                 elif isinstance(statement, ast.Try):
                     before = len(self.failures)
                     self._run(statement.body, module)
@@ -203,18 +206,6 @@ def _length(value: Any) -> Any:
     return value.size(0) if torch.jit.is_tracing() and torch.is_tensor(value) else len(value)
 
 
-def _name_the_cpu(tree: ast.AST) -> None:
-    """Wherever the code names a GPU, other than to ask whether it is on one."""
-    for parent in (it for it in ast.walk(tree) if not isinstance(it, ast.Compare)):
-        for text in ast.iter_child_nodes(parent):
-            if isinstance(text, ast.Constant) and isinstance(text.value, str) and _A_GPU.fullmatch(text.value):
-                text.value = "cpu"
-
-
-def _value(expression: ast.expr, scope: dict[str, Any]) -> Any:
-    return eval(compile(ast.Expression(expression), "", "eval"), scope)
-
-
 def _is_a_model(argument: ast.expr, scope: dict[str, Any]) -> bool:
     while isinstance(argument, ast.Attribute | ast.Subscript):
         argument = argument.value
@@ -227,7 +218,7 @@ def _only_builds(code: ast.AST, scope: dict[str, Any]) -> bool:
             continue
         if any(isinstance(node, ast.Call) for node in ast.walk(call.func)):
             return False
-        called = _value(call.func, scope)
+        called = value_of(call.func, scope)
         if isinstance(called, torch.nn.Module):  # which would run it
             return False
         if inspect.isclass(called) and (issubclass(called, torch.nn.Module) or dataclasses.is_dataclass(called)):

@@ -27,6 +27,7 @@ from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after
 from trtstudio.readers.pytorch.child.recorder import MARK, Recorder
 from trtstudio.readers.pytorch.child.squeezing import BatchKeeper, keeping_batch
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, LoadedModel
+from trtstudio.readers.pytorch.questions import quantised
 
 _CUT = "Choose “End here” on a layer before it (--output NAME), or change the model's code."
 _DECIDES = (
@@ -167,6 +168,8 @@ def _refused(error: Exception | None, recorded: Sequence[SourceNode], decisions:
         return Exported(layers, (Problem(layer.name, layer.op, _PACKS, _UNPACKED, words_of(error), blocking=True),))
     if node is None:
         raise UserError(f"PyTorch cannot export the model. It says: {words_of(error)}.") from error
+    if node.kind().startswith("quantized::"):
+        raise quantised("The model") from error
     operator = node.pyname() if node.kind() == "prim::PythonOp" else node.kind().removeprefix("aten::")
     reason = f"PyTorch cannot export its operator '{operator}'."
     if not (marks := MARK.findall(node.scopeName())):

@@ -1,4 +1,4 @@
-"""What the files say of the pictures that a known architecture takes."""
+"""What the files say of the pictures that a model takes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from trtstudio.core.presets import PRESETS
+from trtstudio.readers.pytorch.loader import ModelFacts
 from trtstudio.runtime.spec import ImagePreprocessing
 
 _SIZES = ("val_crop_size", "img_size", "image_size", "input_size", "imgsz", "im_size", "crop_size")
@@ -43,6 +44,14 @@ def noted_image(notes: Mapping[str, Any], module: Any, plain: ImagePreprocessing
         return None
     image = replace(plain, mean=mean, deviation=deviation, resize="bicubic" if resize == "bicubic" else "bilinear")
     return replace(image, fit="crop", short_side=short_side, rounds_margin=True) if short_side else image
+
+
+def with_notes(facts: ModelFacts, notes: Mapping[str, Any], module: Any) -> ModelFacts:
+    """For a model whose input is still open. The scaling counts only if that turns out to be a colour picture."""
+    size = noted_size(notes, 3)
+    plain = ImagePreprocessing(facts.inputs[0].name, *size or (224, 224), 3, True, 1 / 255)
+    likely = tuple((1, channels, *size) for channels in (3, 1)) if size else ()
+    return replace(facts, likely_shapes=(*likely, *facts.likely_shapes), image=noted_image(notes, module, plain))
 
 
 def _timms_settings(notes: Mapping[str, Any], default: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.readers.pytorch.checkpoint import read_checkpoint
 from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
+from trtstudio.readers.pytorch.child.notes import with_notes
 from trtstudio.readers.pytorch.child.weights import fit, load_weights
 from trtstudio.readers.pytorch.child.wrapping import wrapped
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
@@ -48,9 +49,8 @@ def load_pickled(path: Path, keys: tuple[Any, ...], code: Path | None) -> Loaded
     size = getattr(module, "pretrained_cfg", {}).get("input_size")
     labels = found.labels or tuple(sorted(numbers := getattr(module, "class_to_idx", {}), key=numbers.get))
     description = f"{type(module).__name__}, a pickled PyTorch model"
-    return wrapped(
-        module, ModelFacts(description, inputs_of(module), likely_shapes=((1, *size),) if size else (), labels=labels)
-    )
+    facts = ModelFacts(description, inputs_of(module), likely_shapes=((1, *size),) if size else (), labels=labels)
+    return wrapped(module, with_notes(facts, found.settings, module))
 
 
 def _unpickle(path: Path, definitions: Definitions | None) -> Any:

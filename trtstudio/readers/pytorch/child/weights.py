@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from trtstudio.core.errors import UserError
 from trtstudio.readers.base import damaged
 from trtstudio.readers.pytorch.architectures import COMPUTED, WeightShapes
 from trtstudio.readers.pytorch.checkpoint import StateDict
 from trtstudio.readers.pytorch.pickles import StoredTensor
+from trtstudio.readers.pytorch.questions import quantised
 
 
 def shapes_of(module: Any) -> dict[str, tuple[int, ...]]:
@@ -48,9 +48,7 @@ def load_weights(module: Any, state: StateDict, path: Path) -> None:
 
 def _tensor(stored: StoredTensor, path: Path) -> Any:
     if not stored.storage.dtype:
-        raise UserError(
-            f"{path.name} has weights of fewer than 16 bits. Give the weights from before it was quantised."
-        )
+        raise quantised(path.name)
     dtype = getattr(torch, stored.storage.dtype)
     if 0 in stored.shape:
         return torch.empty(stored.shape, dtype=dtype)

@@ -1,0 +1,74 @@
+"""What an author's code says, read without running it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from trtstudio.core.findings import Change
+
+Code: TypeAlias = Sequence[tuple[ast.Module, dict[str, Any]]]  # each file, with its globals
+_OF_CLASSES = re.compile(r"(?i)class|label|categor")
+_A_GPU = re.compile(r"cuda(:\d+)?|mps")
+
+
+def value_of(expression: ast.expr, scope: dict[str, Any]) -> Any:
+    return eval(compile(ast.Expression(expression), "", "eval"), scope)
+
+
+def name_the_cpu(tree: ast.AST) -> None:
+    """Wherever the code names a GPU, other than to ask whether it is on one."""
+    for parent in (it for it in ast.walk(tree) if not isinstance(it, ast.Compare)):
+        for text in ast.iter_child_nodes(parent):
+            if isinstance(text, ast.Constant) and isinstance(text.value, str) and _A_GPU.fullmatch(text.value):
+                text.value = "cpu"
+
+
+class ClassCounter(ast.NodeTransformer):
+    """Puts a number in the place of `len(data.classes)`, where the data has not been read."""
+
+    def __init__(self, count: int, scope: dict[str, Any]) -> None:
+        self._count, self._scope = count, scope
+
+    def visit_Call(self, call: ast.Call) -> ast.AST:
+        if ast.unparse(call.func) == "len" and _OF_CLASSES.search(ast.unparse(call)):
+            names = {it.id for it in ast.walk(call) if isinstance(it, ast.Name)}
+            if not names <= self._scope.keys():
+                return ast.copy_location(ast.Constant(self._count), call)
+        return self.generic_visit(call)
+
+
+def _calls(code: Code, name: str, function: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+    """Of each call by that name, the arguments that are known without calling anything."""
+    for tree, scope in code:
+        for call in (it for it in ast.walk(tree) if isinstance(it, ast.Call)):
+            if ast.unparse(call.func).rpartition(".")[2] == name:
+                given = dict(zip(inspect.signature(function).parameters, call.args, strict=False))
+                found = {}
+                for key, argument in (given | {it.arg: it.value for it in call.keywords if it.arg}).items():
+                    if not any(isinstance(it, ast.Call) for it in ast.walk(argument)):
+                        with contextlib.suppress(Exception):  # such as a name that is local to a function
+                            found[key] = value_of(argument, scope)
+                yield found
+
+
+def agreed_arguments(code: Code, name: str, function: Callable[..., Any]) -> dict[str, Any]:
+    """Those that have one value wherever the code gives them."""
+    calls = list(_calls(code, name, function))
+    merged = {key: value for call in calls for key, value in call.items()}
+    return {key: it for key, it in merged.items() if len({repr(call[key]) for call in calls if key in call}) == 1}
+
+
+def scaling_hints(code: Code) -> tuple[Change, ...]:
+    """Only a hint, since the code may do more to a picture than this."""
+    found = agreed_arguments(code, "Normalize", lambda mean, std: None)
+    try:
+        mean, deviation = (",".join(f"{number:g}" for number in found[key]) for key in ("mean", "std"))
+    except (KeyError, TypeError, ValueError):
+        return ()
+    flags = f"--preset 0-1 --mean {mean} --deviation {deviation}"
+    return (Change(f"The code normalises pictures by the mean {mean} and the deviation {deviation} ({flags})."),)
