@@ -126,6 +126,11 @@ def test_a_mask_is_turned_with_its_photo(tmp_path, form):
     it = Detection(0, "", 0.9, (10, 10, 190, 90), mask=packed(filled(upright, (200, 100)), 0, 0))
     figures = figures_of(tmp_path, scenes, [(it,)], {"label_rotation": "stored"}, mask_coefficients=4)
     assert figures.values["mask_map"] >= 0.9
+    if form == "runs":
+        content["annotations"][0]["segmentation"]["counts"] = "5"
+        put(tmp_path / "x.json", json.dumps(content))
+        with pytest.raises(UserError, match="run lengths of a labelled mask are damaged"):
+            figures_of(tmp_path, scenes, [(it,)], mask_coefficients=4)
 
 
 def test_labels_of_boxes_alone_score_the_boxes(tmp_path):

@@ -39,7 +39,8 @@ class LabelPlacing(NamedTuple):
         return placed
 
     def of_pixels(self, pixels: Array) -> Array:
-        pixels = np.flip(pixels.T if self.orientation > 4 else pixels, np.flatnonzero(self._is_mirrored[::-1]).tolist())
+        across, down = (-1 if is_mirrored else 1 for is_mirrored in self._is_mirrored)
+        pixels = (pixels.T if self.orientation > 4 else pixels)[::down, ::across]
         for axis, count in enumerate(self.size[::-1]):
             pixels = pixels.take(((np.arange(count) + 0.5) * pixels.shape[axis] / count).astype(np.intp), axis)
         return pixels

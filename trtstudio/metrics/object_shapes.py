@@ -43,8 +43,8 @@ class ShapeMeasure(NamedTuple):
         classes = np.array([it.class_id for it in found])
         for index in np.intersect1d(classes, labels.table[:, CLASS]):
             rows, columns = np.flatnonzero(classes == index), np.flatnonzero(labels.table[:, CLASS] == index)
-            own = ShapedLabels(labels.table[columns], [labels.shapes[at] for at in columns], labels.placing)
-            close[rows[:, None], columns] = np.nan_to_num(self.closeness([found[at] for at in rows], own))
+            own = ShapedLabels(labels.table[columns], [labels.shapes[at] for at in columns.tolist()], labels.placing)
+            close[rows[:, None], columns] = np.nan_to_num(self.closeness([found[at] for at in rows.tolist()], own))
         best = np.argsort(-close, 1, kind="stable")[:, :NEAREST]
         return np.hstack([best, np.take_along_axis(close, best, 1)])
 
@@ -67,13 +67,21 @@ def _mask_ious(found: Sequence[Detection], labels: ShapedLabels) -> Array:
         runs = (
             shape.runs if isinstance(shape.runs["counts"], str) else coco.frPyObjects(shape.runs, *shape.runs["size"])
         )
+        try:
+            pixels = coco.decode(runs)
+        except ValueError:
+            raise UserError("The run lengths of a labelled mask are damaged. Export the labels again.") from None
         if placing.orientation == 1 and runs["size"] == [height, width]:
             return runs
-        return coco.encode(np.asfortranarray(placing.of_pixels(coco.decode(runs))))
+        return coco.encode(np.asfortranarray(placing.of_pixels(pixels)))
 
     wanted = list(map(encoded, labels.shapes, labels.table))
     given = [coco.frPyObjects(runs_by_column(it.mask, width, height), height, width) for it in found if it.mask]
     return np.asarray(coco.iou(given, wanted, labels.table[:, CROWD].astype(int).tolist()))
+
+
+def _has_points(shape: LabelShape) -> bool:
+    return shape.points is not None and bool(shape.points[:, 2].any())
 
 
 def _point_similarities(found: Sequence[Detection], labels: ShapedLabels) -> Array:
@@ -119,5 +127,5 @@ def measure_for(detector: Detector) -> ShapeMeasure | None:
     if detector.mask_coefficients:
         return ShapeMeasure("mask_map", lambda shape: bool(shape.outlines or shape.runs), _mask_ious)
     if detector.points:
-        return ShapeMeasure("pose_map", lambda it: it.points is not None and it.points[:, 2].any(), _point_similarities)
+        return ShapeMeasure("pose_map", _has_points, _point_similarities)
     return ShapeMeasure("rotated_map", lambda shape: bool(shape.outlines), _rotated_ious) if detector.rotated else None

@@ -275,7 +275,8 @@ class ObjectMask:
         """Of the window, as booleans."""
         import numpy as np
 
-        return (np.arange(len(self.runs)) % 2 == 1).repeat(self.runs).reshape(self.height, self.width)
+        flat: Array = (np.arange(len(self.runs)) % 2 == 1).repeat(self.runs)
+        return flat.reshape(self.height, self.width)
 
 
 @dataclass(slots=True, unsafe_hash=True)  # a frozen one takes three times as long to make, and a run makes millions

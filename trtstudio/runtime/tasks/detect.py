@@ -62,19 +62,21 @@ class ObjectDetection(Task):
             for pairs, runs in ((wanted, expected), (given, got))
         ]
         likely = [_likely(rows, detector) for rows in wanted]
-        ours, theirs = ([rows[own] for rows, own in zip(pairs, likely, strict=True)] for pairs in (wanted, given))
-        boxes = [[_corners(np.concatenate(rows)).clip(0, 1)] for rows in (ours, theirs)]
+        want_rows, got_rows = (
+            [rows[own] for rows, own in zip(pairs, likely, strict=True)] for pairs in (wanted, given)
+        )
+        boxes = [[_corners(np.concatenate(rows)).clip(0, 1)] for rows in (want_rows, got_rows)]
         errors = [
             compare_numbers("boxes", boxes[0], boxes[1], 1.0, tolerance, boxes_agree(expected, got, detector)),
             compare_numbers("scores", scores[0], scores[1], 1.0, tolerance),
         ]
         if detector.rotated:
-            errors.append(compare_angles(ours, theirs, tolerance))
+            errors.append(compare_angles(want_rows, got_rows, tolerance))
         if detector.points:
-            errors.append(compare_points(ours, theirs, detector, tolerance))
+            errors.append(compare_points(want_rows, got_rows, detector, tolerance))
         if detector.mask_coefficients:
             prototypes = [[own for run in runs for own in run[PROTOTYPES]] for runs in (expected, got)]
-            errors.append(compare_masks(ours, theirs, prototypes[0], prototypes[1], detector, tolerance))
+            errors.append(compare_masks(want_rows, got_rows, prototypes[0], prototypes[1], detector, tolerance))
         return errors
 
 
@@ -113,7 +115,7 @@ def _changes(one: Array, other: Array, outputs: Arrays, detector: Detector) -> t
     is_tied, whatever_class = np.abs(one[:, None, 4] - other[:, 4]) <= TIE, _iou(one, other, any_class=True)
     overlap = whatever_class if detector.across_classes else iou
     if detector.rotated:
-        distance = bhattacharyya(*(rows[:, [0, 1, 2, 3, 6]].T for rows in (one, other)), detector.aspect)
+        distance = bhattacharyya(one[:, [0, 1, 2, 3, 6]].T, other[:, [0, 1, 2, 3, 6]].T, detector.aspect)
         overlap = probiou(distance) * (one[:, None, 5] == other[:, 5])
     excused = ((overlap > detector.iou_threshold) & is_tied) | (np.abs(overlap - detector.iou_threshold) <= TIE)
     if detector.best_class_only:
