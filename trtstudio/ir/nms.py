@@ -1,6 +1,7 @@
 """Greedy suppression at fixed sizes, which TensorRT builds where it refuses NonMaxSuppression.
 
 No score threshold is applied: whether a box is kept depends only on better ones, so the host can cut anywhere.
+Left to the host, suppression makes a batch of YOLOv4-tiny take over three times as long.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Convolutions for which TensorRT has only slow kernels, as others with the same products."""
+"""Convolutions for which TensorRT has only slow kernels, as others with the same products.
+
+Depthwise 7 x 7 kernels are slow too, but slower still in groups, in FP32, as matrices and as sums of shifted slices.
+"""
 
 from __future__ import annotations
 
