@@ -67,7 +67,7 @@ class UltralyticsLoader:
             {INPUT: (1, channels, *metadata["imgsz"])},
             notes={key: str(value) for key, value in metadata.items()},
         )
-        return LoadedModel(wrappers.Answers(network), facts, named_after=network)
+        return LoadedModel(wrappers.GridForgetter(network), facts, named_after=network)
 
     def _as_predicted(self, library: Any, folder: Path) -> tuple[Any, dict[str, Any]]:
         """One prediction fuses its layers, and chooses the head and the size. Their loader reads meaning into names."""

@@ -16,7 +16,7 @@ import torch
 from trtstudio.core.errors import UserError
 
 
-class Answers(torch.nn.Module):
+class GridForgetter(torch.nn.Module):
     """Forgets the grid of the last picture size, which a head keeps."""
 
     def __init__(self, network: Any) -> None:

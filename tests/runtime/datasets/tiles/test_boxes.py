@@ -15,7 +15,7 @@ from trtstudio.runtime.datasets.tiles.grid import regions
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.pages.base import Bands, array_page
 from trtstudio.runtime.pages.pixels import PixelReader
-from trtstudio.runtime.spec import Detection, ImagePreprocessing
+from trtstudio.runtime.spec import Detection, Detector, ImagePreprocessing, TaskSpec
 
 
 def test_every_dot_is_found_once(tmp_path):
@@ -41,7 +41,7 @@ def seeing_rectangles(image, overlap):
             yield Detection(int(value) % 2, "", 0.5 + noise[0] / 2, tuple(box + noise))
 
     return SimpleNamespace(
-        export_spec=SimpleNamespace(image=image),
+        export_spec=SimpleNamespace(image=image, task=TaskSpec("detect", detector=Detector(2))),
         options=DataOptions(overlap=overlap),
         batch_size=8,
         remark=lambda _: None,
