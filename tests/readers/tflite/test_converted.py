@@ -96,8 +96,9 @@ def functions(tf):
             for corners, half in ((False, False), (True, False), (False, True))
         ] + [image.resize(x, tf.shape(x)[1:3] * 2)],
         "elements": lambda x: [
-            *(f(x - 0.5) for f in (nn.elu, nn.gelu, nn.relu6, nn.leaky_relu, tf.sin, tf.cos, tf.abs, tf.sign, tf.tanh)),
-            *(f(x + 0.5) for f in (tf.math.rsqrt, tf.math.log, tf.round, tf.floor, nn.log_softmax, nn.softplus)),
+            *(f(x - 0.5) for f in (nn.elu, nn.gelu, nn.relu6, nn.leaky_relu, tf.sin, tf.cos, tf.abs, tf.tanh)),
+            tf.sign(x - 0.5) + x,
+            *(f(5 * x + 0.5) for f in (tf.math.rsqrt, tf.math.log, tf.round, tf.floor, nn.log_softmax, nn.softplus)),
             nn.gelu(x, approximate=True),
             x * nn.relu6(x + 3) * (1 / 6),
             nn.l2_normalize(x, -1),

@@ -105,8 +105,8 @@ def _one_hot(call: Call) -> Tensor:
 def _fake_quant(call: Call) -> Tensor:
     options = call.options
     first, last = int(options.narrowRange), 2**options.numBits - 1
-    scale = (options.max - options.min) / (last - first)
-    zero = min(max(math.floor(first - options.min / scale + 0.5), first), last)
+    scale: float = (options.max - options.min) / (last - first)
+    zero: int = min(max(math.floor(first - options.min / scale + 0.5), first), last)
     return clip(unary("Floor", call.x() / scale + 0.5), float(first - zero), float(last - zero)) * scale
 
 

@@ -59,7 +59,7 @@ class KnownValues:
         written, results = helper.make_node(node.op, [], ["result"], **node.attributes), []
         for point in range(max(map(len, operands))):
             inputs = [values[point % len(values)] for values in operands]
-            grows = node.op in ("Expand", "Tile") and np.prod(inputs[1], dtype=float) > _LARGEST_GROWTH  # type: ignore[arg-type]
+            grows = node.op in ("Expand", "Tile") and np.prod(inputs[1], dtype=np.float64) > _LARGEST_GROWTH  # type: ignore[arg-type]
             if grows or not is_computable(written) or not (result := evaluate(written, inputs)):
                 return None
             results.append(result[0])

@@ -263,7 +263,8 @@ class LiteScan:
             if spec.dtype in ("int8", "int16") and tensor.step:
                 yield spec.name, InputHint(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
             elif spec.dtype == "float32" and (rounded := tensor if tensor.step else next(readers, tensor)).step:
-                yield spec.name, InputHint(*(end * rounded.step[1] for end in step_range(rounded)))
+                low, high = step_range(rounded)
+                yield spec.name, InputHint(low * rounded.step[1], high * rounded.step[1])
 
     def _changes(self) -> Iterator[Change]:
         part = self._part

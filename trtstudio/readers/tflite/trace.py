@@ -60,7 +60,7 @@ def needed(
 
 def _as_set_item(operator: Operator, graph: Subgraph) -> Operator:
     """A loop writes into a list by joining the part before an item, the item and the rest, whose sizes change."""
-    if operator.op != "CONCATENATION" or len(operator.inputs) != 3 or getattr(operator.options, "axis", 1):
+    if operator.op != "CONCATENATION" or len(operator.inputs) != 3 or getattr(operator.options, "axis", 1) != 0:
         return operator
     slices = {it.outputs[0]: it for it in graph.operators if it.op == "SLICE" and len(it.inputs) == 3 and it.outputs}
     head, item, tail = operator.inputs
@@ -87,7 +87,7 @@ class LiteTrace:
         values = dict(given)
         for operator in operators:
             try:
-                results = self._results(operator, [it and self._value(it, values) for it in operator.inputs])
+                results = self._results(operator, [self._value(it, values) if it else None for it in operator.inputs])
             except (*FAILURES, struct.error) as error:
                 if self._depth:
                     raise

@@ -113,7 +113,7 @@ def _grids(lowered: Lowered, image: ImagePreprocessing) -> list[_Grid]:
     shapes, grids = Shapes(lowered.model, {spec.name: spec.opt_shape for spec in lowered.inputs}), []
     for value in graph.output:
         shape = tuple(size or 0 for size in (shapes[value.name].shape or ())[1:])
-        forms = {"first": shape[1:]} if image.channels_first and len(shape) == 3 else {}
+        forms: dict[str, tuple[int, ...]] = {"first": shape[1:]} if image.channels_first and len(shape) == 3 else {}
         forms |= {"last": shape[:2]} if len(shape) in (3, 4) else {}
         found = [
             _Grid(stride, value.name, layout, shape)
@@ -175,7 +175,7 @@ def _anchors(given: Sequence[float], grids: Sequence[_Grid], version: _Version, 
     if anchors.max() < 2:
         anchors = anchors * (image.width, image.height)
     elif anchors.max() < grids[-1].stride and (anchors % 1).any():
-        return anchors * np.reshape([grid.stride for grid in grids], (-1, 1, 1))
+        return np.asarray(anchors * np.reshape([grid.stride for grid in grids], (-1, 1, 1)))
     anchors = anchors[np.argsort(anchors.prod(2).sum(1))]  # some repositories list the coarsest grid's first
     if version.skips_first:
         anchors[0] = anchors.reshape(-1, 2)[1 : each + 1].copy()

@@ -81,7 +81,7 @@ def reference(outputs: Arrays, heads: Sequence[Head], image: ImagePreprocessing,
     (head,) = heads
     centre, size = _placed(outputs, head)
     if window := head.numbers.get("window"):
-        start, end = (centre - size / 2).clip(*window), (centre + size / 2).clip(*window)
+        start, end = np.clip([centre - size / 2, centre + size / 2], window[0], window[1])
         centre, size = (start + end) / 2, end - start
     scores = outputs[head.others["scores"]][..., -head.classes :]
     scores = 0.5 + 0.5 * np.tanh(scores / 2) if "logits" in head.numbers else scores
