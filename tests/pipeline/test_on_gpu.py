@@ -135,6 +135,17 @@ def test_a_large_input_arrives_whole(tmp_path, cuda, order):
                 np.testing.assert_array_equal(outputs["y"], -given["x"])
 
 
+def test_streams_and_single_runs_that_take_turns_keep_their_own_answers(cuda):
+    model = models.graph_of([TensorSpec("x", "float32", (1, 4))], lambda add, _, x: {"y": add("negate", "Neg", x)})
+    inputs = [{"x": np.full((1, 4), number, np.float32)} for number in range(24)]
+    with EngineRunner(build_engine(model), open_gpu(library=cuda)) as runner:
+        turns = zip(runner.stream(inputs[:8]), runner.stream(inputs[8:16]), map(runner.run, inputs[16:]), strict=True)
+        assert [[-own["y"][0, 0] for own in turn] for turn in turns] == [[n, n + 8, n + 16] for n in range(8)]
+        next(unfinished := runner.stream(inputs))
+    with pytest.raises(UserError, match="closed"):
+        next(unfinished)
+
+
 def test_the_first_run_at_a_shape_keeps_its_turn_between_the_copies(cuda):
     spec = TensorSpec("x", "float32", (SizeRange(1, 8, 8), 1024, 1024))
     model = models.graph_of([spec], lambda add, _, x: {"y": add("negate", "Neg", x)})

@@ -80,8 +80,11 @@ class ExecutionSlot:
     def send(self, name: str, values: Array) -> None:
         """Upload an input, or its first rows. Each piece leaves for the GPU as soon as it is copied."""
         pinned = self._inputs[name].reshape(-1)[: values.size]
-        for piece in copy_in_pieces(pinned, values.reshape(-1)):
-            self.stream.upload(self._device[name] + (piece.start or 0) * pinned.itemsize, pinned[piece])
+
+        def upload(piece: slice) -> None:
+            self.stream.upload(self._device[name] + piece.start * pinned.itemsize, pinned[piece])
+
+        copy_in_pieces(pinned, values.reshape(-1), upload)
 
     def finish(self, borrow: bool = False) -> Arrays:
         """Borrowed outputs are the slot's own pinned memory, which the next start overwrites."""

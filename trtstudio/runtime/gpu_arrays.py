@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -29,6 +29,14 @@ class GpuArray:
 
     def __repr__(self) -> str:
         return f"GpuArray({self.dtype}, shape={self.shape}, gpu={self._gpu})"
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise UserError(
+            "This array is on the GPU, so it cannot be read, saved or copied as it is. "
+            "Bring it back first, as with torch.from_dlpack(array).cpu(), or give the model NumPy arrays."
+        )
+
+    __reduce_ex__ = __array__  # pickle and deepcopy would read the GPU's addresses on the host
 
     def reshaped(self, shape: tuple[int, ...]) -> GpuArray:
         return self if shape == self.shape else GpuArray(self._layout.reshape(shape), self._gpu)

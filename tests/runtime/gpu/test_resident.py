@@ -1,6 +1,8 @@
 """Large batches, and arrays that are on the GPU already."""
 
+import copy
 import gc
+import pickle
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,6 +51,12 @@ def test_both_protocols_give_the_same_address_and_keep_the_owner():
         adopted("x", GpuArray(layout_at(owner.ctypes.data, (4, 3), "<i4", owner, (4, 16)), 0))
 
 
+@pytest.mark.parametrize("read", [np.asarray, pickle.dumps, copy.deepcopy])
+def test_an_array_on_the_gpu_is_never_read_on_the_host(read):
+    with pytest.raises(UserError, match="Bring it back first"):
+        read(GpuArray(rows(1), 0))
+
+
 def test_masks_come_as_classes_on_the_cpu_too(export):
     with Model(export, cpu=True) as model:
         np.testing.assert_array_equal(model.segment({"x": rows(3)}), rows(3).argmin(1))
@@ -81,6 +89,12 @@ def test_tensors_stay_on_the_gpu(model, count):
     assert all(torch.equal(own, -2 * x) for own, x in zip(got, inputs, strict=True))
     for given in (inputs[0], rows(count)):
         np.testing.assert_array_equal(model.segment({"x": given}), rows(count).argmin(1))
+
+
+@pytest.mark.gpu
+def test_masks_of_one_size_after_another(model):
+    for count in (1, 32, 5, 1, 70):
+        np.testing.assert_array_equal(model.segment({"x": rows(count, count)}), rows(count, count).argmin(1))
 
 
 @pytest.mark.gpu

@@ -13,20 +13,33 @@ from .kernels import THREADS, KernelModule
 
 class TopClasses:
     def __init__(self, slot: ExecutionSlot, kernels: KernelModule, scores: ClassOutput) -> None:
-        self._stream, self._kernels, shape = slot.stream, kernels, slot.outputs[scores.name].shape
-        axis = len(shape) if scores.axis is None else scores.axis % len(shape)
-        classes, inner = math.prod(shape[axis : axis + 1]), math.prod(shape[axis + 1 :])
-        shape = shape[:axis] + shape[axis + 1 :]
-        self._chosen = slot.stream.allocate_pinned(count := math.prod(shape)).reshape(shape)
-        self._address = slot.stream.allocate(count)
-        self._arguments = slot.address(scores.name), self._address, count, classes, inner, int(scores.form == "logits")
+        self._slot, self._kernels, self._scores = slot, kernels, scores
+        self._shape: tuple[int, ...] = ()
+        self._pinned: Array = np.empty(0, np.uint8)
+        self._address = 0
+        self._fit()
 
     def chosen(self, rows: int | None) -> Array:
         """Of the batch that its slot launched last."""
-        self._kernels.launch("top_class", (-(-self._chosen.size // THREADS), 1), self._stream.handle, *self._arguments)
-        self._stream.download(self._chosen, self._address)
-        self._stream.wait()
+        stream = self._slot.stream
+        if self._slot.outputs[self._scores.name].shape != self._shape:
+            self._fit()
+        self._kernels.launch("top_class", (-(-self._chosen.size // THREADS), 1), stream.handle, *self._arguments)
+        stream.download(self._chosen, self._address)
+        stream.wait()
         return self._chosen[:rows].copy()
+
+    def _fit(self) -> None:
+        slot, scores = self._slot, self._scores
+        whole = slot.outputs[scores.name].shape
+        axis = len(whole) if scores.axis is None else scores.axis % len(whole)
+        classes, inner = math.prod(whole[axis : axis + 1]), math.prod(whole[axis + 1 :])
+        shape = whole[:axis] + whole[axis + 1 :]
+        if (count := math.prod(shape)) > len(self._pinned):
+            room = max(count, 2 * len(self._pinned))  # the smaller buffers stay until the stream is closed
+            self._address, self._pinned = slot.stream.allocate(room), slot.stream.allocate_pinned(room)
+        self._shape, self._chosen = whole, self._pinned[:count].reshape(shape)
+        self._arguments = slot.address(scores.name), self._address, count, classes, inner, int(scores.form == "logits")
 
 
 def only_mask(export_spec: ExportSpec, outputs: Arrays) -> ClassOutput | None:

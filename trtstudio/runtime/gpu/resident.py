@@ -62,7 +62,7 @@ class ResidentRunner:
         self._slots: dict[int, tuple[ExecutionSlot, list[tuple[int, ...]], Callable[[], object]]] = {}  # by profile
         self._returned: collections.deque[_DeviceMemory] = collections.deque(maxlen=SPARE_BUFFERS)  # by any thread
         self._spare: list[_DeviceMemory] = []
-        self._top_classes: dict[tuple[ExecutionSlot, tuple[int, ...]], TopClasses] = {}
+        self._top_classes: dict[ExecutionSlot, TopClasses] = {}
         self._kernels: KernelModule | None = None
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,9 +93,9 @@ class ResidentRunner:
             if (scores := only_mask(self._export_spec, slot.outputs)) is None:
                 return None
             self._kernels = self._kernels or KernelModule(self._engine.gpu.capability)
-            if (key := (slot, slot.outputs[scores.name].shape)) not in self._top_classes:
-                self._top_classes[key] = TopClasses(slot, self._kernels, scores)
-            parts.append(self._top_classes[key].chosen(rows))
+            if slot not in self._top_classes:
+                self._top_classes[slot] = TopClasses(slot, self._kernels, scores)
+            parts.append(self._top_classes[slot].chosen(rows))
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
     def batches(self, arrays: dict[str, Any]) -> Iterator[tuple[ExecutionSlot, int, int | None]]:

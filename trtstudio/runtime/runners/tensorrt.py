@@ -16,7 +16,7 @@ from .. import flavours
 from ..building import engine_for_here
 from ..copying import OutputLender
 from ..cuda import GPU_FULL, Gpu
-from ..errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory
+from ..errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory, UserError
 from ..execution_slot import ExecutionSlot, IOBinding
 from ..flavours import Flavour
 from ..manifest import segment_file
@@ -43,6 +43,7 @@ class EngineRunner(Runner):
         self._memory_limit = memory_limit
         self._slots: list[ExecutionSlot] = []
         self._pools: dict[int, list[ExecutionSlot]] = collections.defaultdict(list)  # by profile
+        self._in_flight: set[ExecutionSlot] = set()  # those of any stream, which the user may leave waiting
         self._is_full = False
         self._cache_file = engine.with_suffix(".kernels") if isinstance(engine, Path) else None
         self._cached = b""
@@ -72,13 +73,15 @@ class EngineRunner(Runner):
 
     def run(self, inputs: Arrays, borrow: bool = False) -> Arrays:
         """With `borrow`, the outputs are not copied, and hold only until the next batch is asked for."""
-        if self._fixed_profiles:
+        if self._fixed_profiles or self._in_flight:
             self.slot = self._first_slot(self.profile_for(inputs))
         self._start(self.slot, inputs, borrow)
         return self.finish(self.slot, borrow)
 
     def finish(self, slot: ExecutionSlot, borrow: bool) -> Arrays:
         """Its outputs, which are then those that `fetch` adds to."""
+        self._require_open()
+        self._in_flight.discard(slot)
         self._finished = [slot]
         return slot.finish(borrow)
 
@@ -113,9 +116,11 @@ class EngineRunner(Runner):
                     yield self.finish(busy.pop(0), borrow)
                 self._start(slot, inputs, borrow)
                 busy.append(slot)
+                self._in_flight.add(slot)
             while busy:
                 yield self.finish(busy.pop(0), borrow)
         finally:
+            self._in_flight.difference_update(busy)
             for slot in busy if self._slots else ():
                 slot.stream.wait()
 
@@ -144,6 +149,10 @@ class EngineRunner(Runner):
 
     def profile_for(self, inputs: Arrays) -> int:
         return self._fixed_profiles.get(tuple(inputs[name].shape for name in self._inputs), self._ranged_profile)
+
+    def _require_open(self) -> None:
+        if self.engine is None:
+            raise UserError("This model has been closed. Read its stream to the end before you close it.")
 
     def _start(self, slot: ExecutionSlot, inputs: Arrays, borrow: bool) -> None:
         large = slot.prepare(inputs)
@@ -174,21 +183,25 @@ class EngineRunner(Runner):
 
     def _first_slot(self, profile: int) -> ExecutionSlot:
         pool = self._pools[profile]
-        if not pool:
-            pool.append(self._add_slot(profile))
-        return pool[0]
+        for slot in pool:
+            if slot not in self._in_flight:
+                return slot
+        pool.append(self._add_slot(profile))
+        return pool[-1]
 
     def _idle_slot(self, profile: int, busy: list[ExecutionSlot]) -> ExecutionSlot | None:
-        self._first_slot(profile)
-        pool = self._pools[profile]
+        """None where one of `busy` has to finish first."""
+        pool, taken = self._pools[profile], self._in_flight.union(busy)
         if len(busy) >= SLOTS:
             return None
-        if not self._is_full and all(slot in busy for slot in pool):
+        if not (busy and pool):
+            return self._first_slot(profile)
+        if not self._is_full and taken.issuperset(pool):
             try:
                 pool.append(self._add_slot(profile))
             except OutOfGpuMemory:  # fewer slots give the same answers, only later
                 self._is_full = True
-        return next((slot for slot in pool if slot not in busy), None)
+        return next((slot for slot in pool if slot not in taken), None)
 
     def _reserve(self, size: int) -> None:
         needed = self._reserved_bytes + size
@@ -202,6 +215,7 @@ class EngineRunner(Runner):
         self._reserved_bytes = needed
 
     def _add_slot(self, profile: int) -> ExecutionSlot:
+        self._require_open()
         trt, engine = self.trt, self.engine
         with trt.errors() as logged:
             if self._config:
