@@ -107,6 +107,16 @@ def test_layers_that_cannot_step_together_are_left(model):
     rewritten(model)
 
 
+def test_a_decoder_that_is_written_out_step_by_step_keeps_one_copy_of_its_weights():
+    lines = (
+        f"""low{n} = GRU <hidden_size = 8> (x{n}, w, r)  between{n} = Squeeze (low{n}, one)
+        high{n} = GRU <hidden_size = 8> (between{n}, w, s)  x{n + 1} = Squeeze (high{n}, one)"""
+        for n in range(6)
+    )
+    text = f"g (float[1, 3, 8] x0) => (float[1, 3, 8] x6) {{ {' '.join(lines)} }}"
+    rewritten(parsed(text, **dict.fromkeys("wrs", (1, 24, 8)), one=np.int64([1])))
+
+
 def masked_loops(second_state="h"):
     def loop(n, state, direction):
         return f"""last{n}, steps{n} = Scan <num_scan_inputs = 2, scan_input_directions = [{direction}, {direction}],
@@ -130,6 +140,19 @@ def test_two_masked_directions_become_one_loop():
     rewritten(masked_loops(second_state="last0"))
 
 
+def test_loops_over_two_inputs_of_free_length_stay_apart():
+    model = masked_loops()
+    for value in model.graph.input[:2]:
+        value.type.tensor_type.shape.dim[0].Clear()
+        model.graph.input.append(value)
+        model.graph.input[-1].name += "2"
+    for value in model.graph.output[1::2]:
+        value.type.tensor_type.shape.dim[0].Clear()
+    assert for_speed(copy.deepcopy(model)) == ("loops",)
+    model.graph.node[1].input[1:] = ["x2", "mask2"]
+    assert for_speed(model) == ()
+
+
 def transformer(tail="y = Gather <axis = 1> (normal, last)", shape="2, 8"):
     text = f"""g (float[2, 5, 8] x, float[2, 1, 5] bias) => (float[{shape}] y) {{
         q = MatMul (x, wq)  k = Transpose <perm = [0, 2, 1]> (x)  small_q = Mul (q, root)  small_k = Div (k, two)
@@ -150,6 +173,19 @@ def test_attention_is_scaled_on_its_scores_and_only_the_token_that_is_read_goes_
 
 def test_every_token_goes_on_where_something_else_reads_them():
     rewritten(transformer("token = Gather <axis = 1> (normal, last) y = MatMul (normal, wq)", "2, 5, 8"), "attention")
+
+
+def test_a_normalisation_with_a_scale_for_each_step_sees_them_all():
+    model = transformer()
+    scale = np.random.default_rng(0).random((5, 8), np.float32)
+    model.graph.initializer[3].CopyFrom(onnx.numpy_helper.from_array(scale, "gamma"))
+    assert for_speed(model) == ("attention",)
+
+
+def test_scores_that_two_softmaxes_read_are_scaled_once():
+    text = """g (float[5, 5] x) => (float[5, 5] y, float[5, 5] z) { once = Mul (x, half)  twice = Mul (once, half)
+        scores = MatMul (twice, x)  y = Softmax (scores)  z = Softmax <axis = 0> (scores) }"""
+    rewritten(parsed(text, half=np.float32(0.5)), "attention")
 
 
 def projections():

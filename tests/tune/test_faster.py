@@ -122,7 +122,7 @@ def test_a_faster_variant_with_other_answers_or_no_engine_is_not_kept(tmp_path, 
 
     card.speed = speed
     for name, layout in LAYOUTS.items():
-        monkeypatch.setitem(LAYOUTS, name, layout._replace(at=doubling))
+        monkeypatch.setitem(recipe.REWRITES, name, layout._replace(at=doubling))
     export = searched(tmp_path)
     assert list(outcomes(export).values()) == ["no_faster", "different", "different", "refused", "refused", "refused"]
     assert (
@@ -135,7 +135,7 @@ def test_a_winner_is_held_to_the_original_and_not_only_to_the_engine_before_it(t
     monkeypatch.setattr(race.Race, "_agree", lambda *_: True)
     card.speed = lambda graph, _: len(graph.node)
     monkeypatch.setattr(variants, "LEVELS", ())
-    monkeypatch.setitem(LAYOUTS, "padded_channels", LAYOUTS["padded_channels"]._replace(at=doubling))
+    monkeypatch.setitem(recipe.REWRITES, "padded_channels", LAYOUTS["padded_channels"]._replace(at=doubling))
     assert outcomes(searched(tmp_path))["With channels padded to a multiple of eight"] == "different"
 
 
@@ -158,9 +158,24 @@ def test_with_no_gpu_the_model_converts_and_the_result_says_why_nothing_was_sear
     assert results.search is None and faster.NEEDS_GPU in results.remarks
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_candidate_that_a_default_rewrite_spoils_is_built_without_it(tmp_path, monkeypatch, precision):
-    monkeypatch.setitem(SPEED_REWRITES, "patches", SPEED_REWRITES["patches"]._replace(at=doubling))
+def raising(site):
+    doubling(site)
+    raise KeyError(site.node.name)
+
+
+def not_for_the_cpu(site):
+    site.finish_with(0, "Cast", to=onnx.TensorProto.FLOAT)
+    site.node.output[0] = site.editor.fresh("exact")
+    narrow = site.add("Relu", site.add("Cast", site.node.output[0], to=onnx.TensorProto.BFLOAT16))
+    site.graph.node[-3].input[0] = narrow
+    return True
+
+
+@pytest.mark.parametrize(
+    ("precision", "spoiler"), [("fp32", doubling), ("fp16", doubling), ("fp16", raising), ("fp32", not_for_the_cpu)]
+)
+def test_a_candidate_that_a_default_rewrite_spoils_is_built_without_it(tmp_path, monkeypatch, precision, spoiler):
+    monkeypatch.setitem(recipe.REWRITES, "patches", SPEED_REWRITES["patches"]._replace(at=spoiler))
     export = convert(huge_sums(gain=1), tmp_path, precision=precision, samples=pictures(tmp_path))
     engine = export.manifest.results.engine
     assert (engine.precision, engine.rewrites, export.manifest.results.verdict != "mismatch") == (precision, (), True)

@@ -81,9 +81,9 @@ def test_a_constant_that_a_mask_shares_keeps_its_value_for_the_other_reader():
     assert [onnx.numpy_helper.to_array(weight)[1] for weight in model.graph.initializer] == [-1e9, -1e4]
 
 
-def guarded(value):
+def guarded(value, first="Relu"):
     def make(add, _, x):
-        weights = add("softmax", "Softmax", add("masked", "Add", x, np.float32([0, value])))
+        weights = add("softmax", "Softmax", add("masked", "Add", add("first", first, x), np.float32([0, value])))
         return {"y": add("mended", "Where", add("is_nan", "IsNaN", weights), 0.0, weights)}
 
     return models.graph_of([TensorSpec("x", "float32", (2,))], make)
@@ -91,13 +91,19 @@ def guarded(value):
 
 def test_a_finite_mask_needs_no_guard_against_nan():
     model = guarded(LOWEST)
-    assert soften_masks(model) and [node.op_type for node in model.graph.node] == ["Add", "Softmax"]
+    assert soften_masks(model) and [node.op_type for node in model.graph.node] == ["Relu", "Add", "Softmax"]
     assert answers(model, x=np.float32([1, 3])).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("first", "shut"), [("Identity", -np.inf), ("Log", 0)])
+def test_the_guard_stays_where_infinity_can_come_from_the_input(first, shut):
+    model = guarded(LOWEST, first)
+    assert soften_masks(model) and answers(model, x=np.float32([shut, shut])).tolist() == [0, 0]
 
 
 def test_infinity_stays_where_the_graph_mends_its_nan_and_is_no_overflow():
     model = guarded(-np.inf)
-    masked = model.graph.node[0].output[0]
+    masked = model.graph.node[1].output[0]
     assert not soften_masks(model)
     assert largest_values(model, [masked], [{"x": np.float32([3, 1])}]) == {masked: 3}
 

@@ -51,9 +51,24 @@ def soften_masks(model: onnx.ModelProto) -> bool:
                 keeps_infinity |= bool(np.isinf(values).any())
     if changed:
         for softmax in () if keeps_infinity else flow.masked:
-            _drop_nan_guard(editor, softmax)
+            if not _may_get_infinity(editor, softmax):
+                _drop_nan_guard(editor, softmax)
         prune(model)
     return changed
+
+
+def _may_get_infinity(editor: Editor, softmax: onnx.NodeProto) -> bool:
+    """From a second mask, which the user gives as numbers to add, or which is the logarithm of ones and zeros."""
+    given = {it.name for it in editor.model.graph.input if it.type.tensor_type.elem_type == onnx.TensorProto.FLOAT}
+    waiting, seen = list(softmax.input), set(softmax.input)
+    while waiting:
+        node = editor.producers.get(name := waiting.pop())
+        if name in given or (node and node.op_type == "Log"):
+            return True
+        if node and node.op_type in _PASSES_ON:
+            waiting += set(node.input) - seen
+            seen.update(node.input)
+    return False
 
 
 def _drop_nan_guard(editor: Editor, softmax: onnx.NodeProto) -> None:

@@ -36,9 +36,10 @@ _MAX_TERMS = 8
 
 def fuse_layer_norms(editor: Editor, shapes: Shapes) -> None:
     means = {(node.input[0], _axis(node, shapes)): graph for graph, node in editor.nodes("ReduceMean")}
+    names = {id(graph): {node.name for node in graph.node} for graph in editor.graphs}
     for (x, axis), graph in means.items():
         if axis is not None and shapes[x].element == onnx.TensorProto.FLOAT:
-            _Normalisation(editor, shapes, x, axis).fuse(graph)
+            _Normalisation(editor, shapes, x, axis).fuse(graph, names[id(graph)])
 
 
 def _axis(mean: onnx.NodeProto, shapes: Shapes) -> int | None:
@@ -57,8 +58,7 @@ class _Normalisation:
         self.known: dict[str, Polynomial] = {x: {_X: _UNIT}}
         self.epsilon: float | None = None
 
-    def fuse(self, graph: onnx.GraphProto) -> None:
-        own = {node.name for node in graph.node}
+    def fuse(self, graph: onnx.GraphProto, own: set[str]) -> None:
         reached, waiting = [], [self.x]
         while waiting:
             for node in self.editor.readers.get(waiting.pop(), ()):

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
 
 from trtstudio.measure.rounding import Rewrite, copy_graphs
 from trtstudio.rewrite.layouts import LAYOUTS
-from trtstudio.rewrite.speed import DEFAULT_REWRITES, SPEED_REWRITES, for_speed
+from trtstudio.rewrite.speed import DEFAULT_REWRITES, SPEED_REWRITES
 from trtstudio.runtime.spec import ExportSpec
 
+log = logging.getLogger(__name__)
 REWRITES = SPEED_REWRITES | LAYOUTS
+
+
+class _RewriteFailed(Exception):
+    """Its argument is the rewrite's name."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,16 @@ class GraphRecipe:
     rewrites_first: bool = False  # for a precision whose casts would hide what they look for
 
     def write(self, source: Path, target: Path, export_spec: ExportSpec) -> tuple[str, ...]:
-        """Gives the rewrites that changed a graph."""
+        """Gives the rewrites that changed a graph. One that fails is left out, since no model needs it."""
         changed: set[str] = set()
 
         def rewritten(model: onnx.ModelProto) -> onnx.ModelProto:
-            changed.update(for_speed(model, self.rewrites))
-            changed.update(name for name, layout in LAYOUTS.items() if name in self.rewrites and layout.apply(model))
+            for name, rewrite in REWRITES.items():
+                try:
+                    if name in self.rewrites and rewrite.apply(model):
+                        changed.add(name)
+                except Exception as error:
+                    raise _RewriteFailed(name) from error
             return model
 
         def written(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -37,5 +47,10 @@ class GraphRecipe:
                 model = step(model) if step else model
             return model
 
-        copy_graphs(source, target, export_spec, written)
+        try:
+            copy_graphs(source, target, export_spec, written)
+        except _RewriteFailed as failure:  # it may have left the graph half changed
+            log.info("The rewrite '%s' is left out.", failure, exc_info=True)
+            others = tuple(name for name in self.rewrites if name not in failure.args)
+            return replace(self, rewrites=others).write(source, target, export_spec)
         return tuple(name for name in REWRITES if name in changed)

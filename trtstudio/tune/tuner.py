@@ -24,6 +24,7 @@ from trtstudio.measure.compare import CPU_TOLERANCE, GPU_TOLERANCE, ReferenceOut
 from trtstudio.measure.rounding import Rewrite, copy_graphs, rounding_graphs
 from trtstudio.measure.tf32 import compare_model
 from trtstudio.measure.timing import time_model
+from trtstudio.runtime.errors import CpuRunFailed
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.outcome import engine_tolerance
 from trtstudio.runtime.spec import Arrays, ExportSpec
@@ -143,7 +144,12 @@ class Tuner:
             self.setbacks += 1
             title = PRECISION_TITLES["fp16" if candidate.precision == "mixed" else candidate.precision]
             return BuiltCandidate(replace(candidate, remark=f"TensorRT does not build this model in {title}."))
-        return self.measure(replace(written, candidate=replace(candidate, engine_bytes=size)))
+        try:
+            return self.measure(replace(written, candidate=replace(candidate, engine_bytes=size)))
+        except CpuRunFailed as error:
+            if not candidate.rewrites:
+                raise
+            return BuiltCandidate(replace(candidate, remark=str(error)))  # it is tried without them next
 
     def attempt(self, candidate: Candidate, recipe: GraphRecipe, runs: tuple[int, ...] | None = None) -> BuiltCandidate:
         """With the rewrites for speed and, if it then does not build or pass, without them."""

@@ -16,12 +16,14 @@ def scale_scores(site: RewriteSite) -> bool:
     """PyTorch scales the queries and the keys apart, and TensorRT then writes out a mask as large as all the scores."""
     if (product := _product(site, site.node.input[0])) is None:
         return False
-    scale = 1.0
+    scale, scores = 1.0, product.output[0]
+    if not site.shapes[scores].element:  # also where an earlier softmax has scaled the same product
+        return False
     for place, name in enumerate(product.input):
         if (scaled := _scaled(site, name)) is not None:
             product.input[place], scale = scaled[0], scale * scaled[1]
     if scale != 1:
-        factor = site.like(product.output[0], scale)
+        factor = site.like(scores, scale)
         RewriteSite(site.editor, site.shapes, site.graph, product).finish_with(0, "Mul", factor)
     return scale != 1
 

@@ -32,6 +32,7 @@ def pick_early(site: RewriteSite) -> bool:
             by_step = weights[1] is not None and len(weights[1].dims) == 2
         elif kind == "LayerNormalization":
             by_step = attributes(node).get("axis", -1) in (-1, 2) and steps == node.input[:1]
+            by_step &= len(node.output) == 1 and all(len(weight.dims) <= 1 for weight in weights if weight)
         else:
             by_step = kind in _ELEMENTWISE and all(len(weight.dims) <= 1 for weight in weights if weight)
         sizes = {(len(own := shapes[step].shape or ()), own[1:2]) for step in steps}

@@ -16,6 +16,7 @@ from trtstudio.runtime.spec import Array
 ACTIVATIONS = {"LSTM": ("Sigmoid", "Tanh", "Tanh"), "GRU": ("Sigmoid", "Tanh"), "RNN": ("Tanh",)}
 MIN_UNITS = 8  # TensorRT-RTX 1.6 never finishes building some smaller cells
 MAX_WIDTH = 1024  # of a stack; beyond it a step is bound by its product, half of which is zeros
+MAX_SHARERS = 4  # each merge copies the weights, and a decoder that is written out shares them among all its steps
 _KNOWN_ACTIVATIONS = {"Sigmoid", "Tanh", "Relu", "HardSigmoid"}
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
@@ -52,7 +53,8 @@ def lanes_from(site: RewriteSite) -> list[list[RecurrentLayer]]:
         return [[layer] for layer in own]
     (first,) = stack = own
     others = [node for node in site.graph.node if node.op_type == site.node.op_type and node is not site.node]
-    alike = [found[0] for node in others if len(found := _layers(site, node)) == 1 and found[0].cell == first.cell]
+    near = _near(site, others)
+    alike = [found[0] for node in near if len(found := _layers(site, node)) == 1 and found[0].cell == first.cell]
     for other in alike:
         is_beside = other.units == first.units and _is_same(site, other.node.input[0], site.node.input[0])
         if is_beside and not depends_on(site, [*first.node.input, *other.node.input], [first.node, other.node]):
@@ -66,6 +68,19 @@ def lanes_from(site: RewriteSite) -> list[list[RecurrentLayer]]:
     return [stack] if len(stack) > 1 else []
 
 
+def _near(site: RewriteSite, others: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Those that may lie beside the site's node or above it, told without reading a weight."""
+    near, steps = [], set(site.node.output[:1])
+    for node in others:
+        name = node.input[0]
+        while (maker := site.editor.producers.get(name)) and maker.op_type in (*_RESHAPES, "Transpose"):
+            name = maker.input[0]
+        if name in steps or _is_same(site, node.input[0], site.node.input[0]):
+            near.append(node)
+            steps.update(node.output[:1])
+    return near
+
+
 def _is_same(site: RewriteSite, one: str, other: str) -> bool:
     """Whether two tensors are one, or the same rearrangement of one."""
     first, second = map(site.editor.producers.get, (one, other))
@@ -76,17 +91,24 @@ def _is_same(site: RewriteSite, one: str, other: str) -> bool:
 
 
 def depends_on(site: RewriteSite, names: Sequence[str], nodes: Sequence[onnx.NodeProto]) -> bool:
-    """In the graph as it is now, since each merge makes new dependencies."""
+    seen = upstream(site, names)
+    return any(name and name in seen for node in nodes for name in node.output)
+
+
+def upstream(site: RewriteSite, names: Sequence[str]) -> set[str]:
+    """The tensors that these are made from, in the graph as it is now, since each merge makes new dependencies."""
     producers = {name: node for node in site.graph.node for name in node.output if name}
     seen, waiting = set(names), list(names)
     while waiting:
         if node := producers.get(waiting.pop()):
             waiting += (new := set(reads(node)) - seen)
             seen |= new
-    return any(name and name in seen for node in nodes for name in node.output)
+    return seen
 
 
 def _layers(site: RewriteSite, node: onnx.NodeProto) -> list[RecurrentLayer]:
+    if site.editor.uses[operand(node, 2)] > MAX_SHARERS:
+        return []
     settings, usual = attributes(node), ACTIVATIONS[node.op_type]
     kernels, recurrents, biases = (site.editor.value(operand(node, place)) for place in (1, 2, 3))
     if kernels is None or recurrents is None or (biases is None and operand(node, 3)) or not node.output:

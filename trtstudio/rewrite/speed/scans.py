@@ -16,7 +16,7 @@ from trtstudio.ir.provenance import sources_of
 from trtstudio.ir.shapes import with_stand_in_sizes
 from trtstudio.ir.site import RewriteSite
 from trtstudio.rewrite.speed.recurrent import flipped
-from trtstudio.rewrite.speed.recurrent_layers import MIN_UNITS, depends_on
+from trtstudio.rewrite.speed.recurrent_layers import MIN_UNITS, depends_on, upstream
 
 _PRODUCTS = ("MatMul", "Gemm")
 _BROADCASTS = {"Add", "Sub", "Mul", "Div", "Where", "Greater", "Less", "Min", "Max", *_PRODUCTS}
@@ -28,12 +28,22 @@ _SETTINGS = {"body", "num_scan_inputs", "scan_input_directions", "scan_output_di
 def merge_scans(site: RewriteSite) -> bool:
     one = site.node
     others = [node for node in site.graph.node if operator(node) == "Scan" and node is not one and node.output]
-    if not (one.output and others):
+    others = [node for node in others if one.output and _may_be_as_long(site, one, node)]
+    if not others:
         return False
     site = replace(site, shapes=with_stand_in_sizes(site.editor.model))
     if other := next((node for node in others if _are_twins(site, one, node)), None):
         _merge(site, one, other)
     return other is not None
+
+
+def _may_be_as_long(site: RewriteSite, one: onnx.NodeProto, other: onnx.NodeProto) -> bool:
+    """Free lengths that come from different inputs, as a question's and an answer's do, may differ at any run."""
+    if all((site.shapes[node.input[-1]].shape or (None,))[0] for node in (one, other)):
+        return True
+    inputs = {value.name for value in site.graph.input}
+    ours, theirs = (upstream(site, node.input[-attributes(node)["num_scan_inputs"] :]) for node in (one, other))
+    return inputs & ours == inputs & theirs
 
 
 def _are_twins(site: RewriteSite, one: onnx.NodeProto, other: onnx.NodeProto) -> bool:
@@ -69,7 +79,7 @@ def _outline(site: RewriteSite, body: onnx.GraphProto) -> list[object] | None:
         if kind == "Slice" and len(node.input) < 4:
             return None
         operands = [numbers[name] if name in numbers else tuple(weights[name].dims) for name in data]
-        outline.append((kind, attributes(node), operands, [np.ravel(value).tolist() for value in settings]))
+        outline.append((kind, attributes(node), operands, [np.asarray(it).ravel().tolist() for it in settings]))
         numbers |= {name: len(numbers) + place for place, name in enumerate(node.output)}
     results = [numbers.get(value.name) for value in body.output]
     return None if None in results else [*outline, results]
