@@ -93,12 +93,12 @@ def timm_answers(folder, pictures):
 
 
 @in_pytorch
-def model_outputs(folder, auto_class, pictures, output):
+def model_outputs(folder, auto_class, pictures, output, **settings):
     import torch
     import transformers
     from PIL import Image
 
-    model = getattr(transformers, auto_class).from_pretrained(folder)
+    model = getattr(transformers, auto_class).from_pretrained(folder, **settings)
     pixels = transformers.AutoImageProcessor.from_pretrained(folder)([*map(Image.open, pictures)], return_tensors="pt")
     with torch.no_grad():
         return getattr(model(**pixels), output).numpy()

@@ -12,7 +12,7 @@ from tests.readers.huggingface.saving import (
     save_timm,
     timm_answers,
 )
-from trtstudio.core.errors import OpenQuestion
+from trtstudio.core.errors import OpenQuestion, UserError
 from trtstudio.runtime.images import fit_image
 
 pytestmark = pytest.mark.pytorch
@@ -94,6 +94,26 @@ def test_an_embedding_never_goes_through_a_random_pooler(tmp_path, architecture,
     source = save_model(tmp_path / "m", architecture, ("ViTImageProcessor", {"size": SQUARE}), **VIT)
     wanted = model_outputs(source, "AutoModel", PHOTOS, "last_hidden_state")[:, 0]
     assert np.allclose(outputs_of(converted(source, tmp_path, task=task), *PHOTOS), wanted, atol=0.05)
+
+
+@slow
+def test_a_model_of_pictures_and_text_gives_its_half_for_pictures(tmp_path):
+    processor = ("CLIPImageProcessor", {"size": {"shortest_edge": 32}, "crop_size": SQUARE})
+    source = save_model(tmp_path / "m", "CLIPModel", processor, vision_config=VIT, text_config=TINY, projection_dim=8)
+    export, wanted = (
+        converted(source, tmp_path),
+        model_outputs(source, "CLIPVisionModelWithProjection", PHOTOS, "image_embeds", projection_dim=8),
+    )
+    assert np.allclose(outputs_of(export, *PHOTOS), wanted, atol=0.02 * np.ptp(wanted))
+
+
+@slow
+def test_a_model_that_writes_captions_gives_its_encoder(tmp_path):
+    parts = {"encoder": VIT | {"model_type": "vit"}, "decoder": TINY | {"model_type": "bert", "vocab_size": 9}}
+    source = save_model(tmp_path / "m", "VisionEncoderDecoderModel", ("ViTImageProcessor", {"size": SQUARE}), **parts)
+    with pytest.raises(UserError, match="--task embed"):
+        converted(source, tmp_path)
+    assert outputs_of(converted(source, tmp_path, task="embed"), PHOTOS[0])[0].shape == (16,)
 
 
 @slow

@@ -145,7 +145,7 @@ def _require_room(name: str, cache: Path, size: int) -> None:
 def _progress_bar(name: str, before: int, total: int) -> type:
     from tqdm import tqdm
 
-    class Bar(tqdm):  # type: ignore[type-arg]
+    class Bar(tqdm):
         def __init__(self, *args: Any, **settings: Any) -> None:
             self._reported = 0.0
             super().__init__(*args, **settings | {"file": io.StringIO(), "disable": False})

@@ -36,7 +36,7 @@ class HubFolder:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.settings(CONFIG)
+        return dict(self.settings(CONFIG))
 
     @property
     def is_timm(self) -> bool:

@@ -114,7 +114,7 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
                 f"{folder.title} is of the kind '{config.get('model_type')}', which transformers "
                 f"{transformers.__version__} does not know. Export it to ONNX, and drop that file."
             )
-        own = getattr(transformers, (config.get("architectures") or [""])[0], None)
+        own: Any = getattr(transformers, (config.get("architectures") or [""])[0], None)
         is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
         loader = own if is_model and (kind != EMBEDDER or own.__name__.endswith(_HAS_ENCODER)) else loader
     variant = re.search(r"\.(fp16|bf16)", folder.weights[0])
@@ -131,9 +131,9 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
         output_loading_info=True,
     )
     missing = sorted(found["missing_keys"])
-    unused = ("pooler.", "mask_token", "masked_spec_embed") if kind == EMBEDDER else ("mask_token", "masked_spec_embed")
+    unused = ["mask_token", "masked_spec_embed", *["pooler."] * (kind == EMBEDDER)]
     if kind == EMBEDDER and model.config.is_encoder_decoder:
-        unused += ("decoder.",)
+        unused.append("decoder.")
     if lacking := [key for key in missing if not any(part in key for part in unused)]:
         raise UserError(
             f"{folder.title} lacks {count(len(lacking), 'weight')} that its config.json calls for, such as "

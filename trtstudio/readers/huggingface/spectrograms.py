@@ -54,7 +54,8 @@ class KaldiSpectrogram(torch.nn.Module):
         filters = mel_filter_bank(bins, mels, 20, rate // 2, rate, mel_scale="kaldi", triangularize_in_mel_space=True)
         self.power = _MelPower(framing, self._SIZE, self._HOP, filters)
         self.length = (extractor.max_length - 1) * self._HOP + frame
-        self._mean, self._spread = (extractor.mean, 2 * extractor.std) if extractor.do_normalize else (0, 1)
+        self._mean: float = extractor.mean if extractor.do_normalize else 0
+        self._spread: float = 2 * extractor.std if extractor.do_normalize else 1
 
     def forward(self, samples: Any) -> Any:
         levels = self.power(samples).clamp(min=float(np.finfo(np.float32).eps)).log()
@@ -69,4 +70,4 @@ def heard_length(samples: Any) -> Any:
     return ((samples != 0).int() * places).amax(1, keepdim=True)
 
 
-SPECTROGRAMS = {"WhisperFeatureExtractor": WhisperSpectrogram, "ASTFeatureExtractor": KaldiSpectrogram}
+SPECTROGRAMS: dict[str, Any] = {"WhisperFeatureExtractor": WhisperSpectrogram, "ASTFeatureExtractor": KaldiSpectrogram}
