@@ -41,7 +41,7 @@ class Net(nn.Module):
     def forward(self, x):
         return self.fc(F.max_pool2d(self.features(x), 2).view(-1, self.fc.in_features))
 """
-# A detector's statistics are set from noise, and its heads are spread, so that scores and boxes vary as if trained.
+# A detector gets its statistics from its pictures, and spread heads, so that scores and boxes vary as if trained.
 FINDING = """
 with torch.no_grad():
     for key, value in model.named_parameters():
@@ -50,8 +50,8 @@ with torch.no_grad():
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = 1.0
-    model.backbone.train()(torch.rand(2, 3, *size) * 4 - 2)
     pictures = F.interpolate(torch.rand(2, 3, 9, 9), size, mode="bilinear")
+    model.backbone.train()(pictures * 4.4 - 2)
     model.transform.min_size = (min(size),)
     (model.roi_heads if hasattr(model, "roi_heads") else model).score_thresh = 0.0
     found = [torch.cat([it["boxes"], it["scores"][:, None], it["labels"][:, None]], 1) for it in model.eval()(pictures)]

@@ -27,6 +27,7 @@ def finds_the_same(folder, *shapes, **others):
                 got = got * [image.width, image.height, image.width, image.height, 100, 1]
                 assert np.abs(got[:, None] - want * [1, 1, 1, 1, 100, 1]).max(2).min(0).max() < 0.25
                 assert np.abs(got[:20, 4] - 100 * want[:, 4]).max() < 0.05
+    assert detector.score_threshold > 0.01  # or the scores would agree by all being 0
     assert lowered.batched and lowered.declared_task == "detect"
     return lowered
 

@@ -16,7 +16,7 @@ CASES = {
     ),
     "faster_rcnn": (
         f"{kit.SMALL_RCNN}\nsize = 100, 150\n{kit.FINDING}\ntorch.save(model, file)",
-        "--trust-code --input 1x3x100x150 --score-threshold 0.3",
+        "--trust-code --input 1x3x100x150 --score-threshold 0.1",
     ),
 }
 

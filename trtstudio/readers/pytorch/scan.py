@@ -221,7 +221,8 @@ def _export(request: bytes) -> tuple[Exported, Path, object]:
     emit(Progress(None, "Following its layers"))
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
-    return pytorch_sidecar().call(calls.export, *pickle.loads(request), path), path, folder
+    recipe, wanted = pickle.loads(request)
+    return pytorch_sidecar().call(calls.export, recipe, wanted, path), path, folder
 
 
 @functools.lru_cache(maxsize=4)

@@ -41,7 +41,7 @@ class _Attempt(NamedTuple):
 
 def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]) -> LoadedModel:
     found = read_checkpoint(path)
-    state, attempts = found.states[place], {}
+    state, attempts = found.states[place], dict[str, _Attempt]()
     rows = [shape[0] for shape in state.shapes.values() if len(shape) > 1]
     with Definitions(code, rows[-1]) as definitions:
         named = dict(definitions.values())

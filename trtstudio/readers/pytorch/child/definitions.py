@@ -50,7 +50,7 @@ _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
 def _names_used(function: Any) -> dict[str, Any]:
     """By it, and by the author's functions that it calls; each with the global of that name."""
-    functions, names = [function] if inspect.isfunction(function) else [], {}
+    functions, names = [function] if inspect.isfunction(function) else [], dict[str, Any]()
     for own in functions:  # both lists grow
         codes = [own.__code__]
         for code in codes:

@@ -60,8 +60,12 @@ class _Flat(torch.nn.Module):
         return tuple(outputs.values())
 
 
-@torch.no_grad()
 def export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
+    with torch.no_grad():
+        return _export(model, request, path)
+
+
+def _export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
     flat = _Flat(model, request, watched=not isinstance(model.module, torch.jit.ScriptModule))
     recorder, inputs = flat.recorder, examples(model, request.inputs)
     recorded = recorder.layers if recorder else []
@@ -71,9 +75,9 @@ def export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
         if again := _with_squeezes(model, request, recorded):
             return export(model, again, path)
         names = _output_names(model, inputs, request)
-        if request.ends or not (recorder and (proto := _by_dynamo(model, inputs, request))):
+        if request.ends or not (recorder and (other := _by_dynamo(model, inputs, request))):
             return _refused(error, recorded, recorder.decisions if recorder else ())
-        flat.names, recorder = names, None
+        proto, flat.names, recorder = other, names, None
     if recorder and (again := _with_squeezes(model, request, recorded)):
         return export(model, again, path)
     if recorder and recorder.decisions:

@@ -55,8 +55,8 @@ def name_after_layers(
         for node in body.node:
             node.input[:] = [renamed.get(name, name) for name in node.input]
             node.output[:] = [renamed.get(name, name) for name in node.output]
-        for value in declared(body):
-            value.name = renamed.get(value.name, value.name)
+        for item in declared(body):
+            item.name = renamed.get(item.name, item.name)
     return result
 
 

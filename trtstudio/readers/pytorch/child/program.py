@@ -18,7 +18,7 @@ from trtstudio.core.graph import SourceNode
 from trtstudio.readers.pytorch.child.loading import WAS_TRAINING, words_of
 from trtstudio.readers.pytorch.child.recorder import Recorder, layer_of, role_of, scope_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.spec import Size, TensorSpec
 
 _A_GPU = re.compile(rb'"type": "(cuda|mps|xpu)", "index": \w+')
 _INNERMOST = re.compile(r"torch\.nn\.modules\.(?!container|transformer)")
@@ -92,7 +92,7 @@ def load_program(path: Path) -> LoadedModel:
         ) from error
     values = {node: node.meta.get("val") for node in graph.graph.find_nodes(op="placeholder")}
     was_training = _for_inference(graph, {node: it for node, it in values.items() if not torch.is_tensor(it)})
-    inputs, usual = [], {}
+    inputs, usual = [], dict[str, tuple[Size, ...]]()
     for node, value in values.items():
         if torch.is_tensor(value):
             dtype = "float32" if value.dtype.is_floating_point else str(value.dtype).removeprefix("torch.")

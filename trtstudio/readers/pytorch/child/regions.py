@@ -56,7 +56,7 @@ class Proposals(torch.nn.Module):
 
     def __init__(self, network: Any) -> None:
         super().__init__()
-        vars(self)["_network"] = network  # not as a child, since it is the parent
+        self.__dict__["_network"] = network  # not as a child, since it is the parent
 
     def forward(self, logits: list[Any], offsets: list[Any], anchors: Any, size: tuple[int, int]) -> tuple[Any, Any]:
         network = self._network
@@ -88,7 +88,7 @@ class RegionFeatures(torch.nn.Module):
 
     def __init__(self, pool: Any) -> None:
         super().__init__()
-        vars(self)["_pool"] = pool  # not as a child, so that this is drawn as one layer
+        self.__dict__["_pool"] = pool  # not as a child, so that this is drawn as one layer
 
     def forward(self, maps: dict[str, Any], regions: Any, size: tuple[int, int]) -> Any:
         pool = self._pool

@@ -14,7 +14,7 @@ from trtstudio.readers.pytorch.child import fused
 from trtstudio.readers.pytorch.child.loading import WAS_TRAINING, words_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.readers.pytorch.pickles import traced_inputs
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.spec import Size, TensorSpec
 
 _NOTES = "config.txt"  # in which Ultralytics writes the task and the class names
 _HAVE_A_MODE = ("dropout", "feature_dropout", "alpha_dropout", "batch_norm", "lstm", "gru", "rnn_tanh", "rnn_relu")
@@ -46,7 +46,10 @@ def load_script(path: Path) -> LoadedModel:
             f"The model's input '{other.name}' is of the type {other.type}, and an engine takes only tensors. "
             "Save a model whose forward takes tensors alone."
         )
-    inputs, usual = [TensorSpec(argument.name.partition(".")[0], "", None) for argument in needed], {}
+    inputs, usual = (
+        [TensorSpec(argument.name.partition(".")[0], "", None) for argument in needed],
+        dict[str, tuple[Size, ...]](),
+    )
     traced = traced_inputs(path)
     if len(traced) == len(inputs):
         for place, example in enumerate(traced):

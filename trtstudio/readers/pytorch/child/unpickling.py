@@ -47,7 +47,8 @@ def load_pickled(path: Path, keys: tuple[Any, ...], code: Path | None) -> Loaded
     if len(found.models) == len(found.states) == 1 and (state := fit(module, *found.states.values())):
         load_weights(module, state, path)
     size = getattr(module, "pretrained_cfg", {}).get("input_size")
-    labels = found.labels or tuple(sorted(numbers := getattr(module, "class_to_idx", {}), key=numbers.get))
+    numbers: dict[str, int] = getattr(module, "class_to_idx", {})
+    labels = found.labels or tuple(sorted(numbers, key=numbers.__getitem__))
     description = f"{type(module).__name__}, a pickled PyTorch model"
     facts = ModelFacts(description, inputs_of(module), likely_shapes=((1, *size),) if size else (), labels=labels)
     return wrapped(module, with_notes(facts, found.settings, module))
