@@ -8,13 +8,13 @@ from typing import ClassVar
 
 from trtstudio.core.graph import SourceNode
 from trtstudio.ir.lowered import FrameworkName, OriginalRunner
-from trtstudio.readers.pytorch.loader import Exported, ExportRequest, ModelFacts, Recipe
+from trtstudio.readers.pytorch.loader import Exported, ExportRequest, ModelFacts, StampedLoader
 from trtstudio.runtime.spec import TensorSpec
 
 
 @dataclass(frozen=True)
 class PyTorchOriginal:
-    recipe: Recipe
+    recipe: StampedLoader
     inputs: tuple[TensorSpec, ...]  # the whole model's, wherever the graph is cut
     outputs: tuple[str, ...]  # likewise
     wanted: tuple[str, ...]  # outputs, or layers
@@ -28,19 +28,21 @@ class PyTorchOriginal:
         return PyTorchRunner(self.recipe, self.inputs, self.outputs, self.wanted, self.watchable, self.squeezes)
 
 
-def facts_of(recipe: Recipe) -> ModelFacts:
+def facts_of(recipe: StampedLoader) -> ModelFacts:
     from trtstudio.readers.pytorch.child.loading import loaded
 
     return loaded(recipe).facts
 
 
-def try_inputs(recipe: Recipe, inputs: tuple[TensorSpec, ...]) -> tuple[tuple[TensorSpec, ...], bool, list[SourceNode]]:
+def try_inputs(
+    recipe: StampedLoader, inputs: tuple[TensorSpec, ...]
+) -> tuple[tuple[TensorSpec, ...], bool, list[SourceNode]]:
     from trtstudio.readers.pytorch.child import loading, proposals
 
     return proposals.try_inputs(loading.loaded(recipe), inputs)
 
 
-def export(recipe: Recipe, request: ExportRequest, path: Path) -> Exported:
+def export(recipe: StampedLoader, request: ExportRequest, path: Path) -> Exported:
     from trtstudio.readers.pytorch.child import exporting, loading
 
     return exporting.export(loading.loaded(recipe), request, path)

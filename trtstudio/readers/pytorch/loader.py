@@ -52,7 +52,7 @@ class Loader(Protocol):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class StampedLoader:
     """A loader, and the state of its files, so that a file that has changed is loaded again."""
 
     loader: Loader

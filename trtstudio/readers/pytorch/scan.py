@@ -24,7 +24,7 @@ from trtstudio.readers.inputs import given_shapes, is_open, known_sizes, require
 from trtstudio.readers.onnx.model import OnnxScan
 from trtstudio.readers.pytorch import calls
 from trtstudio.readers.pytorch.calls import PyTorchOriginal
-from trtstudio.readers.pytorch.loader import Exported, ExportRequest, Loader, Recipe
+from trtstudio.readers.pytorch.loader import Exported, ExportRequest, Loader, StampedLoader
 from trtstudio.runtime.spec import ImagePreprocessing, SizeRange, TensorSpec
 
 _WHAT_SIZE = "The file does not say what size the input '{}' has. Give the size that the model was trained on. {}"
@@ -36,7 +36,7 @@ class PyTorchScan:
     def __init__(self, loader: Loader, files: Sequence[Path], options: Options, format: str = "pytorch") -> None:
         self._files, self._options, self._format = tuple(files), options, format
         stamps = tuple((status.st_mtime_ns, status.st_size) for status in map(Path.stat, files))
-        self._recipe = Recipe(loader, stamps)
+        self._recipe = StampedLoader(loader, stamps)
         emit(Progress(None, "Loading it in PyTorch"))
         self.facts = pytorch_sidecar().call(calls.facts_of, self._recipe)
         self._inputs = self._settled_inputs()

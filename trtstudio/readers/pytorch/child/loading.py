@@ -18,14 +18,14 @@ from trtstudio.core.findings import Change
 from trtstudio.core.graph import shortened
 from trtstudio.readers.base import require_weights_within_limit
 from trtstudio.readers.pytorch.child.guard import audit
-from trtstudio.readers.pytorch.loader import LoadedModel, Recipe
+from trtstudio.readers.pytorch.loader import LoadedModel, StampedLoader
 from trtstudio.runtime.spec import TensorSpec
 
 WAS_TRAINING = Change("The model was saved in training mode. It is converted in evaluation mode, as after eval().")
-_kept: list[tuple[Recipe, LoadedModel]] = []
+_kept: list[tuple[StampedLoader, LoadedModel]] = []
 
 
-def loaded(recipe: Recipe) -> LoadedModel:
+def loaded(recipe: StampedLoader) -> LoadedModel:
     if not (_kept and _kept[0][0] == recipe):
         _kept.clear()
         _prepare_process()

@@ -11,7 +11,7 @@ from trtstudio.ir.lowered import OriginalRunner
 from trtstudio.readers.pytorch.child.loading import examples, loaded, named_outputs, words_of
 from trtstudio.readers.pytorch.child.recorder import Recorder
 from trtstudio.readers.pytorch.child.squeezing import keeping_batch
-from trtstudio.readers.pytorch.loader import Recipe
+from trtstudio.readers.pytorch.loader import StampedLoader
 from trtstudio.runtime.errors import CpuRunFailed
 from trtstudio.runtime.spec import Arrays, TensorSpec
 
@@ -21,7 +21,7 @@ class PyTorchRunner(OriginalRunner):
 
     def __init__(
         self,
-        recipe: Recipe,
+        recipe: StampedLoader,
         inputs: Sequence[TensorSpec],
         outputs: Sequence[str],
         wanted: Sequence[str],
