@@ -35,8 +35,8 @@ def test_the_command_reports_every_topic_and_builds_an_engine(tmp_path):
     broken = stand_in(tmp_path, "tensorflow", "raise ImportError('libcudnn.so.9: cannot open shared object file')")
     done = command("doctor", "--json", PYTHONPATH=f"{broken}:{':'.join(sys.path)}")
     findings = {item["topic"]: item for item in json.loads(done.stdout)}
-    topics = ["System", "NVIDIA driver", "TensorRT", "Libraries", "TensorFlow", "Memory", "Disk", "Window"]
-    assert list(findings) == [*topics, "Test engine"]
+    topics = ["System", "NVIDIA driver", "TensorRT", "Libraries", "TensorFlow", "PyTorch", "Ultralytics"]
+    assert list(findings) == [*topics, "Memory", "Disk", "Window", "Test engine"]
     assert findings["Test engine"]["status"] == "ok" and "built a tiny engine" in findings["Test engine"]["text"]
     assert "libcudnn.so.9" in findings["TensorFlow"]["text"] and done.returncode == 1
     assert all(item["remedy"] for item in findings.values() if item["status"] != "ok")

@@ -22,7 +22,7 @@ from trtstudio.core.events import Progress, StageStarted, emit, tell
 from trtstudio.core.renaming import patiently
 from trtstudio.core.results import COMPONENTS, Finding
 from trtstudio.doctor.libraries import installed_packages
-from trtstudio.doctor.recipes import APART, Recipe, recipes_for
+from trtstudio.doctor.recipes import APART, ComponentRecipe, recipes_for
 from trtstudio.doctor.running_pip import DiskFull, run_pip
 from trtstudio.doctor.wording import gigabytes, pip
 from trtstudio.results.locking import locked
@@ -136,7 +136,7 @@ def _recorded(name: str) -> tuple[str, ...]:
     return tuple(read_object(_folder(name) / READY).get("requirements", ()))
 
 
-def _is_in_place(name: str, recipe: Recipe) -> bool:
+def _is_in_place(name: str, recipe: ComponentRecipe) -> bool:
     python = component_python(APART[name].within or name)
     if not python or _recorded(name) != recipe.requirements:
         return False
@@ -160,7 +160,7 @@ def _one_at_a_time() -> Iterator[None]:
         yield
 
 
-def _install(name: str, recipe: Recipe) -> None:
+def _install(name: str, recipe: ComponentRecipe) -> None:
     component, root = APART[name], components_folder()
     if os.path.lexists(destination := _folder(name)) and not (destination / READY).is_file():
         raise UserError(f"{destination} was not made by TRT Studio, so it is never replaced. Move it, and try again.")
@@ -229,7 +229,7 @@ def _load_error(python: Path, modules: Sequence[str], work: Path) -> str:
 class _Bar:
     """Follows the bytes on the disk, since pip tells of one file at a time, and nothing of unpacking."""
 
-    def __init__(self, recipe: Recipe, downloads: Path, packages: Path) -> None:
+    def __init__(self, recipe: ComponentRecipe, downloads: Path, packages: Path) -> None:
         self._recipe, self._downloads, self._packages = recipe, downloads, packages
         self._before, self._fraction = _size(packages), 0.0
 

@@ -22,7 +22,7 @@ _ONNX_RUNTIMES = {12: "1.26.0", 13: "1.32.0"}
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ComponentRecipe:
     requirements: tuple[str, ...]
     download_gb: float  # roughly, for the progress bar and the room that it asks for
     installed_gb: float
@@ -34,31 +34,33 @@ class ApartComponent(NamedTuple):
     packages: tuple[str, ...]  # the names that its main package goes by
     modules: tuple[str, ...]  # it is whole if these load
     purpose: str
-    recipes: Callable[[Hardware, int], tuple[Recipe, ...]]  # for a major version of CUDA; the best first
+    recipes: Callable[[Hardware, int], tuple[ComponentRecipe, ...]]  # for a major version of CUDA; the best first
     within: str = ""  # the component whose Python loads it
     licence: str = ""
 
 
-def _pytorch(hardware: Hardware, cuda: int) -> tuple[Recipe, ...]:
+def _pytorch(hardware: Hardware, cuda: int) -> tuple[ComponentRecipe, ...]:
     """Always one release, so that a model reads alike everywhere. The usual index has CUDA 13 for Linux alone."""
     is_linux = hardware.system == "linux"
-    usual = Recipe((*_TORCH, *_WITH_TORCH), *((3.0, 5.4) if is_linux else (0.3, 1.2)))
+    usual = ComponentRecipe((*_TORCH, *_WITH_TORCH), *((3.0, 5.4) if is_linux else (0.3, 1.2)))
     has_kernels = cuda == 13 or max(hardware.capabilities, default=(0, 0)) < _FIRST_BLACKWELL
     if not (cuda == 12 if is_linux else hardware.driver) or not has_kernels:
         return (usual,)
     build = _TORCH_BUILDS[cuda]
-    own = Recipe((*(f"{pin}+{build}" for pin in _TORCH), *_WITH_TORCH), 3.5, 6.5, f"{_TORCH_INDEX}/{build}")
+    own = ComponentRecipe((*(f"{pin}+{build}" for pin in _TORCH), *_WITH_TORCH), 3.5, 6.5, f"{_TORCH_INDEX}/{build}")
     caveat = "Its build for this GPU could not be had, so it runs on the CPU. Engines are not affected."
     return own, replace(usual, caveat=caveat)
 
 
-def _ultralytics(*_: object) -> tuple[Recipe, ...]:
+def _ultralytics(*_: object) -> tuple[ComponentRecipe, ...]:
     """The headless one, since a server has no libGL."""
-    return (Recipe(("ultralytics-opencv-headless==8.4.190",), 0.15, 0.45),)
+    return (ComponentRecipe(("ultralytics-opencv-headless==8.4.190",), 0.15, 0.45),)
 
 
-def _onnx_runtime(_: Hardware, cuda: int) -> tuple[Recipe, ...]:
-    return (Recipe((f"onnxruntime-gpu[cuda,cudnn]=={_ONNX_RUNTIMES[cuda]}", "onnx==1.24.0", "numpy>=2"), 1.6, 2.4),)
+def _onnx_runtime(_: Hardware, cuda: int) -> tuple[ComponentRecipe, ...]:
+    return (
+        ComponentRecipe((f"onnxruntime-gpu[cuda,cudnn]=={_ONNX_RUNTIMES[cuda]}", "onnx==1.24.0", "numpy>=2"), 1.6, 2.4),
+    )
 
 
 APART = {
@@ -85,7 +87,7 @@ APART = {
 }
 
 
-def recipes_for(name: str, hardware: Hardware, packages: Mapping[str, str]) -> tuple[Recipe, ...]:
+def recipes_for(name: str, hardware: Hardware, packages: Mapping[str, str]) -> tuple[ComponentRecipe, ...]:
     """A cluster's login node shows no GPU. Its TensorRT was chosen for the nodes, so that one's CUDA counts."""
     cuda = builds.choose(hardware).cuda if hardware.driver or hardware.jetpack else 0
     return APART[name].recipes(hardware, cuda or needed_cuda(packages, "tensorrt-rtx"))
