@@ -87,6 +87,7 @@ class Operator:
     outputs: tuple[LiteTensor, ...]
     options: Any
     custom_options: bytes | None  # None for a built-in operator
+    intermediates: tuple[LiteTensor, ...] = ()  # the steps of what a fused layer works out on the way
 
     @property
     def bodies(self) -> list[int]:
@@ -204,6 +205,7 @@ def _subgraph(model: Any, graph: Any, taken: Counter[str]) -> Subgraph:
                 outputs,
                 operator.builtinOptions or operator.builtinOptions2,
                 custom,
+                tuple(tensors[index] for index in _items(operator.intermediates)),
             )
         )
     ends = (tuple(tensors[index] for index in _items(side)) for side in (graph.inputs, graph.outputs))

@@ -11,14 +11,15 @@ from trtstudio.readers.keras.tensors.reductions import project, standardise
 from trtstudio.readers.keras.tensors.scans import scan
 from trtstudio.readers.keras.tensors.shaping import broadcast, move_axis, split
 from trtstudio.readers.keras.tensors.tensor import Tensor, clip, unary
-from trtstudio.readers.tflite.call import Call, Result, activated, real, step_range, to_steps
+from trtstudio.readers.tflite.call import Call, Result, activated, step_range, to_steps
+from trtstudio.readers.tflite.file import LiteTensor
 from trtstudio.runtime.spec import Array
 
 # Where each group of an LSTM's operands starts. A group has the input, forget, cell and output gates, in that order.
 _KERNELS, _RECURRENT, _BIASES, _NORMS = 1, 5, 12, 20
 _INPUT, _FORGET, _CELL, _OUTPUT = range(4)
 _PEEPHOLES = {_INPUT: 9, _FORGET: 10, _OUTPUT: 11}
-_PROJECTION, _PROJECTION_BIAS, _CELL_STATE = 16, 17, 19
+_PROJECTION, _PROJECTION_BIAS, _OUTPUT_STATE, _CELL_STATE = 16, 17, 18, 19
 
 
 def _over_time(
@@ -45,6 +46,9 @@ def _lstm(call: Call) -> Tensor:
         np.concatenate([call.array(first + gate) for gate in gates]) for first in (_KERNELS, _RECURRENT, _BIASES)
     )
     normalises, cell_state = call.has(_NORMS + _FORGET), call.tensor(_CELL_STATE)
+    # LiteRT rounds the hidden state once. The state and the result each read those numbers by their own steps.
+    state, inner = call.tensor(_OUTPUT_STATE), call.operator.intermediates[4:]
+    written = inner[0] if inner and inner[0].step and not call.has(_PROJECTION) else state
     bound = options.cellClip or np.inf
     if cell_state.step:
         bound = min(bound, step_range(cell_state)[1] * cell_state.step[1])
@@ -69,10 +73,16 @@ def _lstm(call: Call) -> Tensor:
                 hidden, call.array(_PROJECTION).T, call.array(_PROJECTION_BIAS) if call.has(_PROJECTION_BIAS) else None
             )
             hidden = clip(hidden, -options.projClip, options.projClip) if options.projClip else hidden
-        return [real(to_steps(hidden, result), result), cell]
+        return [_reread(hidden, written, state), cell]
 
     sizes = [recurrent.shape[1], len(recurrent) // len(gates)]
-    return _over_time(call, kernel, None if normalises else bias, sizes, step)
+    return _reread(_over_time(call, kernel, None if normalises else bias, sizes, step), state, result)
+
+
+def _reread(x: Tensor, written: LiteTensor, read: LiteTensor) -> Tensor:
+    if not (written.step and read.step):
+        return x
+    return (to_steps(x, written) + float(written.step[2] - read.step[2])) * read.step[1]
 
 
 def _rnn(call: Call) -> Tensor:
