@@ -82,7 +82,7 @@ def _as_keras_was(keras: Any, script: Script) -> None:
         layer.__init__ = functools.partialmethod(layer.__init__, **defaults)
 
 
-class _Run:
+class _ScriptRun:
     """One run of the file, a statement at a time. One that fails, as for want of the author's data, is passed over."""
 
     def __init__(self, script: Script, keras: Any) -> None:
@@ -228,13 +228,13 @@ class _Run:
         return tally(tuple(weight.shape) for weight in weights) == self._script.shapes
 
 
-def _fitting(script: Script) -> tuple[_Run, dict[str, Any]]:
+def _fitting(script: Script) -> tuple[_ScriptRun, dict[str, Any]]:
     """What the file itself builds goes before what its functions build when we call them."""
     keras = import_keras(script.major)
     prepare_for(script.code, keras)
     if script.major == 2:
         _as_keras_was(keras, script)
-    run = _Run(script, keras)
+    run = _ScriptRun(script, keras)
     with run.restrained():
         for models in (run.top_level, run.from_builders):
             if fitting := {name: model for name, model in models() if run.fits(name, model)}:
