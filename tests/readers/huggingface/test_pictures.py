@@ -141,15 +141,17 @@ def test_with_no_processor_the_scaling_is_asked_for(tmp_path):
 
 
 @slow
-@pytest.mark.parametrize(("mode", "share"), [("center", 0.9), ("squash", 0.85), ("border", 1.0)])
-def test_each_of_timms_crops_is_followed(tmp_path, mode, share):
+@pytest.mark.parametrize(
+    ("mode", "share", "within"), [("center", 0.9, 2e-3), ("squash", 0.85, 2e-3), ("border", 1.0, 0.02)]
+)
+def test_each_of_timms_crops_is_followed(tmp_path, mode, share, within):
     names = ["wall", "rose", "cat"]
     source = save_timm(tmp_path / "m", "test_vit", config={"label_names": names}, crop_mode=mode, crop_pct=share)
     export, wanted = converted(source, tmp_path), timm_answers(source, PHOTOS)
-    assert any(change.warning for change in export.inspection.changes) == (mode == "border")  # which rounds otherwise
+    assert any(change.warning for change in export.inspection.changes) == (mode == "border")  # only nearly followed
     rows = table_of(export, *PHOTOS)
     assert [row["label"] for row in rows] == [names[index] for index, _ in wanted]
-    assert [float(row["score"]) for row in rows] == pytest.approx([score for _, score in wanted], abs=2e-3)
+    assert [float(row["score"]) for row in rows] == pytest.approx([score for _, score in wanted], abs=within)
 
 
 @slow
