@@ -38,7 +38,7 @@ def find_predictions(model: GraphFile) -> tuple[str, ...]:
     """Empty where the graph does not train."""
     if not any(map(interface.GRADIENTS.search, model.graph)):
         return ()
-    network = _Network(model)
+    network = _TrainingGraph(model)
     ends = network.untrained(network.ends()) or network.generated() or network.ends()
     return tuple(name for name in model.graph if name in ends)
 
@@ -48,7 +48,7 @@ def class_logits(model: GraphFile) -> set[str]:
     return {root(model.graph, node.inputs[0], frozenset({"Reshape"})).node for node in losses}
 
 
-class _Network:
+class _TrainingGraph:
     def __init__(self, model: GraphFile) -> None:
         self._graph = graph = dict(model.graph)
         self._contexts = model.flow.contexts

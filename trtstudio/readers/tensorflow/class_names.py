@@ -21,25 +21,25 @@ from trtstudio.readers.tensorflow.files import GraphSource
 
 
 @dataclass(frozen=True)
-class NamesFile:
+class FoundNames:
     files: tuple[Path, ...] = ()  # one at most
     warnings: tuple[Change, ...] = ()
 
 
-def names_file(source: GraphSource, given: Sequence[Path], is_detector: bool, options: Options) -> NamesFile:
+def names_file(source: GraphSource, given: Sequence[Path], is_detector: bool, options: Options) -> FoundNames:
     file = source.content if isinstance(source.content, Path) else source.checkpoint
     if options.names or not file:
-        return NamesFile()
+        return FoundNames()
     folder = file.parent
     # The API's exporters put a SavedModel one folder down.
     folders = [folder, folder / "assets", *([folder.parent] if folder.name == "saved_model" else [])]
     found = given or [path for near in folders if is_detector for path in files_in(near) if _is_label_map(path)]
     if len({path.read_bytes() for path in found}) > 1:
-        return NamesFile(warnings=(_numbered(f"{listed(found)} differ. Give the right one with --names FILE."),))
-    return NamesFile(tuple(found[:1]))
+        return FoundNames(warnings=(_numbered(f"{listed(found)} differ. Give the right one with --names FILE."),))
+    return FoundNames(tuple(found[:1]))
 
 
-def named(lowered: Lowered, names: NamesFile) -> Lowered:
+def named(lowered: Lowered, names: FoundNames) -> Lowered:
     if not names.files:
         return lowered
     (path,), detector = names.files, lowered.detector

@@ -15,7 +15,7 @@ from trtstudio.readers.keras.tensors import activations, reductions
 from trtstudio.readers.keras.tensors.nodes import literal
 from trtstudio.readers.keras.tensors.shaping import expand_dims, move_axis
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, clip, lift, unary, where, with_rank
-from trtstudio.readers.tflite.call import Call, Complex, Result, literal_tensor
+from trtstudio.readers.tflite.call import Complex, OperatorCall, Result, literal_tensor
 
 _UNARY = {
     "LOGISTIC": "Sigmoid", "TANH": "Tanh", "RELU": "Relu", "HARD_SWISH": "HardSwish", "EXP": "Exp", "LOG": "Log",
@@ -38,19 +38,19 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _unary(op: str, call: Call) -> Tensor:
+def _unary(op: str, call: OperatorCall) -> Tensor:
     return unary(op, call.x())
 
 
-def _binary(op: str, call: Call) -> Tensor:
+def _binary(op: str, call: OperatorCall) -> Tensor:
     return binary(op, call.x(0), call.x(1))
 
 
-def _reduce(function: Callable[..., Tensor], call: Call) -> Tensor:
+def _reduce(function: Callable[..., Tensor], call: OperatorCall) -> Tensor:
     return function(call.x(), call.integers(1), call.options.keepDims)
 
 
-def _floor_mod(call: Call) -> Tensor:
+def _floor_mod(call: OperatorCall) -> Tensor:
     x, y = call.every()
     return x - unary("Floor", x / y) * y if x.dtype == "float32" else binary("Mod", x, y)
 
@@ -59,7 +59,7 @@ def _squared(x: Tensor) -> Tensor:
     return x * x
 
 
-def _cast(call: Call) -> Tensor:
+def _cast(call: OperatorCall) -> Tensor:
     """It takes the stored numbers, whatever they stand for."""
     source, result = call.tensor(0), call.operator.outputs[0]
     x = _complex(call).real if source.dtype.startswith("complex") else call.held(0)
@@ -67,23 +67,23 @@ def _cast(call: Call) -> Tensor:
     return (x.to("int32") - result.step[2]) * result.step[1] if result.step else x
 
 
-def _dequantize(call: Call) -> Tensor:
+def _dequantize(call: OperatorCall) -> Tensor:
     """Weights stay constants, so that a convolution can take them."""
     return call.x() if not call.held(0).is_constant else literal_tensor(call.array(0))
 
 
-def _softmax(call: Call) -> Tensor:
+def _softmax(call: OperatorCall) -> Tensor:
     return reductions.softmax(call.x() if call.options.beta == 1 else call.x() * call.options.beta)
 
 
-def _gelu(call: Call) -> Tensor:
+def _gelu(call: OperatorCall) -> Tensor:
     x = call.x()
     if call.options and call.options.approximate:
         return 0.5 * x * (1.0 + unary("Tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return x * (unary("Erf", x / math.sqrt(2)) + 1.0) * 0.5
 
 
-def _select(call: Call) -> Tensor:
+def _select(call: OperatorCall) -> Tensor:
     """In its first form, a vector chooses whole rows."""
     test, chosen, otherwise = call.every()
     if call.operator.op == "SELECT" and test.rank == 1:
@@ -91,18 +91,18 @@ def _select(call: Call) -> Tensor:
     return where(test, chosen, otherwise)
 
 
-def _cumsum(call: Call) -> Tensor:
+def _cumsum(call: OperatorCall) -> Tensor:
     x, options = call.x(), call.options
     place = literal(x.places[x.axis(call.integers(1)[0])], np.int64)
     return x.map("CumSum", place, exclusive=int(options.exclusive), reverse=int(options.reverse))
 
 
-def _one_hot(call: Call) -> Tensor:
+def _one_hot(call: OperatorCall) -> Tensor:
     hits = move_axis(reductions.one_hot(call.x(), call.integers(1)[0]), -1, call.options.axis)
     return where(hits > 0.0, call.x(2), call.x(3))
 
 
-def _fake_quant(call: Call) -> Tensor:
+def _fake_quant(call: OperatorCall) -> Tensor:
     options = call.options
     first, last = int(options.narrowRange), 2**options.numBits - 1
     scale: float = (options.max - options.min) / (last - first)
@@ -110,23 +110,23 @@ def _fake_quant(call: Call) -> Tensor:
     return clip(unary("Floor", call.x() / scale + 0.5), float(first - zero), float(last - zero)) * scale
 
 
-def _bucketize(call: Call) -> Tensor:
+def _bucketize(call: OperatorCall) -> Tensor:
     return reductions.reduce("Sum", expand_dims(call.x(), -1) >= lift(np.asarray(call.options.boundaries)), -1)
 
 
-def _complex(call: Call) -> Complex:
+def _complex(call: OperatorCall) -> Complex:
     if not isinstance(value := call.values[0], Complex):
         raise Unreadable("It works on complex numbers that no Fourier transform gave, which is not supported.")
     return value
 
 
-ARITHMETIC: dict[str, Callable[[Call], Result]] = {
+ARITHMETIC: dict[str, Callable[[OperatorCall], Result]] = {
     **{name: partial(_unary, op) for name, op in _UNARY.items()},
     **{name: partial(_binary, op) for name, op in _BINARY.items()},
     **{name: partial(_reduce, function) for name, function in _REDUCTIONS.items()},
-    "QUANTIZE": Call.x,
+    "QUANTIZE": OperatorCall.x,
     "DEQUANTIZE": _dequantize,
-    "DENSIFY": Call.x,
+    "DENSIFY": OperatorCall.x,
     "FAKE_QUANT": _fake_quant,
     "CAST": _cast,
     "RELU6": lambda call: clip(call.x(), 0.0, 6.0),

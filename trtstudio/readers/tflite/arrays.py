@@ -14,13 +14,13 @@ from trtstudio.readers.keras.tensors import shaping
 from trtstudio.readers.keras.tensors.nodes import Dim, PendingNode, PendingValue, Span, apply, integers
 from trtstudio.readers.keras.tensors.shaping import broadcast, count_to, cut, expand_dims, gather, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, clip, lift, where, with_rank
-from trtstudio.readers.tflite.call import EMPTY, Call, Result, Value
+from trtstudio.readers.tflite.call import EMPTY, OperatorCall, Result, Value
 from trtstudio.readers.tflite.layers import pairs
 
 _LONGEST_RANGE = 1 << 22
 
 
-def _reshape(call: Call) -> Tensor:
+def _reshape(call: OperatorCall) -> Tensor:
     """The first files have the shape among the options, and some a useless second input too."""
     if len(call.values) > 1 and call.values[1] is not None and len(call.tensor(1).shape) == 1:
         return reshape(call.x(), call.sizes(1))
@@ -28,7 +28,7 @@ def _reshape(call: Call) -> Tensor:
     return reshape(call.x(), [] if shape is None else [size for size in np.asarray(shape).tolist() if size])
 
 
-def _squeeze(call: Call) -> Tensor:
+def _squeeze(call: OperatorCall) -> Tensor:
     axes = getattr(call.options, "squeezeDims", None)
     return shaping.squeeze(call.x(), None if axes is None else np.asarray(axes).tolist() or None)
 
@@ -42,7 +42,7 @@ def _from(x: Tensor, axis: int, start: Tensor, length: Dim) -> Tensor:
     return gather(x, count_to(length) + where(start < 0, start + x.shape[axis], start), axis)
 
 
-def _slice(call: Call) -> Tensor:
+def _slice(call: OperatorCall) -> Tensor:
     x, lengths = call.x(), call.sizes(2)
     if call.known.numbers(call.x(1)) is None and -1 not in lengths:
         for axis, length in enumerate(lengths):
@@ -56,7 +56,7 @@ def _span(x: Tensor, axis: int, start: Dim, stop: Dim | None) -> slice:
     return slice(None) if start == 0 and stop in (None, x.shape[axis]) else slice(start, stop)
 
 
-def _strided_slice(call: Call) -> Tensor:
+def _strided_slice(call: OperatorCall) -> Tensor:
     options, x, steps = call.options, call.x(), call.integers(3)
     rest = (1 << len(steps)) - 2
     takes_row = options.shrinkAxisMask == 1 and options.beginMask & options.endMask & rest == rest
@@ -83,7 +83,7 @@ def _equal_parts(x: Tensor, axis: int, count: int) -> list[Tensor]:
     return shaping.split(x, min(count, limits.NODES), axis)
 
 
-def _pad(call: Call) -> Tensor:
+def _pad(call: OperatorCall) -> Tensor:
     amounts = pairs(call.sizes(1))  # type: ignore[arg-type]
     x = call.x()
     if call.operator.op == "MIRROR_PAD":
@@ -96,7 +96,7 @@ def _pad(call: Call) -> Tensor:
     return Tensor(apply("Pad", x.value, widths, lift(fill).to(x.dtype).value), shape, x.dtype, x.order)
 
 
-def _gather(call: Call) -> Tensor:
+def _gather(call: OperatorCall) -> Tensor:
     x, indices, options = call.x(), call.x(1), call.options
     axis, shared = (
         x.axis(options.axis),
@@ -114,7 +114,7 @@ def _gathered(x: Tensor, indices: Tensor, shared: int = 0) -> Tensor:
     return Tensor(value, (*indices.shape[:-1], *x.shape[shared + indices.fixed(-1) :]), x.dtype)
 
 
-def _scatter(call: Call) -> Tensor:
+def _scatter(call: OperatorCall) -> Tensor:
     indices, updates, zeros = call.x(0).to("int64"), call.x(1), broadcast(lift(0).to(call.x(1).dtype), call.sizes(2))
     return Tensor(
         apply("ScatterND", zeros.laid(), indices.laid(), updates.laid(), reduction="add"), zeros.shape, zeros.dtype
@@ -132,12 +132,12 @@ def updated(x: Tensor, part: Tensor, starts: Tensor) -> Tensor:
     return where(inside, part, x)
 
 
-def _set_item(call: Call) -> Tensor:
+def _set_item(call: OperatorCall) -> Tensor:
     """Its last operand is where the rest of the list starts."""
     return updated(call.x(0), call.x(1), call.x(2) - 1)
 
 
-def _top_k(call: Call) -> list[Value]:
+def _top_k(call: OperatorCall) -> list[Value]:
     x, (count,) = call.x(), call.integers(1)
     node = PendingNode("TopK", (x.laid(), integers([count])), {"axis": -1}, 2)
     return [
@@ -145,7 +145,7 @@ def _top_k(call: Call) -> list[Value]:
     ]
 
 
-def _range(call: Call) -> Tensor:
+def _range(call: OperatorCall) -> Tensor:
     if call.x().dtype == "float32":
         start, stop, step = (call.array(place).item() for place in range(3))
         count: Dim = int(np.ceil(np.float32(stop - start) / np.float32(step)))
@@ -159,7 +159,7 @@ def _range(call: Call) -> Tensor:
     return lift(np.arange(count)) * call.x(2) + call.x(0)
 
 
-def _reverse_sequence(call: Call) -> Tensor:
+def _reverse_sequence(call: OperatorCall) -> Tensor:
     x, time, batch = call.x(), call.options.seqDim, call.options.batchDim
     places = shaping.move_axis(with_rank(count_to(x.shape[time]), x.rank), -1, time)
     lengths = shaping.move_axis(with_rank(call.x(1), x.rank), -1, batch)
@@ -172,12 +172,12 @@ def _diagonal(x: Tensor, rest: Any) -> Tensor:
     return where(binary("Equal", expand_dims(count_to(rows), 1), count_to(columns)), expand_dims(x, -1), rest)
 
 
-def _broadcast_sizes(call: Call) -> Tensor:
+def _broadcast_sizes(call: OperatorCall) -> Tensor:
     return call.known.sizes((broadcast(0.0, call.sizes(0)) + broadcast(0.0, call.sizes(1))).shape)
 
 
 # These only move or pick the elements of their quantised operands.
-MOVES: dict[str, Callable[[Call], Result]] = {
+MOVES: dict[str, Callable[[OperatorCall], Result]] = {
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "EXPAND_DIMS": lambda call: expand_dims(call.x(), call.integers(1)),
@@ -205,7 +205,7 @@ MOVES: dict[str, Callable[[Call], Result]] = {
     "set item": _set_item,
     "TOPK_V2": _top_k,
 }
-ARRAYS: dict[str, Callable[[Call], Result]] = {
+ARRAYS: dict[str, Callable[[OperatorCall], Result]] = {
     **MOVES,
     "SHAPE": lambda call: call.known.sizes(call.held(0).shape),
     "RANK": lambda call: lift(call.held(0).rank),

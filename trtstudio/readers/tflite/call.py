@@ -102,7 +102,7 @@ def past_ties(steps: Tensor, zero: int) -> Tensor:
 
 
 @dataclass
-class Call:
+class OperatorCall:
     operator: Operator
     values: Sequence[Value | None]
     known: KnownValues

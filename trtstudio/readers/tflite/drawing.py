@@ -13,7 +13,7 @@ from trtstudio.core import limits
 from trtstudio.core.findings import Problem
 from trtstudio.core.graph import Shape, SourceGraph, SourceNode, shape_text, shortened
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
-from trtstudio.readers.tflite.file import LiteFile, LiteTensor, Operator, Subgraph, names_of
+from trtstudio.readers.tflite.file import LiteFile, LiteSubgraph, LiteTensor, Operator, names_of
 from trtstudio.readers.tflite.interface import LitePart
 from trtstudio.readers.tflite.trace import Unsupported
 
@@ -30,7 +30,7 @@ def source_graph(file: LiteFile, part: LitePart, shapes: Mapping[str, tuple[Shap
     """Weights, and the operators that only unpack them, count towards the nodes that read them."""
     drawn = {part.number}
 
-    def walk(graph: Subgraph, makers: dict[LiteTensor, str], around: tuple[str, ...]) -> Iterator[SourceNode]:
+    def walk(graph: LiteSubgraph, makers: dict[LiteTensor, str], around: tuple[str, ...]) -> Iterator[SourceNode]:
         weights: set[LiteTensor] = set()
         for operator in graph.operators:
             operands = [it for it in operator.inputs if it]
@@ -86,7 +86,7 @@ def _settings(operator: Operator) -> dict[str, str]:
     return settings
 
 
-def _description(graph: Subgraph) -> str:
+def _description(graph: LiteSubgraph) -> str:
     steps = {it.dtype for operator in graph.operators for it in operator.outputs if it.step}
     weights = {it.dtype for it in graph.tensors if it.data is not None and (it.quantization or it.dtype == "float16")}
     weights -= {"int32", "int64"}

@@ -102,7 +102,7 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Subgraph:
+class LiteSubgraph:
     inputs: tuple[LiteTensor, ...]
     outputs: tuple[LiteTensor, ...]
     operators: tuple[Operator, ...]
@@ -118,7 +118,7 @@ class LiteSignature(NamedTuple):
 @dataclass(frozen=True)
 class LiteFile:
     path: Path
-    subgraphs: tuple[Subgraph, ...]
+    subgraphs: tuple[LiteSubgraph, ...]
     signatures: dict[str, LiteSignature]
     metadata: dict[str, bytes]
 
@@ -165,7 +165,7 @@ def _items(vector: Any) -> list[int]:
     return [] if vector is None else np.asarray(vector).tolist()
 
 
-def _signature(signature: Any, graphs: tuple[Subgraph, ...]) -> LiteSignature:
+def _signature(signature: Any, graphs: tuple[LiteSubgraph, ...]) -> LiteSignature:
     tensors = graphs[signature.subgraphIndex].tensors
     sides = (signature.inputs, signature.outputs)
     return LiteSignature(
@@ -173,7 +173,7 @@ def _signature(signature: Any, graphs: tuple[Subgraph, ...]) -> LiteSignature:
     )
 
 
-def _subgraph(model: Any, graph: Any, taken: Counter[str]) -> Subgraph:
+def _subgraph(model: Any, graph: Any, taken: Counter[str]) -> LiteSubgraph:
     def unique(name: str) -> str:
         """A fused operator's result lists all that went into it, the last first."""
         name = stem = name.partition(";")[0]
@@ -209,7 +209,7 @@ def _subgraph(model: Any, graph: Any, taken: Counter[str]) -> Subgraph:
             )
         )
     ends = (tuple(tensors[index] for index in _items(side)) for side in (graph.inputs, graph.outputs))
-    return Subgraph(next(ends), next(ends), tuple(operators), tuple(tensors))
+    return LiteSubgraph(next(ends), next(ends), tuple(operators), tuple(tensors))
 
 
 def _tensor(index: int, tensor: Any, data: Array | None) -> LiteTensor:

@@ -16,7 +16,7 @@ from trtstudio.readers.base import answer_to
 from trtstudio.readers.inputs import given_shapes
 from trtstudio.readers.tensorflow.order import natural
 from trtstudio.readers.tflite.detection import POST_PROCESS
-from trtstudio.readers.tflite.file import LiteFile, LiteSignature, LiteTensor, Operator, Subgraph
+from trtstudio.readers.tflite.file import LiteFile, LiteSignature, LiteSubgraph, LiteTensor, Operator
 from trtstudio.readers.tflite.trace import needed
 from trtstudio.runtime.spec import Array, Size
 
@@ -28,7 +28,7 @@ class LitePart:
     """The part of a file that is converted."""
 
     number: int
-    graph: Subgraph
+    graph: LiteSubgraph
     names: dict[LiteTensor, str]  # of the inputs, as they are drawn
     inputs: dict[str, LiteTensor] = field(default_factory=dict)
     outputs: dict[str, LiteTensor] = field(default_factory=dict)

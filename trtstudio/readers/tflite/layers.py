@@ -15,7 +15,7 @@ from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, integers, pr
 from trtstudio.readers.keras.tensors.reductions import matmul, project
 from trtstudio.readers.keras.tensors.shaping import cut, move_axis, pad, reshape, transpose
 from trtstudio.readers.keras.tensors.tensor import Tensor, unary, where
-from trtstudio.readers.tflite.call import Call, Complex, Result
+from trtstudio.readers.tflite.call import Complex, OperatorCall, Result
 from trtstudio.runtime.spec import Array
 
 _PADDINGS = ("same", "valid")
@@ -25,14 +25,14 @@ def _on_channels(x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
     return conv_pool.channels_first(x, x.rank - 2, None, work)
 
 
-def _window(call: Call, size: Sequence[int]) -> Window:
+def _window(call: OperatorCall, size: Sequence[int]) -> Window:
     options, axes, rank = call.options, "DHW"[-len(size) :], len(size)
     strides = [getattr(options, f"stride{axis}") for axis in axes]
     dilations = [getattr(options, f"dilation{axis}Factor", 1) for axis in axes]
     return Window(*(per_axis(it, rank) for it in (size, strides, dilations)), padding=_PADDINGS[options.padding])  # type: ignore[misc, arg-type]
 
 
-def _convolution(call: Call, order: tuple[int, ...]) -> Result:
+def _convolution(call: OperatorCall, order: tuple[int, ...]) -> Result:
     """`order` brings the weights to filters x channels x window."""
 
     def layer(x: Tensor, weights: Array, bias: Array | None) -> Tensor:
@@ -55,7 +55,7 @@ def _transposed(x: Tensor, kernel: Array, bias: Array | None, window: Window, si
     return _on_channels(x, lambda x: conv_pool.convolve_transposed(x, kernel, bias, window, crops))
 
 
-def _transposed_convolution(call: Call, order: tuple[int, ...]) -> Result:
+def _transposed_convolution(call: OperatorCall, order: tuple[int, ...]) -> Result:
     def layer(x: Tensor, weights: Array, bias: Array | None) -> Tensor:
         kernel = weights.transpose(order)
         return _transposed(x, kernel, bias, _window(call, kernel.shape[2:]), call.sizes(0)[1:-1])
@@ -63,7 +63,7 @@ def _transposed_convolution(call: Call, order: tuple[int, ...]) -> Result:
     return call.weighted(layer, (2, 1, 3), order[1])
 
 
-def _mediapipe_transposed(call: Call) -> Tensor:
+def _mediapipe_transposed(call: OperatorCall) -> Tensor:
     padding, across, down = struct.unpack_from("<3i", call.operator.custom_options or b"")
     x, kernel = call.x(), call.array(1).transpose(3, 0, 1, 2)
     window = Window(kernel.shape[2:], per_axis((down, across), 2), (1, 1), _PADDINGS[padding - 1])
@@ -72,7 +72,7 @@ def _mediapipe_transposed(call: Call) -> Tensor:
     return _transposed(x, kernel, call.array(2), window, sizes)
 
 
-def _fully_connected(call: Call) -> Result:
+def _fully_connected(call: OperatorCall) -> Result:
     if call.options.weightsFormat:
         raise Unreadable("Its weights are shuffled for one kind of processor, which is not supported.")
 
@@ -85,17 +85,17 @@ def _fully_connected(call: Call) -> Result:
     return call.weighted(lambda x, kernel, bias: project(rows(x, kernel.shape[1]), kernel.T, bias), (0, 1, 2))
 
 
-def _batch_matmul(call: Call) -> Tensor:
+def _batch_matmul(call: OperatorCall) -> Tensor:
     sides = (call.x(0), call.options.adjX), (call.x(1), call.options.adjY)
     return matmul(*(move_axis(x, -1, -2) if turned else x for x, turned in sides))
 
 
-def _pool(call: Call, op: str, x: Tensor | None = None) -> Tensor:
+def _pool(call: OperatorCall, op: str, x: Tensor | None = None) -> Tensor:
     window = _window(call, (call.options.filterHeight, call.options.filterWidth))
     return _on_channels(call.x() if x is None else x, lambda x: conv_pool.pool(op, x, window))
 
 
-def _resize(call: Call, method: str) -> Tensor:
+def _resize(call: OperatorCall, method: str) -> Tensor:
     options = call.options
     grid: resizing.Grid = "asymmetric"
     if options and (options.alignCorners or options.halfPixelCenters):
@@ -103,14 +103,14 @@ def _resize(call: Call, method: str) -> Tensor:
     return _on_channels(call.x(), lambda x: resizing.resize(x, call.sizes(1), method, grid))
 
 
-def _prelu(call: Call) -> Tensor:
+def _prelu(call: OperatorCall) -> Tensor:
     x, scaled = call.x(), call.x() * call.x(1)
     if scaled.shape != x.shape or scaled.value.node.inputs[0] != x.value:
         return where(x < 0.0, scaled, x)
     return x.map("PRelu", scaled.value.node.inputs[1])
 
 
-def _local_response(call: Call) -> Tensor:
+def _local_response(call: OperatorCall) -> Tensor:
     options, x = call.options, call.x()
     squares = pad(x * x, {x.rank - 1: (options.radius, options.radius)})
     band = np.arange(squares.fixed(-1))[:, None] - np.arange(x.fixed(-1))
@@ -118,13 +118,13 @@ def _local_response(call: Call) -> Tensor:
     return x * unary("Exp", unary("Log", sums * options.alpha + options.bias) * -options.beta)
 
 
-def _depth_to_space(call: Call) -> Tensor:
+def _depth_to_space(call: OperatorCall) -> Tensor:
     x, block = move_axis(call.x(), -1, 1), call.options.blockSize
     shape = (x.shape[0], x.shape[1] // block**2, x.shape[2] * block, x.shape[3] * block)
     return move_axis(Tensor(apply("DepthToSpace", x.laid(), blocksize=block), shape, x.dtype), 1, -1)
 
 
-def _space_to_depth(call: Call) -> Tensor:
+def _space_to_depth(call: OperatorCall) -> Tensor:
     x, block = move_axis(call.x(), -1, 1), call.options.blockSize
     shape = (x.shape[0], x.shape[1] * block**2, x.shape[2] // block, x.shape[3] // block)
     return move_axis(Tensor(apply("SpaceToDepth", x.laid(), blocksize=block), shape, x.dtype), 1, -1)
@@ -134,7 +134,7 @@ def pairs(numbers: Sequence[int], first_axis: int = 0) -> dict[int, Sequence[int
     return dict(enumerate(zip(numbers[::2], numbers[1::2], strict=True), first_axis))
 
 
-def _space_to_batch(call: Call) -> Tensor:
+def _space_to_batch(call: OperatorCall) -> Tensor:
     blocks, x = call.integers(1), pad(call.x(), pairs(call.integers(2), 1))
     count, (batch, *sizes) = len(blocks), x.shape
     coarse, rest = [size // block for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
@@ -143,7 +143,7 @@ def _space_to_batch(call: Call) -> Tensor:
     return reshape(x, [batch * product(blocks), *coarse, *rest])
 
 
-def _batch_to_space(call: Call) -> Tensor:
+def _batch_to_space(call: OperatorCall) -> Tensor:
     blocks, (batch, *sizes) = call.integers(1), call.x().shape
     count, batch = len(blocks), batch // product(blocks)
     x = reshape(call.x(), [*blocks, batch, *sizes])
@@ -153,7 +153,7 @@ def _batch_to_space(call: Call) -> Tensor:
     return cut(x, {axis: slice(start, -end or None) for axis, (start, end) in pairs(call.integers(2), 1).items()})
 
 
-def _fourier(call: Call) -> Complex:
+def _fourier(call: OperatorCall) -> Complex:
     rows, columns = call.integers(1)
     x = reshape(call.x(), [*call.x().shape, 1])
     for axis, length, is_real in ((x.rank - 2, columns, 1), (x.rank - 3, rows, 0)):
@@ -164,7 +164,7 @@ def _fourier(call: Call) -> Complex:
     return Complex(*(reshape(cut(x, {-1: slice(part, part + 1)}), x.shape[:-1]) for part in (0, 1)))
 
 
-LAYERS: dict[str, Callable[[Call], Result]] = {
+LAYERS: dict[str, Callable[[OperatorCall], Result]] = {
     "CONV_2D": partial(_convolution, order=(0, 3, 1, 2)),
     "CONV_3D": partial(_convolution, order=(4, 3, 0, 1, 2)),
     "DEPTHWISE_CONV_2D": partial(_convolution, order=(3, 0, 1, 2)),

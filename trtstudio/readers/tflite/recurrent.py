@@ -11,7 +11,7 @@ from trtstudio.readers.keras.tensors.reductions import project, standardise
 from trtstudio.readers.keras.tensors.scans import scan
 from trtstudio.readers.keras.tensors.shaping import broadcast, move_axis, split
 from trtstudio.readers.keras.tensors.tensor import Tensor, clip, unary
-from trtstudio.readers.tflite.call import Call, Result, activated, step_range, to_steps
+from trtstudio.readers.tflite.call import OperatorCall, Result, activated, step_range, to_steps
 from trtstudio.readers.tflite.file import LiteTensor
 from trtstudio.runtime.spec import Array
 
@@ -23,7 +23,7 @@ _PROJECTION, _PROJECTION_BIAS, _OUTPUT_STATE, _CELL_STATE = 16, 17, 18, 19
 
 
 def _over_time(
-    call: Call, kernel: Array, bias: Array | None, states: list[int], step: Callable[..., list[Tensor]]
+    call: OperatorCall, kernel: Array, bias: Array | None, states: list[int], step: Callable[..., list[Tensor]]
 ) -> Tensor:
     """`step` takes the projected input and the states, and gives the new states. The first is the output."""
     x = move_axis(call.x(), 0, 1) if call.options.timeMajor else call.x()
@@ -37,7 +37,7 @@ def _over_time(
     return move_axis(y, 0, 1) if call.options.timeMajor else y
 
 
-def _lstm(call: Call) -> Tensor:
+def _lstm(call: OperatorCall) -> Tensor:
     options, result = call.options, call.operator.outputs[0]
     if options.diagonalRecurrentTensors:
         raise Unreadable("Its recurrent weights are diagonal, which is not supported.")
@@ -85,14 +85,14 @@ def _reread(x: Tensor, written: LiteTensor, read: LiteTensor) -> Tensor:
     return (to_steps(x, written) + float(written.step[2] - read.step[2])) * read.step[1]
 
 
-def _rnn(call: Call) -> Tensor:
+def _rnn(call: OperatorCall) -> Tensor:
     def step(x: Tensor, hidden: Tensor) -> list[Tensor]:
         return [activated(x + project(hidden, call.array(2).T), call.options.fusedActivationFunction)]
 
     return _over_time(call, call.array(1), call.array(3), [len(call.array(1))], step)
 
 
-RECURRENT: dict[str, Callable[[Call], Result]] = {
+RECURRENT: dict[str, Callable[[OperatorCall], Result]] = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "UNIDIRECTIONAL_SEQUENCE_RNN": _rnn,
 }

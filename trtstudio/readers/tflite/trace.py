@@ -20,8 +20,8 @@ from trtstudio.readers.keras.tensors.tensor import Tensor, lift, placeholder, wh
 from trtstudio.readers.tflite import call as calls
 from trtstudio.readers.tflite.arithmetic import ARITHMETIC
 from trtstudio.readers.tflite.arrays import ARRAYS, MOVES
-from trtstudio.readers.tflite.call import EMPTY, Call, Complex, InSteps, Result, Value, held_type
-from trtstudio.readers.tflite.file import LiteFile, LiteTensor, Operator, Subgraph
+from trtstudio.readers.tflite.call import EMPTY, Complex, InSteps, OperatorCall, Result, Value, held_type
+from trtstudio.readers.tflite.file import LiteFile, LiteSubgraph, LiteTensor, Operator
 from trtstudio.readers.tflite.known import KnownValues
 from trtstudio.readers.tflite.layers import LAYERS
 from trtstudio.readers.tflite.recurrent import RECURRENT
@@ -43,7 +43,7 @@ class Unsupported(Unreadable):
 
 
 def needed(
-    graph: Subgraph, ends: Iterable[LiteTensor], given: Collection[int], is_body: bool = False
+    graph: LiteSubgraph, ends: Iterable[LiteTensor], given: Collection[int], is_body: bool = False
 ) -> list[Operator]:
     """The operators that lead from the `given` tensors to `ends`, and those that set a variable which they read."""
     operators = [_as_set_item(operator, graph) for operator in graph.operators] if is_body else graph.operators
@@ -58,7 +58,7 @@ def needed(
     return [operator for operator in operators if operator in found]
 
 
-def _as_set_item(operator: Operator, graph: Subgraph) -> Operator:
+def _as_set_item(operator: Operator, graph: LiteSubgraph) -> Operator:
     """A loop writes into a list by joining the part before an item, the item and the rest, whose sizes change."""
     if operator.op != "CONCATENATION" or len(operator.inputs) != 3 or getattr(operator.options, "axis", 1) != 0:
         return operator
@@ -122,7 +122,7 @@ class LiteTrace:
     def _results(self, operator: Operator, values: Sequence[Value | None]) -> list[Value]:
         op, outputs = operator.op, operator.outputs
         if op in CONTROL:
-            return self._control(Call(operator, values, self._known))
+            return self._control(OperatorCall(operator, values, self._known))
         if op not in OPERATORS:
             raise Unsupported(op)
         if len(outputs) == 1 and 0 in outputs[0].shape:
@@ -130,7 +130,7 @@ class LiteTrace:
         steps = {it.step for it in (*operator.inputs, *outputs) if it and it.quantization}
         in_steps = len(steps) == 1 and bool(outputs[0].step) and op in _PICKS | _AVERAGES
         in_steps &= any(it and it.step for it in operator.inputs)
-        call = Call(operator, values, self._known, in_steps)
+        call = OperatorCall(operator, values, self._known, in_steps)
         if isinstance(values[0], Complex) and op in MOVES and op not in ("CONCATENATION", "PACK"):
             parts = [OPERATORS[op](replace(call, values=[part, *values[1:]])) for part in values[0]]
             return [Complex(*(x for x in parts if isinstance(x, Tensor)))]
@@ -138,7 +138,7 @@ class LiteTrace:
         results: list[Result] = [*result] if isinstance(result, list) else [result]
         return [_finished(call, it, tensor) for it, tensor in zip(results, outputs, strict=True)]
 
-    def _control(self, call: Call) -> list[Value]:
+    def _control(self, call: OperatorCall) -> list[Value]:
         op, options = call.operator.op, call.options
         values = [value for value in call.values if value is not None]
         if op == "VAR_HANDLE":
@@ -214,7 +214,7 @@ class LiteTrace:
     def _counters(self, test: int, body: int) -> list[int]:
         """The places of what the test reads, of what that is computed from, and of other whole numbers that count."""
 
-        def read_by(graph: Subgraph, end: LiteTensor) -> list[int]:
+        def read_by(graph: LiteSubgraph, end: LiteTensor) -> list[int]:
             used = {end, *(it for operator in needed(graph, [end], ()) for it in operator.inputs)}
             return [place for place, tensor in enumerate(graph.inputs) if tensor in used]
 
@@ -260,7 +260,7 @@ def _plus(x: Tensor, tensor: LiteTensor, sign: int) -> Tensor:
     return x + float(sign * tensor.step[2]) if tensor.step and tensor.step[2] else x
 
 
-def _finished(call: Call, result: Result, tensor: LiteTensor) -> Value:
+def _finished(call: OperatorCall, result: Result, tensor: LiteTensor) -> Value:
     """With the operator's own activation, and in the tensor's type or steps."""
     op = call.operator.op
     activation = 0 if op in RECURRENT else getattr(call.options, "fusedActivationFunction", 0)

@@ -50,7 +50,7 @@ _STRIDES = (4, 8, 16, 32, 64, 128)
 _REARRANGE = ("Identity", "Transpose", "Reshape", "Pad")
 
 
-class _Grid(NamedTuple):
+class _YoloGrid(NamedTuple):
     stride: int
     output: str
     layout: str
@@ -104,7 +104,7 @@ def recognise(lowered: Lowered, options: Options) -> None:
         _scale_as_darknet(lowered, image, options)
 
 
-def _grids(lowered: Lowered, image: ImagePreprocessing) -> list[_Grid]:
+def _grids(lowered: Lowered, image: ImagePreprocessing) -> list[_YoloGrid]:
     """From the finest, if every output is a convolution's own result, each at another stride."""
     graph = lowered.model.graph
     made = {name: node for node in graph.node for name in node.output}
@@ -116,7 +116,7 @@ def _grids(lowered: Lowered, image: ImagePreprocessing) -> list[_Grid]:
         forms: dict[str, tuple[int, ...]] = {"first": shape[1:]} if image.channels_first and len(shape) == 3 else {}
         forms |= {"last": shape[:2]} if len(shape) in (3, 4) else {}
         found = [
-            _Grid(stride, value.name, layout, shape)
+            _YoloGrid(stride, value.name, layout, shape)
             for layout, sizes in forms.items()
             for stride in _STRIDES
             if sizes == (image.height / stride, image.width / stride)
@@ -135,7 +135,7 @@ def _is_bare(made: Mapping[str, onnx.NodeProto], tensor: str) -> bool:
     return False
 
 
-def _version(lowered: Lowered, grids: Sequence[_Grid], options: Options) -> _Version:
+def _version(lowered: Lowered, grids: Sequence[_YoloGrid], options: Options) -> _Version:
     """The user's answer or, for a model with its channels last, the version whose own anchors she gave."""
     versions = _TWO_GRIDS if len(grids) == 2 else _FULL_SIZE
     choices = {name: version.words for name, version in versions.items()} | {"none": "no YOLO: plain numbers"}
@@ -163,7 +163,7 @@ def _numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
 
 
-def _anchors(given: Sequence[float], grids: Sequence[_Grid], version: _Version, image: ImagePreprocessing) -> Array:
+def _anchors(given: Sequence[float], grids: Sequence[_YoloGrid], version: _Version, image: ImagePreprocessing) -> Array:
     """Grids x anchors x 2, in pixels. They may be given as fractions of the input, or in each grid's own cells."""
     each, odd = divmod(len(given), 2 * len(grids))
     if odd or grids[0].channels % each or grids[0].channels // each < 6:
