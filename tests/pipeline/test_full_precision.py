@@ -51,6 +51,22 @@ def test_only_a_model_that_rounding_harms_is_built_at_full_precision(tmp_path, r
     assert engine.comparison.error < 1e-3
 
 
+def test_fp16_is_tried_where_the_gpu_gets_fp32_wrong_at_any_precision(tmp_path, monkeypatch):
+    def measure(tuner, attempt, on_cpu=None):
+        tuner.has_gpu = True
+        with Model(attempt.folder, cpu=True, export_spec=tuner.export_spec) as model:
+            got = model.run_from_start(tuner.samples)
+        if attempt.candidate.precision == "fp32":  # stands in for a faulty kernel
+            got = [{name: 1.2 * array for name, array in run.items()} for run in got]
+        comparison = tuner.reference_outputs.compare(got, 2e-2, "GPU", on_gpu=True)
+        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
+
+    monkeypatch.setattr(Tuner, "measure", measure)
+    results = convert(models.classifier(), tmp_path, timing=False).manifest.results
+    assert (results.engine.precision, results.verdict) == ("fp16", "verified")
+    assert results.candidates[0].comparison.outcome == "failed"
+
+
 @pytest.mark.gpu
 def test_full_precision_holds_on_the_gpu(tmp_path):
     results = convert(touchy(400, rows=256), tmp_path, precision="fp32", timing=False).manifest.results

@@ -46,8 +46,9 @@ def search(
     if not tuner.has_gpu and samples.kind == "generated":
         remark = "Not tried: with no GPU, only your own samples can show that FP16 is safe."
         return [*attempts, BuiltCandidate(Candidate("fp16", remark=remark))], attempts[0]
-    # FP32 that does not compile, or fails on Turing, says nothing about the digits that the model needs.
-    is_telling = plain.folder and tuner.settings.target != "turing"
+    # FP32 that does not compile, fails even at full precision, or fails on Turing, says nothing about the digits that
+    # the model needs. FP16 has other kernels, and must pass by itself.
+    is_telling = plain.folder and attempts[0].acceptable and tuner.settings.target != "turing"
     if is_telling and (gpu_error(plain) > GPU_TOLERANCE or (tuner.has_gpu and not plain.acceptable)):
         remark = "Not tried: on these inputs the model needs more digits than FP16 has."
         return [*attempts, BuiltCandidate(Candidate("fp16", remark=remark))], attempts[0]
