@@ -103,5 +103,5 @@ def test_it_is_one_engine_with_the_same_answers(inputs, nodes, on_gpu, tmp_path)
     rewritten, diagnosis = diagnosed(model, tmp_path)
     assert not diagnosis.faults
     assert_same(answers(rewritten, sample), answers(model, sample))
-    if on_gpu:  # where TF32 may move a quantised value by one level
-        assert_same(engine_answers(rewritten, sample), answers(model, sample), 2e-2)
+    if on_gpu:  # where TF32 may move a quantised value by one level, and a sum that takes it twice by two
+        assert_same(engine_answers(rewritten, sample), answers(model, sample), 3e-2)
