@@ -133,7 +133,8 @@ class Shapes:
         elif node.op_type == "Reshape" and first.sized and first.elements != found[0].elements:
             self.misfits[node.name] = f"{first.elements} numbers cannot be reshaped to {found[0].shape}"
         elif node.op_type in _WINDOWED and first.sized and first.elements and found[0].shape:
-            if not found[0].elements or self._overhangs(node, first.shape or ()):
+            too_small = not found[0].elements or self._overhangs(node, first.shape or ())
+            if too_small:
                 self.misfits[node.name] = f"{first.shape} is smaller than the window"
         if node.op_type in POOLS and (counts := shortened_axes(node, first.shape)):
             shape = tuple(counts.get(axis, size) for axis, size in enumerate(found[0].shape or ()))
