@@ -71,6 +71,15 @@ def test_names_and_the_user_settle_what_the_operators_leave_open():
     assert propose_task(chain(IMAGE, conv(3), then("Tanh")), kind="segment").class_outputs[0].axis == 1
 
 
+def test_a_detectors_score_for_each_anchor_is_no_class_of_the_picture():
+    def make(add, weight, x):
+        grids = [add(f"head{n}", "Conv", x, weight(2, 3, 3, 3), strides=[n, n]) for n in (2, 4)]
+        rows = [add(f"rows{n}", "Reshape", grid, np.array([1, -1, 1])) for n, grid in enumerate(grids)]
+        return {"classificators": add("joined", "Concat", *rows, axis=1)}
+
+    assert propose_task(models.graph_of([TensorSpec("x", "float32", (1, 3, 16, 16))], make)).kind == "raw"
+
+
 def test_a_map_with_no_axis_of_channels_is_a_mask():
     def second(add, _, x):
         return add("pick", "Gather", x, np.array(1, np.int64), axis=1)

@@ -183,7 +183,8 @@ def _kind(output: _Output, images: list[Shape], labels: int) -> TaskKind:
         scores = (classes.form == "independent" or last_op in _LINEAR) and width <= _MAX_MASK_CLASSES
         return "segment" if scores and (named_as_classes or (image_sized and not is_image)) else "raw"
     if len(output.shape) > 2:
-        return "classify" if named_as_classes and classes.form == "logits" else "raw"
+        is_by_anchor = images and last_op == "Concat"  # a detector's grids, joined
+        return "classify" if named_as_classes and classes.form == "logits" and not is_by_anchor else "raw"
     if classes.form == "independent" or named_as_classes:
         return "classify"
     if _EMBEDDING_WORDS.search(classes.name) or (width >= _EMBEDDING_WIDTH and last_op not in _LINEAR | _POOLS):
