@@ -4,8 +4,8 @@ from trtstudio.core.results import Finding
 
 def test_one_click_installs_what_is_missing_and_checks_again(new_user, monkeypatch):
     user, checks = new_user(), []
-    user.session.findings = (Finding("TensorFlow", "note", "It is not installed.", "Install it.", "tensorflow"),)
-    monkeypatch.setattr(user.session, "examine", lambda: checks.append(user.session.is_adding))
+    user.session.health.findings = (Finding("TensorFlow", "note", "It is not installed.", "Install it.", "tensorflow"),)
+    monkeypatch.setattr(user.session.health, "examine", lambda: checks.append(user.session.health.is_adding))
     user.press("Ctrl+D")
     user.click("Install TensorFlow")
     user.wait(lambda: "Installing…" in user.reads())
@@ -20,7 +20,7 @@ def test_an_offered_component_shows_its_progress_and_can_be_cancelled(new_user, 
     for name, value in (only_from(tmp_path / "index") | places).items():
         monkeypatch.setenv(name, value)
     user = new_user()
-    user.session.findings = (Finding("PyTorch", "ok", "Not added.", component="pytorch"),)
+    user.session.health.findings = (Finding("PyTorch", "ok", "Not added.", component="pytorch"),)
     user.press("Ctrl+D")
     assert "This computer is ready" in user.reads()
     user.click("Add PyTorch")

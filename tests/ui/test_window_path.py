@@ -160,7 +160,7 @@ def test_cancel_and_a_crash_leave_the_window_ready_to_try_again(user, classifier
     user.click("Ask the doctor about this computer")
     user.settle()
     user.click("Copy the report")
-    assert all(finding.topic in QApplication.clipboard().text() for finding in user.session.findings)
+    assert all(finding.topic in QApplication.clipboard().text() for finding in user.session.health.findings)
     user.choose("Build engines for", "Turing")
     user.type("GPU memory limit", "2000")
     user.click("Model")

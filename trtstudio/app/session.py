@@ -15,6 +15,7 @@ from trtstudio.app.arrival import Arrival
 from trtstudio.app.computers import Computers
 from trtstudio.app.downloads import Downloads
 from trtstudio.app.exports import Exports
+from trtstudio.app.health import Health
 from trtstudio.app.intake import Intake
 from trtstudio.app.model import OpenModel
 from trtstudio.app.observer import Notice, Observer
@@ -27,7 +28,7 @@ from trtstudio.core.findings import Inspection, Question
 from trtstudio.core.jobs import Failure, Result
 from trtstudio.core.options import Machine, Options, Target
 from trtstudio.core.remote_paths import absolute_if_local
-from trtstudio.core.results import Export, Finding, SampleComparison
+from trtstudio.core.results import Export, SampleComparison
 from trtstudio.store.history import History, HistoryEntry
 from trtstudio.store.settings import SettingsFile
 
@@ -70,9 +71,7 @@ class Session:
         self.openings = 0  # each one brings its model to the front
         self.router = Router(self, self.intake)
         self.downloads = Downloads(self.queue, observer, self.open_paths)
-        self.examining: QueuedJob | None = None
-        self.findings: tuple[Finding, ...] | Failure = ()
-        self.adding = Activity()  # of the component that the doctor's page installs
+        self.health = Health(self.queue, self.settings, observer, self._go_on_with)
 
     # Opening and closing
 
@@ -212,7 +211,7 @@ class Session:
         before = self.settings.current.machine
         self.settings.update(machine=machine, target=target)
         if replace(machine, memory_limit_mb=before.memory_limit_mb) != before:
-            self.examine()
+            self.health.examine()
         for model in self.models:
             model.options = self._for_this_computer(model.options)
             if machine.backend != before.backend and model.phase in ("ready", "blocked"):  # each takes other nodes
@@ -320,50 +319,11 @@ class Session:
             self.queue.promote(queued)
             self.observer.state_changed()
 
-    def examine(self) -> None:
-        """Ask the doctor."""
-        if self.is_adding:
-            return
-
-        def done(result: tuple[Finding, ...] | Failure) -> None:
-            if self.examining is queued:
-                self.examining, self.findings = None, result
-
-        earlier = self.examining
-        self.examining = queued = self.queue.submit(QueuedJob(jobs.Doctor(self.settings.current.machine), done))
-        if earlier:
-            self.queue.cancel(earlier)
-        self.observer.state_changed()
-
-    def add_component(self, component: str) -> None:
-        """Install it, and then ask the doctor again."""
-        if self.is_adding:
-            return
-
-        def follow(events: Sequence[Event]) -> None:
-            self.adding.take(events)
-            self.observer.state_changed()
-
-        def done(result: str | Failure) -> None:
-            self.examining = None
-            if isinstance(result, Failure):
-                self.observer.noticed(Notice(result.message, result.kind != "cancelled", result.log))
-                return
-            self.observer.noticed(Notice(result))
-            self._go_on_with(component, queued.computer)
-            self.examine()
-
-        earlier, self.adding = self.examining, Activity()
-        self.examining = queued = self.queue.submit(QueuedJob(jobs.AddComponent(component), done, follow))
-        if earlier:
-            self.queue.cancel(earlier)
-        self.observer.state_changed()
-
     def add_missing(self, model: OpenModel) -> None:
         """Install the component that it lacks, on the computer that lacks it, and go on with all that waited for it."""
 
         def added(_: str) -> None:
-            self.findings = ()
+            self.health.findings = ()
             self._go_on_with(*lack)
 
         if (lack := (model.lacks_component, model.asked_by))[0] and not model.pending:
@@ -374,7 +334,7 @@ class Session:
         """Add what runs the original on the GPU, and time both again."""
 
         def added(_: str) -> None:
-            self.findings = ()
+            self.health.findings = ()
             self.measure(model)
 
         if model.export and not model.pending:
@@ -390,14 +350,10 @@ class Session:
                 model.again()
 
     @property
-    def is_adding(self) -> bool:
-        return self.examining is not None and isinstance(self.examining.job, jobs.AddComponent)
-
-    @property
     def working(self) -> bool:
         """Closing the window now would throw work away."""
         phases = ("queued", "converting", "measuring", "adding")
-        return self.is_adding or any(model.phase in phases or model.exporting for model in self.models)
+        return self.health.is_adding or any(model.phase in phases or model.exporting for model in self.models)
 
     # Following jobs
 
@@ -411,10 +367,7 @@ class Session:
 
     def _moved(self) -> None:
         """Another computer does the work from now on."""
-        self.findings = ()
-        if self.examining and not self.is_adding:
-            earlier, self.examining = self.examining, None
-            self.queue.cancel(earlier)
+        self.health.forget()
         for model in self.models:
             is_stuck = model.failure and model.failure.machine and model.last_phase == "checking"
             if is_stuck or (model.lacks_component and not model.pending):

@@ -60,7 +60,7 @@ class DoctorPage(QWidget):
         text = Text("You can leave this page meanwhile. The computer is then checked again.", "muted")
         parts = Text("Installing…", "title"), text, self._progress, row(self._cancel, STRETCH)
         self._installing = frame("card", column(*parts, gap=10, margin=16))
-        self.again = button("Check again", session.examine)
+        self.again = button("Check again", session.health.examine)
         self.copy = button(
             "Copy the report", self._copy, hint="To send to someone who can help. It has no user names in it."
         )
@@ -93,13 +93,17 @@ class DoctorPage(QWidget):
 
     def refresh(self) -> None:
         session = self._session
-        if not (session.findings or session.examining):
-            session.examine()
-        self._installing.setVisible(session.is_adding)
-        self._progress.follow(session.adding, running=session.is_adding)
-        self.again.setEnabled(not session.examining)
-        self.copy.setEnabled(not session.examining and not isinstance(session.findings, Failure))
-        if self._watch.changed(session.findings, session.examining, session.examining and session.examining.waiting):
+        if not (session.health.findings or session.health.examining):
+            session.health.examine()
+        self._installing.setVisible(session.health.is_adding)
+        self._progress.follow(session.health.adding, running=session.health.is_adding)
+        self.again.setEnabled(not session.health.examining)
+        self.copy.setEnabled(not session.health.examining and not isinstance(session.health.findings, Failure))
+        if self._watch.changed(
+            session.health.findings,
+            session.health.examining,
+            session.health.examining and session.health.examining.waiting,
+        ):
             self._findings.fill(self._cards())
             machine = session.settings.current.machine
             self._offer_gpus(machine.gpu)
@@ -110,15 +114,15 @@ class DoctorPage(QWidget):
             self.target.pick(session.settings.current.target)
 
     def _cards(self) -> Iterator[QWidget]:
-        findings, name = self._session.findings, self._session.computers.chosen
-        if self._session.is_adding:
+        findings, name = self._session.health.findings, self._session.computers.chosen
+        if self._session.health.is_adding:
             return
-        if self._session.examining:
+        if self._session.health.examining:
             busy = named(QProgressBar(maximum=0, textVisible=False), "Checking this computer")
             text = Text("It ends by building and running a tiny engine, which can take half a minute.", "muted")
             title = (
                 "Waiting for the GPU to be free…"
-                if self._session.examining.waiting
+                if self._session.health.examining.waiting
                 else f"Checking {name or 'this computer'}…"
             )
             yield frame("card", column(Text(title, "title"), text, busy, margin=16))
@@ -139,11 +143,11 @@ class DoctorPage(QWidget):
                 yield frame("card", column(Text("ADDED WHEN YOU NEED THEM", "section"), *extras, gap=14, margin=16))
 
     def _stop_adding(self) -> None:
-        if self._session.examining:
-            self._session.queue.cancel(self._session.examining)
+        if self._session.health.examining:
+            self._session.queue.cancel(self._session.health.examining)
 
     def _offer(self, finding: Finding) -> QLayout:
-        add = button("Add", lambda: self._session.add_component(finding.component), hint=_FROM_ITS_MAKERS)
+        add = button("Add", lambda: self._session.health.add_component(finding.component), hint=_FROM_ITS_MAKERS)
         about = holder(column(Text(finding.topic, "strong"), Text(finding.text, "muted"), gap=2))
         return row(grows(about), named(add, f"Add {finding.topic}"))
 
@@ -154,14 +158,14 @@ class DoctorPage(QWidget):
             remedy.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         if component := finding.component:
             title = f"Install {COMPONENTS[component]}"
-            add = button(title, lambda: self._session.add_component(component), hint=_FROM_ITS_MAKERS)
+            add = button(title, lambda: self._session.health.add_component(component), hint=_FROM_ITS_MAKERS)
             lines.append(holder(row(add, STRETCH)))
         return holder(beside(Glyph(*MARKS[finding.status]), *lines, gap=2))
 
     def _offer_gpus(self, chosen: int) -> None:
-        findings = self._session.findings
+        findings = self._session.health.findings
         names = gpu_names(() if isinstance(findings, Failure) else findings)
-        state = "" if self._session.examining else ": not found"
+        state = "" if self._session.health.examining else ": not found"
         self.gpu.offer({number: names.get(number, f"GPU {number}{state}") for number in sorted({0, chosen, *names})})
         self.gpu.setEnabled(self.gpu.count() > 1)
 
@@ -170,8 +174,8 @@ class DoctorPage(QWidget):
         self._session.use_machine(replace(settings.machine, **changes), settings.target)
 
     def _copy(self) -> None:
-        if not isinstance(self._session.findings, Failure):
-            QApplication.clipboard().setText(report_text(self._session.findings))
+        if not isinstance(self._session.health.findings, Failure):
+            QApplication.clipboard().setText(report_text(self._session.health.findings))
             self._session.observer.noticed(Notice("The report is copied. Paste it into a message."))
 
 

@@ -240,7 +240,7 @@ class MainWindow(QMainWindow):
             self._offer_to_leave(event, there[0].computer)
             return
         text = "Quitting cancels it. Your files, earlier exports and the history stay as they are."
-        is_adding = self.session.is_adding or any(model.phase == "adding" for model in self.session.models)
+        is_adding = self.session.health.is_adding or any(model.phase == "adding" for model in self.session.models)
         title = "An installation is still running" if is_adding else "A conversion is still running"
         if self.session.working and not dialogs.confirm(self, title, text, "Quit", "Keep going"):
             event.ignore()
