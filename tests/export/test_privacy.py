@@ -63,7 +63,7 @@ def test_a_model_for_which_no_input_can_be_made_up_stores_none(tmp_path, monkeyp
     def refuse(*_):
         raise UserError("No input can be made up.")
 
-    monkeypatch.setattr("trtstudio.pipeline.verification_set.synthetic_samples", refuse)
+    monkeypatch.setattr("trtstudio.pipeline.verification_set.made_up_samples", refuse)
     export = converted(tmp_path, samples=(models.images(tmp_path / "photos", 3),), preset="0-1")
     assert export.manifest.results.verdict == "checked" and not (export.folder / "reference.npz").exists()
     with pytest.raises(UserError, match="--samples"):

@@ -50,6 +50,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         name, action, file = "/".join(parts[1:3]), "".join(parts[3:4]), "/".join(parts[5:])
         if name not in MODELS:
             return self.answer(401, b"", "RepoNotFound")
+        if not action:
+            return self.answer(200, json.dumps({"id": name}).encode())
         if action == "tree":
             listed = [{"type": "file", "path": path, "size": len(it), "oid": "0"} for path, it in MODELS[name].items()]
             listed[-1]["size"] += 10**11 * (name == "lab/huge")

@@ -271,12 +271,10 @@ def test_a_loop_around_what_only_tensorflow_has_runs_there_whole(tmp_path, funct
 def test_what_only_tensorflow_has_inside_both_kinds_of_branch(tmp_path, functions):
     with saving(tmp_path, functions) as saved:
         x = conv(given((1, 32, 32, 8)), 32) ** 2 + 1
-        x = tf.cond(
-            tf.shape(x)[1] > 3, lambda: tf.cast(tf.math.real(tf.signal.fft(tf.complex(x, x))), tf.float32), lambda: x
-        )
+        x = tf.cond(tf.shape(x)[1] > 3, lambda: tf.math.digamma(x), lambda: x)
         result(tf.cond(tf.reduce_max(x) > 0, lambda: tf.math.lgamma(tf.abs(x) + 3), lambda: x))
     converted, feed = saved.convert(), {"x": numbers(1, 32, 32, 8)}
-    assert {problem.op for problem in converted.inspection.problems} == {"Complex", "FFT", "Real", "Lgamma"}
+    assert {problem.op for problem in converted.inspection.problems} == {"Digamma", "Lgamma"}
     converted.assert_like(saved.answer(feed), feed)
 
 

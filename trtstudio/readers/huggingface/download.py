@@ -84,6 +84,7 @@ def _parsed(text: str) -> tuple[str, str | None, str]:
 
 def _fetch(hub: Any, name: str, revision: str | None, file: str) -> Path:
     api = hub.HfApi()
+    api.model_info(name)  # it fails at once where there is no network, which the listing tries for half a minute
     entries = api.list_repo_tree(name, revision=revision, recursive=True)
     sizes = {entry.path: entry.size or 0 for entry in entries if hasattr(entry, "size")}
 
