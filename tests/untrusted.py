@@ -27,8 +27,9 @@ def hub_with_a_classifier(folder, monkeypatch):
         def do_HEAD(self):
             asked.append(self.path)
             listing = json.dumps([{"type": "file", "path": "shapes.onnx", "size": len(model), "oid": "0"}]).encode()
-            is_known = "/lab/shapes/" in self.path
-            body = b'{"error": "Not found"}' if not is_known else listing if "/tree/" in self.path else model
+            is_known = "/lab/shapes/" in f"{self.path.partition('?')[0]}/"
+            about = listing if "/tree/" in self.path else b'{"id": "lab/shapes"}'
+            body = b'{"error": "Not found"}' if not is_known else model if "/resolve/" in self.path else about
             self.send_response(200 if is_known else 404)
             headers = {"X-Repo-Commit": "a" * 40, "ETag": "b" * 40, "Content-Length": len(body)}
             for key, value in (headers | {"X-Error-Code": "RepoNotFound"}).items():
