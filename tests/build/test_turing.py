@@ -103,14 +103,24 @@ def test_an_fp16_detector_is_one_engine_with_no_fp32_product(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "compiles", "kept"), [("turing", True, "fp16"), ("rtx", False, "fp16"), ("rtx", True, "fp32")]
+    ("target", "compiles", "at_full_precision", "kept"),
+    [
+        ("turing", True, "failed", "fp16"),
+        ("turing", True, "passed", "fp16"),
+        ("rtx", False, "failed", "fp16"),
+        ("rtx", True, "failed", "fp16"),
+        ("rtx", True, "passed", "fp32"),
+    ],
 )
-def test_fp16_is_skipped_only_where_fp32_shows_a_want_of_digits(monkeypatch, tmp_path, target, compiles, kept):
+def test_fp16_is_skipped_only_where_fp32_shows_a_want_of_digits(
+    monkeypatch, tmp_path, target, compiles, at_full_precision, kept
+):
     def judged(precision, outcome):
         return BuiltCandidate(Candidate(precision, comparison=Comparison(outcome, "T4", True, 0.01, ())), tmp_path)
 
     fp32 = judged("fp32", "failed") if compiles else BuiltCandidate(Candidate("fp32"))
-    monkeypatch.setattr(search, "most_accurate", lambda _, plain: plain)
+    best = judged("fp32", "passed") if at_full_precision == "passed" else fp32
+    monkeypatch.setattr(search, "most_accurate", lambda *_: best)
     monkeypatch.setattr(search, "try_fp16", lambda *_: [judged("fp16", "passed")])
     monkeypatch.setattr(search, "measure_fp32", lambda *_: fp32)
     tuner = SimpleNamespace(settings=BuildSettings(target=target), has_gpu=True, timing=True, judge=None)

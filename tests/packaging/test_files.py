@@ -1,16 +1,19 @@
 """What can be checked without installing anything."""
 
 import importlib
+import platform
 import plistlib
 import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path, PureWindowsPath
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from PIL import Image
 
@@ -38,6 +41,14 @@ def test_the_lock_is_current_and_names_no_host():
         versions = [version for name, version in pins if name == canonicalize_name(wanted.name)]
         assert versions and all(map(wanted.specifier.contains, versions)), f"run packaging/lock.sh for {wanted}"
     assert not re.search(r"://|@|^-", (ROOT / "requirements.lock").read_text(), re.MULTILINE)
+
+
+def test_pip_takes_each_pin_on_this_python():
+    """uv, which writes the lock, ignores a package's upper bound on Python. pip refuses the package."""
+    pins = {(pin.name, next(iter(pin.specifier)).version) for pin in requirements("requirements.lock")}
+    locked = [it for it in metadata.distributions() if (canonicalize_name(it.name), it.version) in pins]
+    bounds = {it.name: SpecifierSet(it.metadata.get("Requires-Python", "")) for it in locked}
+    assert "numpy" in bounds and not {name: it for name, it in bounds.items() if platform.python_version() not in it}
 
 
 def test_the_server_gets_all_but_the_window_and_tensorflow():
