@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 LOCK = "requirements.lock"  # commands run in ROOT: uv cuts the path of a constraints file at its first space
 WINDOWS = sys.platform == "win32"
 _QT_GLIBC = (2, 34)
+_OLDEST_MACOS = 14  # ONNX Runtime and PyAV have no wheels for earlier ones, and the former none for Intel
 builds = SimpleNamespace(**runpy.run_path(str(ROOT / "trtstudio" / "core" / "builds.py")))
 
 
@@ -56,6 +57,12 @@ def succeeds(*command: object, quiet: bool = False) -> bool:
 def require_suitable_system(window: bool) -> None:
     if obstacle := runpy.run_path(str(ROOT / "trtstudio" / "core" / "visual_cpp.py"))["runtime_obstacle"]():
         raise Failed(obstacle)
+    if (macos := platform.mac_ver()[0]) and (platform.machine() != "arm64" or int(macos.split(".")[0]) < _OLDEST_MACOS):
+        raise Failed(
+            f"On a Mac, TRT Studio needs Apple silicon and macOS {_OLDEST_MACOS} or later, and this Python runs as "
+            f"{platform.machine()} on macOS {macos}. If the Mac has both, install Python from python.org and try "
+            "again. Otherwise use another computer."
+        )
     library, version = platform.libc_ver()
     if window and library == "glibc" and tuple(map(int, version.split(".")[:2])) < _QT_GLIBC:
         raise Failed(

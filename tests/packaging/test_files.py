@@ -137,6 +137,18 @@ def test_a_macs_application_starts_the_program_and_is_removed(installer, tmp_pat
     assert not contents.parent.exists()
 
 
+@pytest.mark.parametrize(("macos", "machine"), [("15.1", "x86_64"), ("13.6.1", "arm64")])
+def test_a_mac_for_which_there_are_no_packages_is_told_so_at_once(installer, monkeypatch, macos, machine):
+    environment = installer("environment")
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(platform, "mac_ver", lambda: (macos, (), machine))
+    with pytest.raises(environment.Failed, match=f"Apple silicon and macOS 14 .* {machine} on macOS {macos}"):
+        environment.require_suitable_system(window=False)
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(platform, "mac_ver", lambda: ("14.0", (), "arm64"))
+    environment.require_suitable_system(window=False)
+
+
 def test_a_folder_is_not_taken_for_nvidias_terms(installer, tmp_path):
     (folder := tmp_path / "a.dist-info" / "LICENSES").mkdir(parents=True)
     (folder / "LICENSE.txt").write_text("Terms")
