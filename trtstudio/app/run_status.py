@@ -49,7 +49,7 @@ def status(run: DataRun) -> Status:
         return Status("good", "good", "Finished", f"{count(record.samples, 'frame')} from {record.live}.")
     used = count(record.files, "file")
     used = f"{record.samples:,} samples from {used}" if record.samples > record.files else used
-    skipped = f" {record.skipped:,} skipped, whole or in part." if record.skipped else ""
+    skipped = f" {count(record.skipped, 'file')} skipped, whole or in part." if record.skipped else ""
     return Status("good", "good", "Finished", f"{used}.{skipped}")
 
 

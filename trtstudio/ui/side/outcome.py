@@ -12,7 +12,6 @@ from trtstudio.app.model import OpenModel
 from trtstudio.core import summary
 from trtstudio.core.jobs import Failure
 from trtstudio.core.results import LayerTime, Results
-from trtstudio.runtime.wording import count
 from trtstudio.ui import dialogs
 from trtstudio.ui.commands import Commands
 from trtstudio.ui.icons import Glyph
@@ -113,8 +112,7 @@ def _slowest(commands: Commands, layers: Sequence[LayerTime]) -> QWidget:
 
 def _left_out(causes: Sequence[str]) -> QWidget:
     first, *others = causes
-    title = f"{count(len(causes), 'file')} left out of the samples"
-    lines: list[QWidget] = [Text(title, "strong"), Text(first)]
+    lines: list[QWidget] = [Text("Left out of the samples", "strong"), Text(first)]
     if others:
         lines.append(Fold(f"{len(others):,} more", Text("\n\n".join(others[:NAMED_FILES]), "small")))
     return frame("warning", beside(Glyph("warning", "warning"), *lines, margin=11))
