@@ -13,6 +13,7 @@ from subprocess import DEVNULL, PIPE, STDOUT
 
 NAME = "José"
 PROGRAMS = ("wine", "wineserver", "ld", "micromamba")
+KEEP_DESKTOP = "import ctypes, sys; print(ctypes.windll.user32.GetDesktopWindow(), flush=True); sys.stdin.read()"
 
 
 def windows_path(path):
@@ -45,6 +46,11 @@ class WindowsUser:
         if not (folder / "ready").exists():
             self._set_up()
             (folder / "ready").touch()
+        # So would its desktop, which a program starts where there is none. This keeps one until we end.
+        self._desktop = subprocess.Popen(
+            ["wine", "python", "-c", KEEP_DESKTOP], env=self.variables, stdin=PIPE, stdout=PIPE, stderr=STDOUT
+        )
+        self._desktop.stdout.readline()
 
     def start(self, *command, cwd=None):
         """Under Wine, Python takes pipes as its output, and no terminal or file."""
