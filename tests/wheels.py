@@ -33,7 +33,7 @@ def stand_ins(folder, component, **code):
     folder.mkdir(exist_ok=True)
     (recipe,) = APART[component].recipes(Hardware("linux", "x86_64"), 13)
     for requirement in recipe.requirements:
-        name, version = re.match(r"[\w-]+", requirement)[0], requirement.partition("==")[2] or "2.0"
+        name, version = re.match(r"([\w-]+)(?:.*=(.+))?", requirement).groups("2.0")
         module = name.partition("-")[0]
         wheel(folder, f"{name}=={version}", f"{module}.py", code.get(module, "pass"))
 
