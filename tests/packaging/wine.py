@@ -35,6 +35,7 @@ class WindowsUser:
             "WINEPATH": r"C:\Python;C:\Python\Library\bin",
             "QT_QPA_PLATFORM": "offscreen",
             "UV_COMPILE_BYTECODE": "0",  # most of an install's time
+            "KMP_AFFINITY": "disabled",  # for PyTorch, whose OpenMP makes a call that Wine 8 lacks
         }
         for name in ("PIP_CERT", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
             if name in self.variables:
