@@ -10,7 +10,8 @@ pytest.importorskip("tf_keras")
 from tests.readers.keras import kit
 from tests.readers.keras.zoo import Maker, predict
 from trtstudio.core.errors import OpenQuestion, UserError
-from trtstudio.readers.keras.weights_only.applications import APPLICATIONS
+from trtstudio.readers.keras.hdf5 import Weight
+from trtstudio.readers.keras.weights_only.applications import APPLICATIONS, identify
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 slow = pytest.mark.slow
@@ -114,6 +115,19 @@ def test_an_efficientnet_without_its_scaling_is_that_of_the_efficientnet_package
 
 def test_each_application_is_one_of_kerass():
     assert all(hasattr(Maker("keras-3").keras.applications, it.name) for it in APPLICATIONS.values())
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_a_grouped_convolution_is_not_taken_for_the_first(channels):
+    blocks = [(7, 7, 1, width) for width, count in ((96, 3), (192, 3), (384, 9), (768, 3)) for _ in range(count)]
+    kernels = [*blocks, (4, 4, channels, 96), *((2, 2, width, 2 * width) for width in (96, 192, 384))]
+    weights = [
+        Weight(f"layers/conv2d_{number}/vars/{place}", shape, "float32")
+        for number, kernel in enumerate(kernels)
+        for place, shape in enumerate((kernel, kernel[-1:]))
+    ]
+    match = identify(weights)
+    assert (match.application.name, match.channels) == ("ConvNeXtTiny", channels)
 
 
 def test_other_weights_ask_for_the_authors_file(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -112,11 +113,9 @@ def identify(weights: Sequence[Weight]) -> Match | None:
     convolutions = [own for own in by_owner(weights) if is_convolution(own)]
     if convolutions and not convolutions[0][0].name:  # the plain ones last, since a top is among those
         convolutions.sort(key=lambda own: _place(own[0]))
-    spatial = [it.shape for own in convolutions for it in own if len(it.shape) == 4 and it.shape[0] > 1]
-    if not spatial:
-        return None
-    first = min(spatial, key=lambda shape: shape[2])
-    for top in (0, 1, 2):
+    spatial = {it.shape for own in convolutions for it in own if len(it.shape) == 4 and it.shape[0] > 1}
+    # Any of them may be the first: a file need not keep their order, and a grouped one has fewer channels still.
+    for first, top in itertools.product(sorted(spatial, key=lambda shape: (shape[2], shape)), (0, 1, 2)):
         base = convolutions[: len(convolutions) - top]
         numbers = sum(math.prod(it.shape) for own in base for it in own) + math.prod(first) // first[2] * (3 - first[2])
         application = APPLICATIONS.get((len(base), numbers))
