@@ -123,5 +123,6 @@ def test_dropout_is_asked_about_outside_and_inside_the_authors_layer(flavour, ki
         source.lower(Options(custom_code=code))
     for answer, values in {"off": {1}, "random": {0, 2}}.items():
         model = source.lower(Options(custom_code=code, values={"dropout": answer})).model
-        (result,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": np.ones((1, 64), "f")})
-        assert set(result.flat) == values
+        session = onnxruntime.InferenceSession(model.SerializeToString())
+        (result,), (again,) = (session.run(None, {"x": np.ones((1, 64), "f")}) for _ in range(2))
+        assert set(result.flat) == values and np.array_equal(result, again) == (answer == "off")

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 
@@ -104,7 +105,7 @@ class KerasRunner(OriginalRunner):
 
         shapes = [[size if isinstance(size, int) else None for size in spec.shape or ()] for spec in specs]
         signature = [tf.TensorSpec(shape, spec.dtype, spec.name) for spec, shape in zip(specs, shapes, strict=True)]
-        with failing_as("TensorFlow cannot make a graph of the model with its author's code."):
+        with failing_as("TensorFlow cannot make a graph of the model with its author's code."), self._drawing_seeds():
             graph = convert_variables_to_constants_v2(tf.function(in_order).get_concrete_function(*signature))
         graph_def = graph.graph.as_graph_def()
         names = {
@@ -114,6 +115,13 @@ class KerasRunner(OriginalRunner):
             node.name = names.get(node.name, node.name)
             node.input[:] = [names.get(name, name) for name in node.input]
         return graph_def.SerializeToString(), [tensor.name for tensor in graph.outputs]
+
+    def _drawing_seeds(self) -> contextlib.AbstractContextManager[object]:
+        """Keras 3 counts each seed up in a variable, which a frozen graph cannot hold."""
+        if self._original.major != 3:
+            return contextlib.nullcontext()
+        generator = import_keras(3).random.SeedGenerator
+        return mock.patch.object(generator, "next", lambda *_, **__: tf.random.uniform([2], 0, 1 << 30, tf.int32))
 
     def _outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         wanted = self._original.outputs

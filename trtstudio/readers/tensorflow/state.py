@@ -43,8 +43,9 @@ def find_writes(model: GraphFile, graph: Graph, outputs: Sequence[Port]) -> dict
 
 
 def draw_afresh(graph: Graph, writes: Mapping[str, Sequence[Node]]) -> list[Node]:
-    """Keras 3 gets new random numbers by counting a seed up. A plain random operator needs no such state."""
-    seeded, redrawn = descendants(graph, writes), []
+    """Keras 3 gets new random numbers by counting a seed up. A plain random operator needs no seed, kept or drawn."""
+    drawn = (node.name for node in graph.values() if node.op == "RandomUniformInt")
+    seeded, redrawn = descendants(graph, [*writes, *drawn]), []
     for node in graph.values():
         if (kind := _SEEDED.fullmatch(node.op)) and node.inputs[1].node in seeded:
             types = {"T": attribute(type=node.input_types[0]), "dtype": attribute(type=node.output_types[0])}
