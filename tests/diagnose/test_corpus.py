@@ -1,6 +1,7 @@
 """The published models, through the readers and the passes."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -15,10 +16,11 @@ LISTED = json.loads((CORPUS / "cases.json").read_text()) if (CORPUS / "cases.jso
 CASES = {case["name"]: case for case in LISTED if case["expect"] != "refusal" and "layout" not in case}
 # Words in the names of the source operators that each may come from.
 KINDS = {
-    "Conv": ("conv", "local", "lambda", "distributed"),
+    "Conv": ("conv", "local", "lambda", "distributed", "wrapper"),
     "MatMul": ("matmul", "dense", "connected", "einsum", "dot", "attention", "lstm", "gru", "rnn", "bidirectional"),
     "Loop": ("loop", "while", "lstm", "gru", "rnn", "bidirectional"),
 }
+KINDS["MatMul"] += ("lambda", "wrapper", "stft")  # a Fourier transform is a product with a matrix
 KINDS |= {"ConvTranspose": KINDS["Conv"], "Gemm": KINDS["MatMul"]}
 
 
@@ -37,6 +39,9 @@ def options_of(words):
 def test_every_node_leads_back_to_a_source_node_of_its_kind(corpus, name):
     options = options_of(CASES[name].get("args", []))
     source, scanned = scan([corpus / file for file in CASES[name]["files"]], options)
+    if CASES[name]["expect"] == "right_or_asked":  # any answer serves here
+        answers = {it.subject: next(iter(dict(it.choices))) for it in scanned.questions if it.choices}
+        options = replace(options, values=answers | dict(options.values))
     lowered = source.lower(options)
     rewrite(lowered, options)
     operators = {node.name: node.op.lower() for node in scanned.graph.nodes}

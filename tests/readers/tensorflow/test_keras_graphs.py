@@ -15,7 +15,7 @@ from trtstudio.readers.keras_names import AUGMENTATIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-SPLIT = {"CategoryEncoding", "MelSpectrogram"}  # counting and Fourier transforms stay on the CPU
+SPLIT = {"CategoryEncoding"}  # counting stays on the CPU
 REFUSED = {("keras-3", "IntegerLookup"), ("tf-keras", "IntegerLookup"), ("tf-keras", "RandomCrop")}
 both_flavours = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras-3", "tf-keras"])
 
