@@ -63,6 +63,7 @@ def test_with_the_cpu_alone_the_result_says_how_to_add_a_peer_on_the_gpu(monkeyp
     assert "trtstudio" not in summary.speed_notes(results, commands=False)[0]
 
 
+@pytest.mark.slow
 def test_tensorflow_times_its_own_graph_and_is_labelled_as_on_the_cpu(tmp_path):
     if not has_tensorflow():
         pytest.skip("no TensorFlow")

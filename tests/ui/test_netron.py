@@ -105,6 +105,7 @@ def test_without_netron_the_tab_says_so_and_closing_ends_a_trial_that_hangs(user
     tab.shutdown()
 
 
+@pytest.mark.slow
 def test_netron_shows_weights_reaches_nothing_else_and_leaves_no_process(tmp_path):
     command = [sys.executable, "-m", "tests.ui.netron_walk", tmp_path]
     with subprocess.Popen(command, cwd=ROOT, start_new_session=True, stderr=subprocess.PIPE, text=True) as walk:

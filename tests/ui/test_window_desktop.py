@@ -15,6 +15,7 @@ from trtstudio.ui.theme import theme
 from trtstudio.ui.widgets import IconButton
 
 
+@pytest.mark.slow
 def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier, tmp_path):
     folder = tmp_path / "models"
     folder.mkdir()
@@ -44,6 +45,7 @@ def test_a_folder_queues_and_one_failure_does_not_stop_the_rest(user, classifier
     assert (user.session.models, user.window.page) == ([], "start")
 
 
+@pytest.mark.slow
 def test_history_survives_a_restart_and_runs_are_repeated_compared_and_deleted(new_user, classifier):
     before = new_user(size=(700, 500))
     before.open(classifier)

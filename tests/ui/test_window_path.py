@@ -95,6 +95,7 @@ def test_options_reach_the_engine(user, classifier):
     user.find("Export")
 
 
+@pytest.mark.slow
 def test_weights_for_fewer_classes_are_offered_and_detector_choices_apply(user, detector):
     detector.write_text(detector.read_text().replace("classes=2", "classes=80").replace("filters=21", "filters=255"))
     user.open(detector.with_suffix(".weights"))

@@ -55,6 +55,7 @@ def test_a_problem_leads_to_its_node_can_be_saved_and_is_converted_in_parts(user
     assert {each.runs_on for each in user.model.export.manifest.export_spec.segments} == {"tensorrt", "onnxruntime"}
 
 
+@pytest.mark.slow
 def test_cuts_are_one_click_each_and_can_be_undone(user, split_model):
     user.open(split_model)
     user.click("Use this cut")

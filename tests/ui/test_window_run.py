@@ -107,6 +107,7 @@ def test_photos_and_a_video_become_an_excel_table_and_drawings(user, detector_ex
     assert user.window.width() == 1100
 
 
+@pytest.mark.slow
 def test_a_video_is_scrubbed_and_one_frame_is_compared_with_the_original(user, detector_export, tmp_path):
     frames = list(scenes(20))
     user.open(detector_export)
@@ -195,6 +196,7 @@ def test_a_run_is_paused_and_taken_up_after_the_app_was_closed_and_new_files_joi
     assert "UNFINISHED" not in user.reads()
 
 
+@pytest.mark.slow
 def test_a_tables_columns_are_asked_in_place_and_keep_their_order(user, tmp_path):
     def make(add, weight, x):
         return {"y": add("dense", "MatMul", x, np.float32([[1], [100]]))}

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from PySide6.QtWidgets import QApplication
 
 from resources.examples import drawing
@@ -7,6 +8,7 @@ from trtstudio.app.examples import examples
 EXAMPLE = next(example for example in examples() if example.key == "classifier")
 
 
+@pytest.mark.slow
 def test_one_click_takes_a_scaling_from_the_answers_or_the_accuracy_of_each(user, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     for number in range(40):
