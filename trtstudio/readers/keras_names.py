@@ -7,3 +7,5 @@ AUGMENTATIONS = (
     "RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness "
     "RandomShear RandomTranslation RandomWidth RandomZoom Solarization"
 )
+
+DRAWN_SEED = "trtstudio_seed"  # names the nodes that take the place of Keras 3's seed counters in a frozen graph

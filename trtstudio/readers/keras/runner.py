@@ -19,6 +19,7 @@ from trtstudio.ir.lowered import OriginalRunner
 from trtstudio.readers.keras.framework import failing_as, import_keras, prepare_for, share_with_lambdas
 from trtstudio.readers.keras.recipe import KerasRecipe
 from trtstudio.readers.keras.weights_only import script
+from trtstudio.readers.keras_names import DRAWN_SEED
 from trtstudio.runtime.spec import Arrays, TensorSpec
 
 
@@ -121,7 +122,9 @@ class KerasRunner(OriginalRunner):
         if self._original.major != 3:
             return contextlib.nullcontext()
         generator = import_keras(3).random.SeedGenerator
-        return mock.patch.object(generator, "next", lambda *_, **__: tf.random.uniform([2], 0, 1 << 30, tf.int32))
+        return mock.patch.object(
+            generator, "next", lambda *_, **__: tf.random.uniform([2], 0, 1 << 30, tf.int32, name=DRAWN_SEED)
+        )
 
     def _outputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
         wanted = self._original.outputs

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from trtstudio.core.findings import Problem
 from trtstudio.core.graph import reach
+from trtstudio.readers.keras_names import DRAWN_SEED
 from trtstudio.readers.tensorflow import pruning, schema
 from trtstudio.readers.tensorflow.files import GraphFile
 from trtstudio.readers.tensorflow.flow import ControlFlow, Side
@@ -43,8 +44,8 @@ def find_writes(model: GraphFile, graph: Graph, outputs: Sequence[Port]) -> dict
 
 
 def draw_afresh(graph: Graph, writes: Mapping[str, Sequence[Node]]) -> list[Node]:
-    """Keras 3 gets new random numbers by counting a seed up. A plain random operator needs no seed, kept or drawn."""
-    drawn = (node.name for node in graph.values() if node.op == "RandomUniformInt")
+    """Keras 3 gets new random numbers by counting a seed up. A plain random operator needs no such state."""
+    drawn = (node.name for node in graph.values() if node.op == "RandomUniformInt" and DRAWN_SEED in node.name)
     seeded, redrawn = descendants(graph, [*writes, *drawn]), []
     for node in graph.values():
         if (kind := _SEEDED.fullmatch(node.op)) and node.inputs[1].node in seeded:
