@@ -117,6 +117,13 @@ def test_outputs_next_to_zero_are_neither_a_proof_nor_a_mismatch(spec):
     assert compare(spec, want, np.round(want / 6e-8) * 6e-8, CPU_TOLERANCE).outcome == "inconclusive"
 
 
+@pytest.mark.parametrize("kind", ["regress", "raw", "embed"])
+def test_an_answer_that_ignores_the_input_fails_however_little_the_original_moves(kind):
+    want = 300 + np.random.default_rng(0).uniform(-0.1, 0.1, (20, 2))
+    assert compare(task(kind), want, want + 0.01).outcome == "passed"
+    assert compare(task(kind), want, want.astype(np.float16).astype(float)).outcome == "failed"
+
+
 def test_a_measurement_in_a_tiny_unit_is_still_compared():
     want = np.random.default_rng(0).uniform(0, 2e-9, (20, 2))
     assert [compare(task("regress"), want, want * k).outcome for k in (1, 2)] == ["passed", "failed"]

@@ -59,7 +59,7 @@ def _profile(runner: EngineRunner, inputs: Arrays) -> dict[str, float]:
     slot = runner.profiling_slot(inputs)
     slot.start(inputs)
     slot.finish()
-    slot.context.profiler = Profiler()
+    slot.context.profiler, slot.context.enqueue_emits_profile = Profiler(), True
     for _ in range(WARM_UP_RUNS + RUNS):
         runs.append(defaultdict(float))
         slot.execute()

@@ -14,6 +14,7 @@ from cuda.bindings import driver
 
 from .cuda import NO_GPU, gpu_error, missing_gpu
 from .errors import MachineError
+from .kernel_order import drop_events
 from .spec import Array
 
 
@@ -131,6 +132,7 @@ class BindingsStream:
         if status:
             return None
         if recorded:
+            drop_events(int(graph))
             self._graph = checked(driver.cuGraphInstantiate(graph, 0))
         driver.cuGraphDestroy(graph)
         return (lambda: checked(driver.cuGraphLaunch(self._graph, stream))) if recorded else None

@@ -19,6 +19,7 @@ from ..cuda import GPU_FULL, Gpu
 from ..errors import EngineDoesNotCompile, EngineDoesNotLoad, MachineError, OutOfGpuMemory, UserError
 from ..execution_slot import ExecutionSlot, IOBinding
 from ..flavours import Flavour
+from ..kernel_order import kernels_overlap, separate_layers
 from ..manifest import segment_file
 from ..spec import Array, Arrays, Segment
 from . import onnxruntime
@@ -55,6 +56,8 @@ class EngineRunner(Runner):
             self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             raise self._load_failure(logged, EngineDoesNotLoad)
+        self._overlaps = kernels_overlap(trt, gpu)
+        self._rtx_records = flavour == "rtx" and not (gpu.records_graphs or self._overlaps)
         self._config: Any = None
         self._cache: Any = None
         if flavour == "rtx":
@@ -130,7 +133,7 @@ class EngineRunner(Runner):
 
     def profiling_slot(self, inputs: Arrays) -> ExecutionSlot:
         """A slot whose layers run one by one, which they do not inside TensorRT-RTX's own CUDA graph."""
-        if self.gpu.records_graphs or not self._config:
+        if not self._rtx_records:
             return self._first_slot(self.profile_for(inputs))
         self._config.cuda_graph_strategy = self.trt.api.CudaGraphStrategy.DISABLED
         self._memory_limit = None  # the limit is for running the model, which needs no such slot
@@ -224,6 +227,8 @@ class EngineRunner(Runner):
                 context = engine.create_execution_context(trt.api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if context is None:
             raise self._load_failure(logged, EngineDoesNotCompile)
+        if self._overlaps:
+            separate_layers(trt, context)
         stream = self.gpu.stream()
         try:
             if profile:
@@ -258,7 +263,7 @@ class EngineRunner(Runner):
         config.set_execution_context_allocation_strategy(api.ExecutionContextAllocationStrategy.USER_MANAGED)
         # Otherwise a CUDA graph would keep the slow general kernels that stand in while the right ones compile.
         config.dynamic_shapes_kernel_specialization_strategy = api.DynamicShapesKernelSpecializationStrategy.EAGER
-        if not self.gpu.records_graphs:
+        if self._rtx_records:
             config.cuda_graph_strategy = api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         cache = config.create_runtime_cache()
         if self._cache_file and self._cache_file.is_file():

@@ -10,6 +10,7 @@ from ..outcome import HISTOGRAM_EDGES, Agreement, OutputError
 from ..spec import Array
 
 FLAT = 1e-6
+MOVING = 1e-4  # more than FP32's rounding moves an output
 MANY_ROWS = 16  # one batch of this many stands for several runs
 MANY_COLUMNS = 16  # so many are features, which are used together and never read one by one
 NOISE = 2.0**-22  # what FP32 leaves of a sum that is truly zero, as a share of its terms
@@ -102,6 +103,8 @@ def compare_numbers(
     remark = agreement.text if agreement else ""
     if error > tolerance or (agreement and not agreement.holds):
         return OutputError(name, error, "failed", remark, histogram)
+    if error and variation(got) <= FLAT and variation(want) > MOVING:
+        return OutputError(name, error, "failed", f"{CONSTANT}, and the original's is not", histogram)
     # Libraries pass NaN on in their own ways, so a number in its place is neither a fault nor a proof.
     why = doubt(want) if np.array_equal(wanted[~usable], given[~usable], equal_nan=True) else NOT_FINITE
     return OutputError(name, error, "inconclusive" if why else "passed", why or remark, histogram)
