@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -216,9 +217,8 @@ sys.stdin.read()
 """
 
 
-@pytest.mark.slow
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it would starve the tests beside it")
 def test_a_card_that_another_program_has_filled_gets_its_message(tmp_path, cuda):
-    """Slow only so that it runs alone: it would starve the tests beside it."""
     folder = made_elsewhere(models.classifier(), tmp_path)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", FILL], env=models.environment(), **pipes) as hog:
