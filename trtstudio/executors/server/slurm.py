@@ -144,8 +144,11 @@ def state(job: ServerJob, handle: str) -> LaunchState:
     is_writing = (status := job.events.stat()).st_size and abs(time.time() - status.st_mtime) < _MIN_POLL_SECONDS
     if is_writing and seen.state != "running":
         seen.state, seen.changed = "running", now
-    if seen.state == "running" and now >= seen.progress_due:
+    if now >= seen.progress_due:
+        done = seen.progress.files_done if seen.progress else 0
         seen.progress, seen.progress_due = slurm_node.summed_progress(job), now + slurm_node.PROGRESS_SECONDS
+        if seen.progress and seen.progress.files_done > done:  # a part may begin and end between two looks at the queue
+            return seen.progress
     return (seen.progress or "running") if seen.state == "running" else seen.state
 
 
