@@ -56,7 +56,7 @@ def takes_int8(settings: BuildSettings) -> bool:
     return True
 
 
-def obstacle(samples: Samples | None, settings: BuildSettings) -> str:
+def obstacle(samples: Samples | None, settings: BuildSettings, subject: str = "INT8") -> str:
     """What INT8 still needs; empty if nothing."""
     needs = []
     if samples and (samples.kind == "generated" or samples.count < MIN_SAMPLES or len(samples.batches) < 2):
@@ -67,7 +67,7 @@ def obstacle(samples: Samples | None, settings: BuildSettings) -> str:
         needs.append(
             f"TensorRT-RTX 1.7 or later, or classic TensorRT ({flavours.load(settings.flavour).title} refuses it)"
         )
-    return f"INT8 needs {', and '.join(needs)}." if needs else ""
+    return f"{subject} needs {', and '.join(needs)}." if needs else ""
 
 
 def try_int8(tuner: Tuner, options: Options, to_beat: Timing | None = None) -> list[BuiltCandidate]:

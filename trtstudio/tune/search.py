@@ -55,7 +55,7 @@ def search(
     attempts += try_fp16(tuner, options.overflow)
     is_timed = tuner.has_gpu and tuner.timing
     untimed = "" if is_timed or tuner.judge else "Not tried: only a timing on a GPU can show that INT8 pays."
-    if obstacle := int8.obstacle(samples, tuner.settings) or untimed:
+    if obstacle := int8.obstacle(samples, tuner.settings, "Not tried: it") or untimed:
         attempts.append(BuiltCandidate(Candidate("int8", remark=obstacle)))
     else:
         attempts += int8.try_int8(tuner, replace(options, int8_recipe=None), fastest(attempts).candidate.timing)

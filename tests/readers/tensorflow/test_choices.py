@@ -102,6 +102,15 @@ def test_dropout_that_was_left_on_is_asked_about(tmp_path, way):
     assert "RandomUniform" in " ".join(node.op_type for node in random.model.graph.node)
 
 
+def test_two_draws_from_one_random_seed_stay_equal(tmp_path):
+    with saving(tmp_path) as saved:
+        seed = tf.random.uniform([2], 0, 1 << 30, tf.int32)
+        first, second = (tf.random.stateless_uniform([1, 8], seed) for _ in range(2))
+        result(dense(given((1, 8)), 8) + first - second)
+    feed = {"x": numbers(1, 8)}
+    assert_close(saved.convert().run(feed)["y"], saved.answer(feed))
+
+
 def test_a_dropout_rate_that_the_user_gives_is_used(tmp_path):
     with saving(tmp_path) as saved:
         result(tf.nn.dropout(given((None, 4000)), given((), name="dropout")))
