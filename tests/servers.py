@@ -108,13 +108,13 @@ class SshServer:
                 if process.name().startswith("sshd"):
                     process.kill()
 
-    def processes(self):
-        """Those that were started through this server, and still run."""
+    def processes(self, naming=""):
+        """Those that were started through this server and still run, with `naming` in their command."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.username().startswith(USER) and process.environ().get("HOME") == str(self.home):
-                    found.append(process)
+                    found += [process] * (naming in " ".join(process.cmdline()))
         return found
 
     def _stop(self):

@@ -1,5 +1,6 @@
 """Jobs on a real server, each held against the same job here."""
 
+import contextlib
 import os
 import random
 import shutil
@@ -170,8 +171,8 @@ def test_a_stopped_table_goes_on_with_the_laptops_files_and_the_servers(sshd, la
 
 def test_a_job_that_the_server_killed_says_so(sshd, lab):
     def kill(event):
-        for process in sshd.processes() if isinstance(event, Memory) else ():
-            if "server.runner" in " ".join(process.cmdline()):
+        for process in sshd.processes("server.runner") if isinstance(event, Memory) else ():
+            with contextlib.suppress(psutil.NoSuchProcess):  # an earlier event may have ended it
                 process.kill()
 
     assert "ended on the other computer" in RemoteSupervisor(jobs.Doctor(), kill, lab).run().message

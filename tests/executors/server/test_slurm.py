@@ -187,7 +187,7 @@ def test_a_part_goes_on_by_itself_with_the_laptop_away(cluster, lab, export, man
         wait_until(lambda: other in cluster.queue(states="R"))
         cluster.run("scancel", other)
     else:  # Slurm looks at the time only twice a minute, so the workers are held until then
-        workers = [own for own in cluster.sshd.processes() if "executors.child" in " ".join(own.cmdline())]
+        workers = cluster.sshd.processes("executors.child")
         for worker in workers:
             worker.suspend()
         cluster.run("scontrol", "update", f"job={part}", "EndTime=now+1")
