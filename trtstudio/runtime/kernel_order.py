@@ -1,7 +1,7 @@
 """Makes each of TensorRT-RTX's layers wait for the one before it.
 
 From Hopper on, a kernel may start before the last has ended (programmatic dependent launch). A convolution or product
-with a fused Add or Mul then reads that operand too early, in some runs or in all. No builder or runtime option turns
+with a fused Add or Mul then reads that operand too early, in some runs or in all. TensorRT-RTX has no switch to turn
 this off, but a profiler does: it puts events between the layers.
 """
 
@@ -35,7 +35,7 @@ def separate_layers(trt: TensorRT, context: Any) -> None:
 
 
 def drop_events(graph: int) -> None:
-    """Each takes as long as a small kernel. Plain dependencies in their place keep the order, and cost nothing."""
+    """They slow a CUDA graph down. Plain dependencies in their place keep the order as well."""
     # The driver's own library, since cuda-bindings 12 and 13 differ in these calls.
     driver, kind = holding_gil.library("libcuda.so.1", "nvcuda.dll"), ctypes.c_int()
     for node in _nodes(driver.cuGraphGetNodes, c_void_p(graph)):
