@@ -48,5 +48,5 @@ class App:
 
     def convert(self, model):
         self.change(model, precision="fp32")
-        self.session.convert(model)
+        self.session.conversions.convert(model)
         self.settle()

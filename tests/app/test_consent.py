@@ -32,7 +32,7 @@ def test_it_ends_when_the_file_changes_and_undo_does_not_bring_it_back(app, star
     session.change(model, replace(model.options, batch=2))
     assert [job.options.trust_code for job in started] == [False, True, True]
     model.files[0].write_bytes(model.files[0].read_bytes()[::-1])
-    session.check(model)
+    session.conversions.check(model)
     session.undo(model)
     assert [job.options.trust_code for job in started[3:]] == [False, False] and not model.options.trust_code
 
@@ -67,5 +67,5 @@ def test_a_python_file_counts_with_what_it_imports(app, started, tmp_path, folde
     part.write_text("")
     session.use_code(model := session.open_model((script_file(tmp_path),)), code)
     part.write_text("print()")
-    session.check(model)
+    session.conversions.check(model)
     assert [job.options.custom_code for job in started] == [None, code, None]

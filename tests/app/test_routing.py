@@ -42,7 +42,7 @@ def converted(tmp_path_factory):
     model = app.session.open_model((models.saved(models.classifier(), folder),))
     app.change(model, preset="0-1", **FP32)
     app.session.open_paths([pictures])
-    app.session.convert(model)  # before the drop has been sorted
+    app.session.conversions.convert(model)  # before the drop has been sorted
     app.settle()
     return app, model, pictures
 
@@ -131,11 +131,11 @@ def test_a_folder_of_models_and_data_lists_the_damaged_model_with_its_cause(app,
 def test_data_dropped_during_a_conversion_waits_for_it_and_may_be_declined(app, photos, file, tmp_path):
     model = app.open(file)
     app.change(model, **FP32)
-    app.session.convert(model)
+    app.session.conversions.convert(model)
     np.save(tmp_path / "x.npy", np.ones((2, 16, 16, 3)))
     app.open(tmp_path / "x.npy")
     assert (model.phase, model.stale, model.run.inputs) == ("done", False, (tmp_path / "x.npy",))
-    app.session.convert(model)
+    app.session.conversions.convert(model)
     app.open(photos)
     assert model.export and "needs converting again" in model.questions[0].text
     app.session.intake.give_up(model)
@@ -160,7 +160,7 @@ def test_a_table_is_asked_for_its_columns_and_the_export_remembers_them(app, tmp
     app.convert(model)
     assert summary.samples_text(model.export.manifest.results) == "128 of your 300 rows"
     assert model.export.manifest.export_spec.data == DataFacts(columns=("height", "age"))
-    app.session.try_out(model)
+    app.session.conversions.try_out(model)
     app.settle()
     assert {trial.comparison.outcome for trial in model.trials} == {"passed"}
 

@@ -46,10 +46,10 @@ def test_cancel_brings_back_the_results_and_the_history_keeps_both_runs(app, fil
     session, model = app.session, app.open(file)
     app.convert(model)
     export = model.export
-    session.convert(model)
+    session.conversions.convert(model)
     app.settle(until=lambda: model.activity.marks)
     assert model.phase == "converting" and session.working
-    session.cancel(model)
+    session.conversions.cancel(model)
     app.settle()
     assert model.export is export and "as it was before" in app.notices[-1].text
 
@@ -71,7 +71,7 @@ def test_a_failed_check_is_tried_again_and_a_conversion_can_follow_it(app, file)
     assert model.phase == "failed" and file.name in model.failure.message
     file.write_bytes(sound)
     app.session.retry(model)
-    app.session.convert(model)
+    app.session.conversions.convert(model)
     assert model.phase == "checking"
     app.settle()
     assert model.phase == "done"
@@ -91,7 +91,7 @@ def test_12_bit_samples_ask_for_their_white_level(app, tmp_path):
     app.answer(model, "4095")
     app.convert(model)
     assert model.export.manifest.export_spec.image.white_level == 4095
-    app.session.try_out(model)
+    app.session.conversions.try_out(model)
     app.settle()
     assert model.trial_failure is None
     assert [(trial.file, trial.comparison.outcome) for trial in model.trials] == [(sample, "passed")]

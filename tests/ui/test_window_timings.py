@@ -126,7 +126,7 @@ def test_the_search_is_one_tick_and_the_bars_are_gpu_against_gpu(user, classifie
 
     reopen(user, other_originals=(), lacks_gpu_peer=True)
     monkeypatch.setenv("TRTSTUDIO_ONNXRUNTIME_GPU", sys.executable)
-    monkeypatch.setattr(user.session, "measure", (measured := []).append)
+    monkeypatch.setattr(user.session.conversions, "measure", (measured := []).append)
     user.click("Time the original on the GPU too")
     user.wait(lambda: "Adding ONNX Runtime for the GPU" in user.reads())
     user.settle()

@@ -18,7 +18,7 @@ from trtstudio.core.summary import TASK_TITLES
 from trtstudio.runtime.spec import Size
 
 ABOUT_DATA = ("preset", "white_level", "data", "labels")  # the kinds of question that only data raises
-REQUESTS = ("trust_code", "component", "custom_code")  # those that Session has a step for
+REQUESTS = ("trust_code", "component", "custom_code")  # those that the window has a step for
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""Everything that one window has open, and every step that the user can take."""
+"""Everything that one window has open, with the options chosen for each model. The steps have their own modules."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,25 +10,23 @@ from typing import Any
 
 from trtstudio.app import choices, records
 from trtstudio.app.accuracy import Evaluations
-from trtstudio.app.activity import Activity
 from trtstudio.app.arrival import Arrival
 from trtstudio.app.computers import Computers
+from trtstudio.app.conversions import Conversions
 from trtstudio.app.downloads import Downloads
 from trtstudio.app.exports import Exports
 from trtstudio.app.health import Health
 from trtstudio.app.intake import Intake
 from trtstudio.app.model import OpenModel
-from trtstudio.app.observer import Notice, Observer
-from trtstudio.app.queue import JobQueue, Launch, QueuedJob, start_here
+from trtstudio.app.observer import Observer
+from trtstudio.app.queue import JobQueue, Launch, start_here
 from trtstudio.app.routing import Router
 from trtstudio.app.runs import Runs
 from trtstudio.core import jobs
-from trtstudio.core.events import Event, Inspected
-from trtstudio.core.findings import Inspection, Question
-from trtstudio.core.jobs import Failure, Result
+from trtstudio.core.findings import Question
+from trtstudio.core.jobs import Failure
 from trtstudio.core.options import Machine, Options, Target
 from trtstudio.core.remote_paths import absolute_if_local
-from trtstudio.core.results import Export, SampleComparison
 from trtstudio.store.history import History, HistoryEntry
 from trtstudio.store.settings import SettingsFile
 
@@ -72,6 +70,18 @@ class Session:
         self.router = Router(self, self.intake)
         self.downloads = Downloads(self.queue, observer, self.open_paths)
         self.health = Health(self.queue, self.settings, observer, self._go_on_with)
+        self.conversions = Conversions(
+            self.queue,
+            self.history,
+            self.settings,
+            observer,
+            self.computers,
+            self.health,
+            is_current=lambda model: model is self.current,
+            proceed=self._proceed,
+            stop_dependants=self._stop_dependants,
+            go_on_with=self._go_on_with,
+        )
 
     # Opening and closing
 
@@ -89,7 +99,7 @@ class Session:
         if not model.locked:
             model.files = files
             model.options = self._for_this_computer(options or model.options)
-            self.check(model)
+            self.conversions.check(model)
         model.run.inputs = model.run.inputs or model.options.samples
         self.observer.state_changed()
         return model
@@ -97,7 +107,7 @@ class Session:
     def open_export(self, folder: Path) -> OpenModel:
         shown = (model for model in self.models if not model.files and model.export and model.export.folder == folder)
         if (model := next(shown, None)) is None:
-            self._open_export(model := self._add(folder.name, (), Options()), folder)
+            self.conversions.open_export(model := self._add(folder.name, (), Options()), folder)
         return model
 
     def open_run(self, run: HistoryEntry) -> None:
@@ -107,9 +117,13 @@ class Session:
         if self.current is None:
             model = self._add(run.name, run.files, self._for_this_computer(run.options))
             model.activity.take(run.replay())
-            model.last_phase, model.again, model.run_folder = "converting", lambda: self.convert(model), run.folder
+            model.last_phase, model.again, model.run_folder = (
+                "converting",
+                lambda: self.conversions.convert(model),
+                run.folder,
+            )
             if run.status == "done":
-                self._open_export(model, run.export)
+                self.conversions.open_export(model, run.export)
             else:
                 model.failure = Failure("cancelled" if run.status == "cancelled" else "refused", records.sentence(run))
         self.observer.state_changed()
@@ -139,7 +153,7 @@ class Session:
         return self.current
 
     def repeat(self, run: HistoryEntry) -> None:
-        self.convert(self.open_model(run.files, run.options, run.name))
+        self.conversions.convert(self.open_model(run.files, run.options, run.name))
 
     def delete_run(self, run: HistoryEntry) -> None:
         self.close(*(model for model in self.models if records.run_folder(model) == run.folder))
@@ -160,7 +174,7 @@ class Session:
         self.models = [model for model in self.models if model not in models]
         # Those that wait go first, or each would start as the one before it stopped.
         for model in sorted(models, key=lambda model: not (model.pending and model.pending.waiting)):
-            self._cancel_jobs(model)
+            self.conversions.stop(model)
             self.runs.stop_all(model)
             self.evaluations.stop_all(model)
         if self.current in models:
@@ -191,7 +205,7 @@ class Session:
 
     def _answer(self, model: OpenModel, options: Options) -> None:
         if options == model.options:
-            self.check(model)
+            self.conversions.check(model)
         else:
             self.change(model, options)
 
@@ -215,74 +229,26 @@ class Session:
         for model in self.models:
             model.options = self._for_this_computer(model.options)
             if machine.backend != before.backend and model.phase in ("ready", "blocked"):  # each takes other nodes
-                self.check(model)
+                self.conversions.check(model)
         self.observer.state_changed()
 
     # Working
 
-    def check(self, model: OpenModel) -> None:
-        def checked(inspection: Inspection) -> None:
-            model.inspection, model.questions = inspection, inspection.questions
-            self.settings.remember(model.files)
-
-        self._cancel_jobs(model)
-        model.forget_results()
-        model.questions = () if model.request else model.questions  # others stay, to be corrected if they are refused
-        model.activity, model.again, model.run_folder = Activity(), lambda: self.check(model), None
-        self._start(model, jobs.Check(model.files, model.options), checked)
-
-    def convert(self, model: OpenModel) -> None:
-        """While the model or its data is still being checked, the conversion follows if nothing is in the way."""
-        model.convert_when_ready = model.phase == "checking" or (model.looks_at_data and not model.pending)
-        if model.pending or model.convert_when_ready:
-            self.observer.state_changed()
-            return
-        try:
-            run = self.history.begin(model.name, model.files, model.options)
-        except OSError as error:
-            text = (
-                f"TRT Studio cannot write to {self.history.folder} ({error.strerror}). Make room there and try again."
-            )
-            model.failure = Failure("refused", text, machine=True)
-            self.observer.state_changed()
-            return
-        self._cancel_jobs(model)
-        model.set_results_aside()
-        model.again, model.run_folder = lambda: self.convert(model), run.folder
-        job = jobs.Convert(model.files, run.export, model.options, draft=True)
-        self._start(model, job, lambda export: model.take_export(export, job.options), run)
-
     def follow_conversion(self, run: HistoryEntry, job: jobs.Convert) -> None:
         """One that was left on another computer."""
         self.close(*(model for model in self.models if model.run_folder == run.folder))
-        model = self._add(run.name, run.files, run.options)
-        model.again, model.run_folder = lambda: self.convert(model), run.folder
-        self._start(model, job, lambda export: model.take_export(export, run.options), self.history.reopen(run))
+        self.conversions.follow(self._add(run.name, run.files, run.options), run, job)
 
     def follow_timing(self, job: jobs.Bench) -> None:
         """As `follow_conversion`."""
         model = self.model_of(job.folder, job.folder)
-        self._cancel_jobs(model)
-        self._measure(model, job)
+        self.conversions.stop(model)
+        self.conversions.bench(model, job)
 
     def convert_all(self) -> None:
         for model in self.models:
             if model.convertible:
-                self.convert(model)
-
-    def measure(self, model: OpenModel) -> None:
-        """Verify a finished export on the GPU and time it, which Bench does in one job."""
-        if model.export and not model.pending:
-            self._measure(model, jobs.Bench(model.export.folder, self.settings.current.machine))
-
-    def _measure(self, model: OpenModel, job: jobs.Bench) -> None:
-        def measured(export: Export) -> None:
-            model.take_export(export, model.options)
-            model.exported_to = None
-            records.refresh(self.history, export)
-
-        model.activity, model.again = Activity(), lambda: self.measure(model)
-        self._start(model, job, measured)
+                self.conversions.convert(model)
 
     def retry(self, model: OpenModel) -> None:
         """Do again what failed, with the settings that the failure suggests."""
@@ -290,56 +256,6 @@ class Session:
             model.earlier.append(model.options)
             model.options = self._for_this_computer(model.failure.retry)
         model.again()
-
-    def dismiss_failure(self, model: OpenModel) -> None:
-        model.failure = None
-        self.observer.state_changed()
-
-    def cancel(self, model: OpenModel) -> None:
-        model.convert_when_ready = False
-        if model.pending:
-            self.queue.cancel(model.pending)
-        self.observer.state_changed()
-
-    def try_out(self, model: OpenModel) -> None:
-        """Run the user's samples through the original and the export."""
-
-        def done(result: tuple[SampleComparison, ...] | Failure) -> None:
-            if model.trying is queued:
-                model.trying = None
-                model.trials, model.trial_failure = ((), result) if isinstance(result, Failure) else (result, None)
-                if isinstance(result, Failure) and result.question:
-                    model.trial_failure, model.questions = None, (result.question,)
-
-        tried = model.trying or model.trials or model.trial_failure
-        if model.export and model.options.samples and not (tried or model.pending or model.questions):
-            options, machine = model.options, self.settings.current.machine
-            job = jobs.TryOut(model.export.folder, options.samples, machine, options.white_level, options.data)
-            model.trying = queued = self.queue.submit(QueuedJob(job, done))
-            self.queue.promote(queued)
-            self.observer.state_changed()
-
-    def add_missing(self, model: OpenModel) -> None:
-        """Install the component that it lacks, on the computer that lacks it, and go on with all that waited for it."""
-
-        def added(_: str) -> None:
-            self.health.findings = ()
-            self._go_on_with(*lack)
-
-        if (lack := (model.lacks_component, model.asked_by))[0] and not model.pending:
-            model.activity = Activity()
-            self._start(model, jobs.AddComponent(lack[0]), added, computer=model.asked_by)
-
-    def time_against_gpu(self, model: OpenModel) -> None:
-        """Add what runs the original on the GPU, and time both again."""
-
-        def added(_: str) -> None:
-            self.health.findings = ()
-            self.measure(model)
-
-        if model.export and not model.pending:
-            model.activity, model.again = Activity(), lambda: self.time_against_gpu(model)
-            self._start(model, jobs.AddComponent("onnxruntime-gpu"), added)
 
     def _go_on_with(self, component: str, computer: str) -> None:
         """Ultralytics brings PyTorch along."""
@@ -355,7 +271,7 @@ class Session:
         phases = ("queued", "converting", "measuring", "adding")
         return self.health.is_adding or any(model.phase in phases or model.exporting for model in self.models)
 
-    # Following jobs
+    # Joining the steps
 
     def _add(self, name: str, files: tuple[Path, ...], options: Options) -> OpenModel:
         # A file that could not be read at all makes way for the next try.
@@ -371,7 +287,7 @@ class Session:
         for model in self.models:
             is_stuck = model.failure and model.failure.machine and model.last_phase == "checking"
             if is_stuck or (model.lacks_component and not model.pending):
-                self.check(model)
+                self.conversions.check(model)
 
     def _vetted(self, job: jobs.Job[Any]) -> jobs.Job[Any]:
         """No job starts with leave to run code that came from the history, or was given for files that have changed."""
@@ -396,7 +312,7 @@ class Session:
             if model.convert_when_ready and not (model.pending or model.looks_at_data):
                 model.convert_when_ready = False
                 if model.phase in ("ready", "done") or (model.failure and model.last_phase == "converting"):
-                    self.convert(model)
+                    self.conversions.convert(model)
 
     def _adopt(self, model: OpenModel, options: Options) -> None:
         before, model.options = model.options, options
@@ -406,74 +322,11 @@ class Session:
             if trying:
                 self.queue.cancel(trying)
         if model.files and replace(options, **{name: getattr(before, name) for name in BUILD_OPTIONS}) != before:
-            self.check(model)
+            self.conversions.check(model)
         elif model.last_phase == "converting" and model.inspection:
             model.failure = None  # the user's own remedy takes the place of the one proposed
         self._proceed(model)
 
-    def _cancel_jobs(self, model: OpenModel) -> None:
-        stopped = [queued for queued in (model.pending, model.trying) if queued]
-        model.pending = model.trying = None
+    def _stop_dependants(self, model: OpenModel) -> None:
         self.intake.stop(model)
         self.evaluations.cancel(model)
-        for queued in stopped:
-            self.queue.cancel(queued)
-
-    def _open_export(self, model: OpenModel, folder: Path) -> None:
-        model.again, model.run_folder = lambda: self._open_export(model, folder), folder.parent
-        self._start(model, jobs.OpenExport(folder), lambda export: model.take_export(export, model.options))
-
-    def _start(
-        self,
-        model: OpenModel,
-        job: jobs.Job[Result],
-        succeeded: Callable[[Result], None],
-        run: HistoryEntry | None = None,
-        computer: str = "",
-    ) -> None:
-        checking = job.kind.phase == "checking"
-
-        def on_events(events: Sequence[Event]) -> None:
-            if run:
-                run.journal(events)
-            if model.pending is queued:
-                self._take_events(model, events)
-
-        def on_done(result: Result | Failure) -> None:
-            if run and isinstance(result, Export | Failure):
-                records.finish(self.history, run, result, began=not queued.waiting)
-            if model.pending is not queued:
-                return
-            model.pending, model.asked_by = None, queued.computer
-            if not isinstance(result, Failure):
-                succeeded(result)
-            elif result.question:
-                model.questions = (choices.for_conversion(result.question),)
-            elif result.kind == "cancelled" and (model.inspection or model.request) and not checking:
-                model.take_results_back()
-                self.observer.noticed(Notice(f"Cancelled. {model.name} is as it was before."))
-            else:
-                model.failure = result
-            model.before = None
-            if checking and model.lacks_component and not queued.computer:
-                self.computers.unreadable_here.add(model.files)
-                if self.computers.chosen:  # which has the component, or is where it belongs
-                    self.check(model)
-            if job.kind.lane == "engines" and not queued.cancelled:
-                self.observer.finished(model)
-            self._proceed(model)
-
-        queued = QueuedJob(job, on_done, on_events, lambda: checking and model is not self.current, computer=computer)
-        model.pending, model.last_phase, model.failure = queued, job.kind.phase, None
-        self.queue.submit(queued)
-        self.observer.state_changed()
-
-    def _take_events(self, model: OpenModel, events: Sequence[Event]) -> None:
-        if model.last_phase != "opening":  # a past run keeps its own log
-            model.activity.take(events)
-        inspections = [event.inspection for event in events if isinstance(event, Inspected)]
-        # A conversion scans again; its bare graph must not replace the diagnosed one.
-        if inspections and (model.last_phase == "checking" or model.inspection is None):
-            model.inspection = inspections[-1]
-            self.observer.state_changed()
-        self.observer.progressed(model)

@@ -117,7 +117,7 @@ class Commands(QObject):
             converted = model.export is not None
             self.session.change(model, replace(model.options, names=path))
             if converted:  # the names are a part of the export
-                self.session.convert(model)
+                self.session.conversions.convert(model)
 
     def pick_labelled(self, use: Callable[[Path], object], is_folder: bool) -> None:
         self._pick(
@@ -140,7 +140,7 @@ class Commands(QObject):
     def convert_with(self, model: OpenModel, options: Options) -> None:
         if self._can_change(model):
             self.session.change(model, options)
-            self.session.convert(model)
+            self.session.conversions.convert(model)
 
     def copy_methods(self, evaluation: Evaluation) -> None:
         QApplication.clipboard().setText(accuracy_text.methods_text(evaluation))

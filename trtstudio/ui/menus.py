@@ -76,18 +76,18 @@ class Menus:
             menu,
             "&Convert",
             "Ctrl+Return",
-            session.convert,
+            session.conversions.convert,
             lambda model: model.convertible or (model.files and model.phase == "done"),
         )
         self._for_model(menu, "Convert &all", "Ctrl+Shift+Return", lambda _: session.convert_all())
-        self._for_model(menu, "Ca&ncel", "Ctrl+.", session.cancel, lambda model: model.pending)
+        self._for_model(menu, "Ca&ncel", "Ctrl+.", session.conversions.cancel, lambda model: model.pending)
         menu.addSeparator()
         self._for_model(
             menu, "&Undo my last change", "Ctrl+Z", session.undo, lambda model: model.earlier and not model.locked
         )
-        self._for_model(menu, "&Read the files again", "F5", session.check, lambda model: not model.locked)
+        self._for_model(menu, "&Read the files again", "F5", session.conversions.check, lambda model: not model.locked)
         self._for_model(menu, "Add &samples…", "", commands.pick_samples, _drawn)
-        self._for_model(menu, "&Verify and time", "", session.measure, _converted)
+        self._for_model(menu, "&Verify and time", "", session.conversions.measure, _converted)
 
     def _view(self, menu: QMenu) -> None:
         navigation = self._navigation

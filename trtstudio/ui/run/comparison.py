@@ -54,7 +54,7 @@ class TryPage(QWidget):
         self.setLayout(column(self._content))
 
     def show_model(self, model: OpenModel) -> None:
-        self._commands.session.try_out(model)
+        self._commands.session.conversions.try_out(model)
         shown = (model, model.export, model.options.samples, model.trials, model.trial_failure, model.phase)
         if self._watch.changed(*shown, theme.colours):
             self._content.fill([self._view(model)])

@@ -33,7 +33,7 @@ class NextStep:
 
 def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -> NextStep:
     session = commands.session
-    cancel = Offer("Cancel", lambda: session.cancel(model), urged=False)
+    cancel = Offer("Cancel", lambda: session.conversions.cancel(model), urged=False)
     if model.pending and model.pending.cancelled:
         return NextStep(Offer("Cancelling…"))
     if model.request and not model.pending:
@@ -53,7 +53,7 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
         case "checking" if model.last_phase == "checking":
             waiting = Offer("Converts after the check…")
             return NextStep(
-                waiting if model.convert_when_ready else Offer("Convert", lambda: session.convert(model)),
+                waiting if model.convert_when_ready else Offer("Convert", lambda: session.conversions.convert(model)),
                 Offer("Stop checking", cancel.action),
             )
         case "checking" | "queued" | "converting" | "measuring" | "adding":
@@ -66,7 +66,7 @@ def next_step(commands: Commands, model: OpenModel, form: QuestionForm | None) -
             return step if model.stale or model.mismatch else replace(step, onward=onward)
         case "blocked":
             return NextStep(Offer("Convert"), note="First get round what is marked in red.")
-    return NextStep(Offer("Convert", lambda: session.convert(model)))
+    return NextStep(Offer("Convert", lambda: session.conversions.convert(model)))
 
 
 def _for_request(commands: Commands, model: OpenModel, question: Question) -> NextStep:
@@ -75,7 +75,7 @@ def _for_request(commands: Commands, model: OpenModel, question: Question) -> Ne
         return NextStep(Offer("Close it, and run nothing", lambda: commands.close(model)))
     if question.kind == "component":
         title = "Try again" if model.failure else f"Add {component_text(model)}"
-        return NextStep(Offer(title, lambda: commands.session.add_missing(model)))
+        return NextStep(Offer(title, lambda: commands.session.conversions.add_missing(model)))
     pick = Offer("Choose the Python file…", lambda: commands.use_python_file(model))
     if file := model.offered_code:
         use = Offer(f"Use {file.name}…", lambda: commands.use_python_file(model, file))
@@ -90,7 +90,7 @@ def _after_failure(commands: Commands, model: OpenModel) -> NextStep:
     if model.needs_other_computer:
         return NextStep(Offer(*way_elsewhere(commands)), again)
     if model.export:
-        return NextStep(Offer("Back to the results", lambda: session.dismiss_failure(model)), again)
+        return NextStep(Offer("Back to the results", lambda: session.conversions.dismiss_failure(model)), again)
     if failure.kind != "refused" or failure.retry or failure.machine:
         return NextStep(again)
     if model.earlier:
@@ -115,10 +115,10 @@ def _after_success(commands: Commands, model: OpenModel) -> NextStep:
             if (name := session.computers.chosen)
             else "Verify and time it here"
         )
-        return NextStep(Offer(title, lambda: session.measure(model), urged=not again), show)
+        return NextStep(Offer(title, lambda: session.conversions.measure(model), urged=not again), show)
     if model.stale:
         earlier = Offer("Export the earlier result", lambda: commands.export(model))
-        return NextStep(Offer("Convert again", lambda: session.convert(model)), earlier)
+        return NextStep(Offer("Convert again", lambda: session.conversions.convert(model)), earlier)
     elsewhere = Offer("Export to another folder…", lambda: commands.export_to(model))
     if folder := model.exported_to:
         return NextStep(

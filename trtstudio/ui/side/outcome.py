@@ -85,14 +85,16 @@ def results(commands: Commands, model: OpenModel, found: Results) -> Iterator[QW
 
 def offer_gpu_peer(commands: Commands, model: OpenModel) -> QWidget:
     hint = "Downloads ONNX Runtime for the GPU from its makers, once. It takes about 2.4 GB."
-    return button("Time the original on the GPU too", lambda: commands.session.time_against_gpu(model), "link", hint)
+    return button(
+        "Time the original on the GPU too", lambda: commands.session.conversions.time_against_gpu(model), "link", hint
+    )
 
 
 def _ways_to_verify(commands: Commands, model: OpenModel, found: Results) -> Iterator[QWidget]:
     session, comparison = commands.session, found.reproduced or found.engine.comparison
     if found.verdict != "mismatch" and not (comparison and comparison.on_gpu):
         if (name := session.computers.chosen) and session.computers.known[name].gpus != ():
-            yield button(f"Verify and time it on {name}", lambda: session.measure(model), "link")
+            yield button(f"Verify and time it on {name}", lambda: session.conversions.measure(model), "link")
         else:
             yield offer_elsewhere(commands)
 

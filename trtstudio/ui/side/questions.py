@@ -91,7 +91,7 @@ class QuestionForm(QWidget):
                 (field or self).setFocus()
                 return
         if options == model.options:
-            self._session.check(model)
+            self._session.conversions.check(model)
         else:
             self._session.change(model, options)
 

@@ -96,7 +96,7 @@ class ScalingTools(QWidget):
 def doubt_card(session: Session, model: OpenModel, doubt: ScalingDoubt) -> QWidget:
     def convert_with(better: Scaling) -> None:
         session.change(model, better.applied(model.options))
-        session.convert(model)
+        session.conversions.convert(model)
 
     lines = column(Text("The answers may be wrong", "strong"), Text(doubt.text), gap=4)
     card = frame("warning", beside(Glyph("warning", "warning"), lines, margin=11))
