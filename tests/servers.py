@@ -113,8 +113,9 @@ class SshServer:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.username().startswith(USER) and process.environ().get("HOME") == str(self.home):
-                    found += [process] * (naming in " ".join(process.cmdline()))
+                is_ours = process.username().startswith(USER) and process.environ().get("HOME") == str(self.home)
+                if is_ours and naming in " ".join(process.cmdline()):
+                    found.append(process)
         return found
 
     def _stop(self):

@@ -1,4 +1,4 @@
-"""Layers whose fused Add or Mul reads what the layer before has just written. Left alone, Hopper gets each wrong."""
+"""Layers whose fused Add or Mul reads what the last layer has just written. Left alone, Hopper can get them wrong."""
 
 import numpy as np
 import pytest

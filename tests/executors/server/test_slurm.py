@@ -106,7 +106,7 @@ def test_a_run_in_8_parts_with_one_cancelled_and_requeued_is_the_run_of_here(clu
         part = next(own for own in cluster.queue() if own.endswith("_2"))
         cluster.run("scancel", part)
         cluster.run("scontrol", "requeue", part)
-        wait_until(lambda: any(isinstance(own, RunProgress) and own.files_done > 10 for own in events), 100)  # a sum
+        wait_until(lambda: any(isinstance(own, RunProgress) and 10 < own.files_done < 40 for own in events), 100)
         start_soon(cluster, part)
         here = tmp_path / "here"
         assert outcome.result(300) == run(export, photos, here, draw=True)

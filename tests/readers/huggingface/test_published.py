@@ -140,4 +140,4 @@ def test_the_engine_is_verified_in_fp16_with_those_answers(tmp_path, name):
     assert (results.verdict, len(export.manifest.export_spec.segments)) == ("verified", 1)
     assert results.reference.name.startswith("PyTorch")
     assert_as_the_pipeline(export, name, folder, cpu=False)
-    assert results.engine.precision in ("fp16", *["mixed"] * ("detr" in name))  # FP16 moves its scores by over 2%
+    assert results.engine.precision in (("fp16", "mixed") if "detr" in name else ("fp16",))
