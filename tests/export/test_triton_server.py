@@ -3,6 +3,7 @@
 TRTSTUDIO_TRITON names a virtual environment of this same Python, with nvidia-pytriton 0.7.0, onnxruntime and NumPy 1.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -85,10 +86,18 @@ def ask(exports):
         assert "error" not in answer, answer
         return {output["name"]: np.reshape(output["data"], output["shape"]) for output in answer["outputs"]}
 
+    def is_ready():
+        try:
+            with contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("GET", "/v2/health/ready")
+                return connection.getresponse().status == 200
+        except ConnectionRefusedError:  # Triton logs that it has started before it listens
+            return False
+
     log = exports / "log.txt"
     with log.open("w") as stream, subprocess.Popen(command, env=variables, stdout=stream, stderr=stream) as server:
         try:
-            while "Started HTTPService" not in log.read_text():
+            while not ("Started HTTPService" in log.read_text() and is_ready()):
                 assert server.poll() is None, log.read_text()[-3000:]
                 time.sleep(0.2)
             yield ask
