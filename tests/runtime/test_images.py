@@ -122,7 +122,8 @@ def test_a_letterbox_in_the_corner_scales_the_short_side_as_far_as_the_long_one_
     pixels = noise(*size)
     got, placement = fitted(pixels, height=133, width=133, **settings)
     wanted = np.full((133, 133, 3), (1, 2, 3))
-    wanted[: scaled[0], : scaled[1]] = Image.fromarray(pixels).resize(scaled[::-1], Image.Resampling.BILINEAR)
+    narrow = Image.fromarray(pixels).resize((scaled[1], size[0]), Image.Resampling.BILINEAR)
+    wanted[: scaled[0], : scaled[1]] = narrow.resize(scaled[::-1], Image.Resampling.BILINEAR)
     np.testing.assert_allclose(got, wanted, atol=1e-3)
     assert astuple(placement) == pytest.approx((0, 0, 133 * size[1] / scaled[1], 133 * size[0] / scaled[0]))
 
@@ -134,3 +135,12 @@ def test_a_letterbox_in_the_corner_scales_the_short_side_as_far_as_the_long_one_
 def test_each_library_takes_its_points_from_other_places(kind, wanted):
     pixels = np.array([[[0] * 3, [100] * 3]], np.uint8)
     np.testing.assert_allclose(fitted(pixels, height=1, width=4, resize=kind)[0][0, :, 0], wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(("size", "scaled"), [((100, 400), (50, 200)), ((400, 100), (200, 50)), ((20, 80), (50, 200))])
+def test_a_tall_picture_too_is_filtered_along_its_rows_first(size, scaled):
+    pixels = np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8)
+    image = ImagePreprocessing("x", 40, 40, 3, False, in_engine=True, fit="crop", resize="bicubic", short_side=50)
+    whole = Image.fromarray(pixels).resize((scaled[0], size[1]), Image.BICUBIC).resize(scaled, Image.BICUBIC)
+    left, top = ((side - 40) // 2 for side in scaled)
+    assert (fit_image(pixels, image)[0] != np.asarray(whole)[top : top + 40, left : left + 40]).mean() < 0.002

@@ -174,12 +174,17 @@ def _scaled_size(height: int, width: int, image: ImagePreprocessing) -> tuple[in
 
 
 def _resize_smoothly(pixels: Array, size: tuple[int, int], rows: range, columns: range, kind: Resize) -> Array:
+    """Along the rows first, as torchvision and our kernel do. Pillow 13 alone would begin a tall picture downwards."""
     down, across = pixels.shape[0] / size[0], pixels.shape[1] / size[1]
-    right, bottom = min(columns.stop * across, pixels.shape[1]), min(rows.stop * down, pixels.shape[0])
-    box = (columns.start * across, rows.start * down, right, bottom)
+    left, right = columns.start * across, min(columns.stop * across, pixels.shape[1])
+    top, bottom = rows.start * down, min(rows.stop * down, pixels.shape[0])
+    reach = 2 * max(down, 1) + 1
+    first = max(int(top - reach), 0)
+    pixels, width, smooth = pixels[first : int(bottom + reach)], len(columns), SMOOTH_FILTERS[kind]
 
     def resized(plane: Array) -> Array:
-        return np.asarray(Image.fromarray(plane).resize((len(columns), len(rows)), SMOOTH_FILTERS[kind], box))
+        narrow = Image.fromarray(plane).resize((width, len(plane)), smooth, (left, 0, right, len(plane)))
+        return np.asarray(narrow.resize((width, len(rows)), smooth, (0, top - first, width, bottom - first)))
 
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return resized(pixels)

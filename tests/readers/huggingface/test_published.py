@@ -39,12 +39,6 @@ TASKS = {
 }
 
 
-def as_near(row, ranked, within):
-    """Classes closer than a score may move can swap. ResNet-50 gives the flower 0.242 and 0.227."""
-    ties = (own for own in ranked if ranked[0]["score"] - own["score"] < within)
-    return next((own for own in ties if own["label"] == row["label"]), ranked[0])
-
-
 def assert_as_the_pipeline(export, name, folder, cpu=True):
     task, within = TASKS[name], 0.01 if cpu else 0.03
     inputs = [lines_file(export.folder.parent, REVIEWS)] if task == "text-classification" else PHOTOS
@@ -53,8 +47,7 @@ def assert_as_the_pipeline(export, name, folder, cpu=True):
     if task == "object-detection":
         assert_same_boxes(rows, PHOTOS, answers, within, 1 if cpu else 3)
     else:
-        wanted = [own[0] if cpu else as_near(row, own, within) for row, own in zip(rows, answers, strict=True)]
-        assert_same_classes(rows, wanted, within)
+        assert_same_classes(rows, [own[0] for own in answers], within)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[slow] * ("timm" not in name)) for name in TASKS])

@@ -1,8 +1,13 @@
 """The GPU's decoding and resizing, held to the host's."""
 
 import contextlib
+import ctypes
 import io
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +16,8 @@ from PIL import Image
 from trtstudio.runtime.cuda import open_gpu
 from trtstudio.runtime.images import fit_image
 from trtstudio.runtime.jpeg import plain_jpeg, upright_pixels
+from trtstudio.runtime.pages.base import upright
+from trtstudio.runtime.prediction import DeviceImage, Yuv, upright_size
 from trtstudio.runtime.spec import ImagePreprocessing, TensorSpec
 
 IN_ENGINE = ImagePreprocessing("x", 96, 128, 3, channels_first=True, in_engine=True)
@@ -50,47 +57,103 @@ def on_the_gpu(images, image, dtype, decodes=True):
     return batch.astype(np.float32), failures
 
 
+@pytest.fixture(scope="module")
+def on_the_cpu(tmp_path_factory):
+    """The kernel's own source, so that it is tested where there is no GPU."""
+    kernels = pytest.importorskip("trtstudio.runtime.gpu.kernels")
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("needs g++")
+    from trtstudio.runtime.gpu.fit_layout import FitLayout
+
+    folder = tmp_path_factory.mktemp("kernels")
+    (folder / "kernels.cu").write_text(kernels.SOURCE)
+    source, library = Path(__file__).with_name("blocks.cpp"), folder / "blocks.so"
+    subprocess.run(["g++", "-O2", "-shared", "-fPIC", "-I", folder, source, "-o", library], check=True)
+    launch = ctypes.CDLL(str(library)).launch
+    launch.restype = ctypes.c_bool
+
+    def fitted(pictures, image, dtype):
+        layout = FitLayout(image, TensorSpec("x", dtype, None))
+        held = [own if isinstance(own, DeviceImage) else in_place(own) for own in pictures]
+        jobs = b"".join(layout.job(row, own, upright_size(own)) for row, own in enumerate(held))
+        batch = np.zeros((len(held), *fit_image(photo(32, 32), image)[0].shape), dtype)
+        assert launch(layout.blocks, len(held), jobs, layout.input, ctypes.c_void_p(batch.ctypes.data))
+        return batch.astype(np.float32)
+
+    return fitted
+
+
+def in_place(pixels, orientation=1):
+    height, width, channels = pixels.shape
+    assert pixels.flags.c_contiguous
+    is_float = pixels.dtype != np.uint8
+    return DeviceImage(pixels.ctypes.data, width, height, pixels.strides[0], channels, orientation, None, is_float)
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def fitted(request):
+    if request.param == "cpu":
+        return request.getfixturevalue("on_the_cpu")
+    return lambda pictures, image, dtype: on_the_gpu(pictures, image, dtype, decodes=False)[0]
+
+
 def test_the_kernels_compile_for_every_kind_of_card():
     kernels = pytest.importorskip("trtstudio.runtime.gpu.kernels")
     assert all(kernels.compile_for(card).startswith(b"\x7fELF") for card in ((7, 5), (12, 0)))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("resize", ["bilinear", "darknet", "opencv", "tensorflow"])
 @pytest.mark.parametrize("fit", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("image", [IN_ENGINE, SCALED, replace(IN_ENGINE, channels=1)], ids=["bytes", "scaled", "grey"])
-def test_resizing_is_within_a_grey_level_of_the_hosts(image, fit, resize):
+def test_resizing_is_within_a_grey_level_of_the_hosts(fitted, image, fit, resize):
     image = replace(image, fit=fit, resize=resize)
     sizes = [(128, 96), (1920, 1080), (333, 777), (40, 25), (5000, 300), (1, 1), (60_000, 4)]
-    pictures = [*(photo(*size) for size in sizes), photo(300, 200)[..., :1]]
-    got, _ = on_the_gpu(pictures, image, "uint8" if image.in_engine else "float32", decodes=False)
+    pictures = [*(photo(*size) for size in sizes), photo(300, 200)[..., :1].copy()]
+    got = fitted(pictures, image, "uint8" if image.in_engine else "float32")
     level = 1 if image.in_engine else 1 / 255 / 0.2
     for own, pixels in zip(got, pictures, strict=True):
         np.testing.assert_allclose(own, fit_image(pixels, image)[0], atol=1.1 * level, err_msg=str(pixels.shape))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
     "settings",
     [
         {"resize": "bicubic"},
+        {"resize": "bicubic", "height": 75, "width": 101},
         {"resize": "bicubic", "fit": "crop", "short_side": 141, "rounds_margin": True},
         {"fit": "letterbox", "short_side": 60, "in_corner": True, "fill": (124, 116, 104)},
     ],
 )
-def test_the_fits_of_pytorchs_libraries_match_the_hosts(settings):
+def test_the_fits_of_pytorchs_libraries_give_the_hosts_own_bytes(fitted, settings):
+    """With black and white, since a cubic overshoots them, and is clipped after each pass."""
     image = replace(IN_ENGINE, **settings)
-    pictures = [photo(*size) // 2 + 64 for size in [(128, 96), (1920, 1080), (333, 777), (40, 25), (5000, 300)]]
-    got, _ = on_the_gpu(pictures, image, "uint8", decodes=False)
-    for own, pixels in zip(got, pictures, strict=True):
-        np.testing.assert_allclose(own, fit_image(pixels, image)[0], atol=1.1, err_msg=str(pixels.shape))
+    sizes = [(128, 96), (1920, 1080), (333, 777), (43, 25), (5000, 300)]
+    pictures = [(photo(*size) * 3.0 - 255).clip(0, 255).astype(np.uint8) for size in sizes]
+    for own, pixels in zip(fitted(pictures, image, "uint8"), pictures, strict=True):
+        error = np.abs(own - fit_image(pixels, image)[0])
+        assert error.max() <= 2 and (error > 0).mean() < 0.01, pixels.shape
 
 
-@pytest.mark.gpu
-def test_deep_pixels_are_not_rounded():
+def test_deep_pixels_are_not_rounded(fitted):
     pixels = photo(500, 400).astype(np.float32) / 50
-    got, _ = on_the_gpu([pixels], IN_ENGINE, "float32", decodes=False)
-    np.testing.assert_allclose(got[0], fit_image(pixels, IN_ENGINE)[0], atol=1e-3)
+    np.testing.assert_allclose(fitted([pixels], IN_ENGINE, "float32")[0], fit_image(pixels, IN_ENGINE)[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("resize", ["bicubic", "darknet"])
+def test_a_turned_picture_is_read_upright(on_the_cpu, resize):
+    image, pixels = replace(IN_ENGINE, resize=resize, fit="letterbox"), photo(333, 201)
+    for turn, own in enumerate(on_the_cpu([in_place(pixels, turn) for turn in range(1, 9)], image, "uint8"), 1):
+        np.testing.assert_allclose(own, fit_image(upright(pixels, turn), image)[0], atol=1.1, err_msg=str(turn))
+
+
+@pytest.mark.parametrize("resize", ["bilinear", "darknet"])
+def test_a_video_frame_is_read_from_its_two_planes(on_the_cpu, resize):
+    image, luma = replace(IN_ENGINE, resize=resize), photo(320, 240)[..., :1].copy()
+    chroma = photo(160, 120, 1)[..., :2].copy()
+    planes = np.dstack([luma, chroma.repeat(2, 0).repeat(2, 1)])
+    pixels = np.asarray(Image.frombytes("YCbCr", (320, 240), planes.tobytes()).convert("RGB"))
+    frame = in_place(luma)._replace(chroma=Yuv(chroma.ctypes.data, "bt601", True))
+    np.testing.assert_allclose(on_the_cpu([frame], image, "uint8")[0], fit_image(pixels, image)[0], atol=2)
 
 
 @pytest.mark.gpu

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from cuda.bindings import driver
@@ -13,23 +12,22 @@ from cuda.bindings import driver
 from ..cores import usable_cores
 from ..cuda import Gpu
 from ..errors import MachineError, UserError
-from ..images import SMOOTH_FILTERS, as_uint8, fit_geometry, fit_pixels, sampling
+from ..images import SMOOTH_FILTERS, as_uint8, fit_geometry, fit_pixels
 from ..jpeg import decode_jpeg, upright_pixels
 from ..prediction import DeviceImage, Image, Jpeg, upright_size
 from ..spec import Array, ImagePreprocessing, TensorSpec
 from ..with_cuda_bindings import checked
 from .buffers import Arena
-from .kernels import SPAN, KernelModule
+from .fit_layout import INPUT, JOB, FitLayout
+from .kernels import KernelModule
 from .nvjpeg import HybridDecoder, NvJpeg, NvJpegError
 
-JOB, INPUT = struct.Struct("2Q7i4i4f6fi"), struct.Struct("8i9f")
-MAX_STEP = SPAN // 4  # source pixels for each pixel of the input
+MAX_STEP = 512  # source pixels for each pixel of the input, which bounds one thread's work
 MIN_SIDE = 16  # so that no video frame needs a longer step
 UPLOAD_BYTES, MAX_UPLOAD_BYTES = 1 << 24, 1 << 27
 # The hardware and the host round differently. A file's length chooses its own, so that it always gets the same answer.
 SHARES = 61
 HARDWARE_CORES = 120  # the hardware is worth this many cores; measured on an H200 with 16
-_LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # of red and of blue
 
 
 class ImageFitter:
@@ -44,7 +42,7 @@ class ImageFitter:
         decode_bytes: int,
     ) -> None:
         self._kernels, self._image, self._batch_size, self._decode_bytes = kernels, image, batch_size, decode_bytes
-        self._steps = functools.lru_cache(64)(functools.partial(_steps, image=image))
+        self._layout = FitLayout(image, spec)
         self._longest_side = MAX_STEP * min(image.width, image.height)
         self.rows = 0
         self._jobs: list[bytes] = []
@@ -63,7 +61,7 @@ class ImageFitter:
             self._table = self.stream.allocate_pinned(INPUT.size + batch_size * JOB.size)
             self._pinned_table = self._table.ctypes.data
             self._table_address = self.stream.allocate(self._table.nbytes)
-            self._table[: INPUT.size] = np.frombuffer(_describe_input(image, spec), np.uint8)
+            self._table[: INPUT.size] = np.frombuffer(self._layout.input, np.uint8)
             self.close = owned.pop_all().close
 
     def clear(self) -> None:
@@ -89,9 +87,9 @@ class ImageFitter:
 
     def _fit_in_place(self, image: DeviceImage) -> None:
         """In its owner's stream, and done before that reuses the memory. The GPU reads the one job from the host."""
-        self._table.data[INPUT.size : INPUT.size + JOB.size] = self._job(self.rows, image, upright_size(image))
+        self._table.data[INPUT.size : INPUT.size + JOB.size] = self._layout.job(self.rows, image, upright_size(image))
         stream, table = image.stream or self.stream.handle, self._pinned_table
-        self._kernels.launch("fit", (self._image.height, 1), stream, table + INPUT.size, table, self.address)
+        self._kernels.launch("fit", (self._layout.blocks, 1), stream, table + INPUT.size, table, self.address)
         checked(driver.cuStreamSynchronize(stream))
 
     def _goes_to_gpu(self, jpeg: Jpeg) -> bool:
@@ -112,7 +110,7 @@ class ImageFitter:
         for row, jpeg, address in waiting:
             if (decoding and not error) or self._decode_alone(jpeg, address):
                 image = DeviceImage(address, jpeg.width, jpeg.height, 3 * jpeg.width, 3, jpeg.orientation)
-                self._jobs.append(self._job(row, image, upright_size(jpeg)))
+                self._jobs.append(self._layout.job(row, image, upright_size(jpeg)))
             else:
                 self._for_host.append((row, jpeg))
         self._decode_hosts_share()
@@ -161,7 +159,7 @@ class ImageFitter:
         self._uploads.host[offset : offset + pixels.nbytes].view(pixels.dtype).reshape(pixels.shape)[...] = pixels
         address, pitch = self._uploads.address + offset, width * channels * pixels.itemsize
         image = DeviceImage(address, width, height, pitch, channels, orientation, None, pixels.dtype != np.uint8)
-        self._jobs.append(self._job(row, image, size or (width, height)))
+        self._jobs.append(self._layout.job(row, image, size or (width, height)))
 
     def _room(self, arena: Arena, size: int, budget: int, use_up: Callable[[], None]) -> int:
         while (offset := arena.take(size)) is None:
@@ -170,13 +168,6 @@ class ImageFitter:
             arena.clear(max(size, wanted) if size > arena.size or wanted > 2 * arena.size else 0)
         return offset
 
-    def _job(self, row: int, image: DeviceImage, size: tuple[int, int]) -> bytes:
-        """`size` is the upright image's before any reduction."""
-        address, width, height, pitch, channels, orientation, chroma, is_float, _ = image
-        colours = _colours(*chroma[1:]) if chroma else (0.0,) * 6
-        source = address, chroma.address if chroma else 0, width, height, pitch, channels, orientation, is_float, row
-        return JOB.pack(*source, *self._steps(size, upright_size(image), orientation), *colours, 0)
-
     def _fit(self) -> None:
         if self._jobs:
             if self._uploads.used:
@@ -184,7 +175,7 @@ class ImageFitter:
             jobs = b"".join(self._jobs)
             self._table.data[INPUT.size : INPUT.size + len(jobs)] = jobs
             self.stream.upload(self._table_address, self._table)
-            grid, table = (self._image.height, len(self._jobs)), self._table_address
+            grid, table = (self._layout.blocks, len(self._jobs)), self._table_address
             self._kernels.launch("fit", grid, self.stream.handle, table + INPUT.size, table, self.address)
             self.stream.wait()
         self._jobs = []
@@ -195,37 +186,3 @@ class ImageFitter:
 def _hardware_share() -> int:
     spare_cores = max(usable_cores() - 3, 0)
     return round(SHARES * HARDWARE_CORES / (HARDWARE_CORES + spare_cores))
-
-
-def _describe_input(image: ImagePreprocessing, spec: TensorSpec) -> bytes:
-    factor, offset = np.ones(3), np.zeros(3)
-    if not image.in_engine:
-        factor *= image.scale / np.array(image.deviation)
-        offset -= np.array(image.mean) / np.array(image.deviation)
-    layout = (image.channels_first and not image.in_engine, image.bgr and not image.in_engine)
-    kind = {"bilinear": 1, "bicubic": 2}.get(image.resize, 0), image.in_engine, spec.dtype == "float32"
-    fill = np.broadcast_to(image.fill, 3)
-    return INPUT.pack(image.width, image.height, image.channels, *layout, *kind, *factor, *offset, *fill)
-
-
-def _steps(
-    size: tuple[int, int], held: tuple[int, int], orientation: int, image: ImagePreprocessing
-) -> Sequence[float]:
-    (height, width), rows, columns, top, left, _ = fit_geometry(size[1], size[0], image)
-    factor = round(max(size) / max(held))
-    if image.resize in SMOOTH_FILTERS:
-        x, y, across, down = 0.0, 0.0, size[0] / factor / width, size[1] / factor / height
-    else:
-        (x, across), (y, down) = sampling(size[0], width, image.resize), sampling(size[1], height, image.resize)
-    # A reduced image ends in a part of a pixel, which comes first where the image is mirrored.
-    x += columns.start * across + (held[0] - size[0] / factor) * (orientation in (2, 3, 6, 7))
-    y += rows.start * down + (held[1] - size[1] / factor) * (orientation in (3, 4, 7, 8))
-    return left, top, len(columns), len(rows), x, y, across, down
-
-
-@functools.cache
-def _colours(matrix: str, full_range: bool) -> tuple[float, ...]:
-    red, blue = _LUMA[matrix]
-    black, gain, spread = (0, 1.0, 2.0) if full_range else (16, 255 / 219, 255 / 112)
-    red_v, blue_u = spread * (1 - red), spread * (1 - blue)
-    return black, gain, red_v, blue_u * blue / (1 - red - blue), red_v * red / (1 - red - blue), blue_u

@@ -12,12 +12,12 @@ from .. import holding_gil
 from ..cuda import gpu_error
 from ..with_cuda_bindings import checked
 
-THREADS = 256
-SPAN = 2048  # source pixels of one row that a block holds at a time
+TILE = 16  # a block of `fit` makes a square of so many pixels a side
+THREADS = TILE * TILE
 SOURCE = (
-    f"#define SPAN {SPAN}\n"
+    f"#define TILE {TILE}\n"
     + r"""
-struct Job {  // as fitting.JOB packs it
+struct Job {  // as fit_layout.JOB packs it
     const unsigned char *pixels, *chroma;
     int width, height, pitch, channels, orientation, is_float, row;
     int left, top, columns, rows;  // the part of the input that the image covers
@@ -26,7 +26,7 @@ struct Job {  // as fitting.JOB packs it
     int unused;
 };
 
-struct Input {  // as fitting.INPUT packs it
+struct Input {  // as fit_layout.INPUT packs it
     int width, height, channels, channels_first, bgr, lobes, rounds, is_float;
     float factor[3], offset[3], fill[3];
 };
@@ -77,11 +77,29 @@ struct Window {
     }
 };
 
+struct Mean {
+    float3 sum = {0, 0, 0};
+    float total = 0;
+    __device__ void add(float weight, float3 c) {
+        sum = {sum.x + weight * c.x, sum.y + weight * c.y, sum.z + weight * c.z};
+        total += weight;
+    }
+    __device__ float3 value(bool as_bytes) const {
+        float3 c = {sum.x / total, sum.y / total, sum.z / total};
+        return as_bytes ? float3{to_byte(c.x), to_byte(c.y), to_byte(c.z)} : c;
+    }
+};
+
+__device__ Mean along_row(const Job& job, const Window& columns, int y, bool grey) {
+    Mean mean;
+    for (int x = columns.first; x < columns.end; x++) mean.add(columns.weight(x), pixel(job, x, y, grey));
+    return mean;
+}
+
 __device__ void store(const Input& in, void* batch, const Job& job, int x, int y, float3 colour) {
     float values[3] = {in.bgr ? colour.z : colour.x, colour.y, in.bgr ? colour.x : colour.z};
     for (int c = 0; c < in.channels; c++) {
-        bool is_byte = (in.rounds || in.lobes == 2) && !job.is_float;  // a cubic overshoots
-        float value = (is_byte ? to_byte(values[c]) : values[c]) * in.factor[c] + in.offset[c];
+        float value = (in.rounds && !job.is_float ? to_byte(values[c]) : values[c]) * in.factor[c] + in.offset[c];
         size_t area = (size_t)in.width * in.height, at = (size_t)y * in.width + x;
         at = job.row * area * in.channels + (in.channels_first ? c * area + at : at * in.channels + c);
         if (in.is_float) ((float*)batch)[at] = value;
@@ -89,9 +107,10 @@ __device__ void store(const Input& in, void* batch, const Job& job, int x, int y
     }
 }
 
-// One block for each row of each input. It filters down first, so that neighbouring threads read neighbouring bytes.
+// One thread for each pixel of each input. As torchvision does, it filters along the rows, rounds to bytes, and then
+// filters down. Another order moves pixels by a grey level, and some classifiers' scores by more than FP16 does.
 extern "C" __global__ void fit(const Job* jobs, const Input* input, void* batch) {
-    __shared__ float3 line[SPAN];
+    __shared__ float3 filtered[TILE][TILE];
     __shared__ Job given;  // read once, since they may lie in the host's memory
     __shared__ Input wanted;
     if (threadIdx.x < sizeof(Job) / 4) ((int*)&given)[threadIdx.x] = ((const int*)(jobs + blockIdx.y))[threadIdx.x];
@@ -99,46 +118,35 @@ extern "C" __global__ void fit(const Job* jobs, const Input* input, void* batch)
     __syncthreads();
     const Job job = given;
     const Input in = wanted;
-    int y = blockIdx.x;
-    bool inside = y >= job.top && y < job.top + job.rows;
-    for (int x = threadIdx.x; x < in.width; x += blockDim.x)
-        if (!inside || x < job.left || x >= job.left + job.columns)
-            store(in, batch, job, x, y, {in.fill[0], in.fill[1], in.fill[2]});
-    if (!inside) return;
+    int tiles = (in.width + TILE - 1) / TILE, left = blockIdx.x % tiles * TILE, top = blockIdx.x / tiles * TILE;
+    int own_column = threadIdx.x % TILE, own_row = threadIdx.x / TILE, x = left + own_column, y = top + own_row;
     int width = job.orientation > 4 ? job.height : job.width, height = job.orientation > 4 ? job.width : job.height;
+    bool has_column = x >= job.left && x < job.left + job.columns;
+    bool inside = has_column && y >= job.top && y < job.top + job.rows;
+    bool grey = in.channels == 1, as_bytes = in.lobes && !job.is_float;
+    Window columns(job.x0, job.across, x - job.left, width, in.lobes);
     Window rows(job.y0, job.down, y - job.top, height, in.lobes);
-    float step = fmaxf(job.across, 1.f);
-    int at_once = max((int)((SPAN - 4) / step) - 2 * max(in.lobes, 1), 1);
-    for (int start = 0; start < job.columns; start += at_once) {
-        int stop = min(start + at_once, job.columns);
-        int first = Window(job.x0, job.across, start, width, in.lobes).first;
-        int end = Window(job.x0, job.across, stop - 1, width, in.lobes).end;
-        for (int x = first + threadIdx.x; x < end; x += blockDim.x) {
-            float3 sum = {0, 0, 0};
-            float total = 0;
-            for (int v = rows.first; v < rows.end; v++) {
-                float w = rows.weight(v);
-                float3 c = pixel(job, x, v, in.channels == 1);
-                sum = {sum.x + w * c.x, sum.y + w * c.y, sum.z + w * c.z};
-                total += w;
-            }
-            line[x - first] = {sum.x / total, sum.y / total, sum.z / total};
+    Mean mean;
+    int highest = max(top - job.top, 0), lowest = min(top + TILE - job.top, job.rows) - 1;
+    if (in.lobes && highest <= lowest) {  // The windows overlap, so the block filters each source row once for all.
+        int first = Window(job.y0, job.down, highest, height, in.lobes).first;
+        int end = Window(job.y0, job.down, lowest, height, in.lobes).end;
+        for (int start = first; start < end; start += TILE) {
+            int stop = min(start + TILE, end);
+            if (has_column && start + own_row < stop)
+                filtered[own_row][own_column] = along_row(job, columns, start + own_row, grey).value(as_bytes);
+            __syncthreads();
+            if (inside)
+                for (int v = max(start, rows.first); v < min(stop, rows.end); v++)
+                    mean.add(rows.weight(v), filtered[v - start][own_column]);
+            __syncthreads();
         }
-        __syncthreads();
-        for (int x = start + threadIdx.x; x < stop; x += blockDim.x) {
-            Window columns(job.x0, job.across, x, width, in.lobes);
-            float3 sum = {0, 0, 0};
-            float total = 0;
-            for (int u = columns.first; u < columns.end; u++) {
-                float w = columns.weight(u);
-                float3 c = line[u - first];
-                sum = {sum.x + w * c.x, sum.y + w * c.y, sum.z + w * c.z};
-                total += w;
-            }
-            store(in, batch, job, job.left + x, y, {sum.x / total, sum.y / total, sum.z / total});
-        }
-        __syncthreads();
+    } else if (inside) {
+        for (int v = rows.first; v < rows.end; v++)
+            mean.add(rows.weight(v), along_row(job, columns, v, grey).value(false));
     }
+    if (x < in.width && y < in.height)
+        store(in, batch, job, x, y, inside ? mean.value(as_bytes) : float3{in.fill[0], in.fill[1], in.fill[2]});
 }
 
 // The best of the scores that lie `inner` apart. A lone score is class 1 where it is over the threshold.
