@@ -44,7 +44,7 @@ def new_key(file):
 class SshServer:
     """`config` knows it as "direct", and as "behind", which goes through "jump". All know its host key."""
 
-    def __init__(self, folder, stack, environment, slurm, prefix):
+    def __init__(self, folder, stack, environment, slurm, prefix, first_lines):
         self.folder, self.home, self.port, self._stack = folder, folder / "home", _free_port(), stack
         self.root = self.home / ".local/share/trtstudio-server"
         self.config, self.known_hosts = folder / "ssh config", folder / "known_hosts"
@@ -66,7 +66,7 @@ class SshServer:
             (self.home / ".profile").write_text(f"PATH={programs}\n")
         settings = " ".join(f'"{name}={value}"' for name, value in (variables | environment).items())
         (folder / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host_key\nPidFile none\nUsePAM no\n"
+            f"{first_lines}\nListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host_key\nPidFile none\nUsePAM no\n"
             f"AuthorizedKeysFile {folder}/user_key.pub\nStrictModes no\nAllowUsers {USER}*\nPermitRootLogin no\n"
             f"PermitOpen 127.0.0.1:{self.port}\nMaxStartups 100\nSetEnv {settings}\n"
         )
@@ -128,8 +128,11 @@ class SshServer:
 
 
 @contextlib.contextmanager
-def ssh_server(environment=None, slurm=False, prefix=()):
-    """`environment` is set for each login, and `prefix` is a command that starts sshd, such as nsenter."""
+def ssh_server(environment=None, slurm=False, prefix=(), first_lines=""):
+    """`environment` is set for each login, and `prefix` is a command that starts sshd, such as nsenter.
+
+    `first_lines` overrule the rest of sshd_config.
+    """
     if not (Path(SSHD).exists() and shutil.which("ssh") and os.geteuid() == 0):
         pytest.skip("needs root, and Debian's openssh-server")
     import fcntl
@@ -143,7 +146,7 @@ def ssh_server(environment=None, slurm=False, prefix=()):
         shutil.chown(WHEELS, USER)
     with tempfile.TemporaryDirectory(prefix="sshd-") as folder, contextlib.ExitStack() as stack:
         Path(folder).chmod(0o755)  # pytest's own folders are closed to other users
-        yield SshServer(Path(folder), stack, environment or {}, slurm, prefix)
+        yield SshServer(Path(folder), stack, environment or {}, slurm, prefix, first_lines)
 
 
 def run_there(job, server, on_event=lambda event: None):

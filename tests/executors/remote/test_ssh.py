@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -94,6 +95,53 @@ def test_a_password_is_asked_once_and_is_in_no_file_argument_or_environment(own)
             assert password not in " ".join([*process.cmdline(), *process.environ().values()])
     files = [*own.home.rglob("*"), own.folder / "sshd.log", *Path(os.environ["TRTSTUDIO_HOME"]).rglob("*")]
     assert processes and not any(password.encode() in file.read_bytes() for file in files if file.is_file())
+
+
+def test_a_passphrase_is_asked_once_and_a_key_in_the_agent_needs_none(own):
+    key, socket, answers = own.folder / "user_key", own.folder / "agent", ["open sésame", "wrong"]
+    with subprocess.Popen(["ssh-agent", "-D", "-a", socket], stdout=subprocess.PIPE) as agent:
+        try:
+            agent.stdout.readline()
+            subprocess.run(["ssh-add", "-q", key], env=os.environ | {"SSH_AUTH_SOCK": str(socket)}, check=True)
+            subprocess.run(["ssh-keygen", "-q", "-p", "-P", "", "-N", answers[0], "-f", key], check=True)
+            server = own.open(ask=lambda prompt: answers.pop() if prompt.kind == "password" else None)
+            first = server.connect()
+            own.cut()
+            wait_until(lambda: not first.is_alive)
+            assert server.list_folder().path == str(own.home) and not answers
+
+            loosen(own, f"IdentityAgent {socket}", "ForwardAgent yes")
+            assert own.open("behind", pytest.fail).list_folder().path == str(own.home)
+            assert (there := own.processes()) and not any("SSH_AUTH_SOCK" in process.environ() for process in there)
+        finally:
+            agent.terminate()
+
+
+@pytest.mark.skipif(not shutil.which("oathtool"), reason="needs Debian's oathtool and libpam-oath")
+def test_a_one_time_code_is_asked_anew_at_each_login_and_the_password_before_it_is_not(tmp_path):
+    seed, users, pam = "5a" * 20, tmp_path / "users.oath", tmp_path / "pam.d"
+    codes = subprocess.check_output(["oathtool", "--window=1", seed], text=True).split()
+    pam.mkdir()
+    (pam / "sshd").write_text(
+        f"auth requisite pam_unix.so\nauth required pam_oath.so usersfile={users}\n"
+        "account required pam_permit.so\nsession required pam_permit.so\n"
+    )
+    own_pam = ("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/pam.d && exec "$@"', pam)
+    if subprocess.run([*own_pam, "true"]).returncode:
+        pytest.skip("needs a mount namespace, to leave the system's PAM alone")
+    with ssh_server(prefix=own_pam, first_lines="UsePAM yes\nAuthenticationMethods keyboard-interactive") as own:
+        (name, password), asked = own.account(), []
+        users.write_text(f"HOTP {name} - {seed}\n")
+
+        def ask(prompt):
+            asked.append(prompt.kind)
+            return password if prompt.kind == "password" else codes.pop(0)
+
+        first = (server := own.open(f"{name}@direct", ask)).connect()
+        own.cut()
+        wait_until(lambda: not first.is_alive)
+        assert server.list_folder().path == str(own.home)
+    assert asked == ["password", "code", "code"]
 
 
 def test_a_declined_or_wrong_password_ends_in_a_sentence(own):
