@@ -34,3 +34,14 @@ def test_log_sum_exp_never_sees_a_large_value(node):
     nodes = rewritten(model, 500 * np.random.default_rng(0).random((3, 8), np.float32))
     made_by = {node.output[0]: node.op_type for node in nodes}
     assert [made_by[node.input[0]] for node in nodes if node.op_type == "ReduceLogSumExp"] == ["Sub"]
+
+
+@pytest.mark.parametrize("pool", ["AveragePool <count_include_pad = 1, ", "AveragePool <", "MaxPool <"])
+def test_a_window_larger_than_its_input_shrinks_to_it(pool):
+    settings = "kernel_shape = [1280, 3], strides = [1280, 3], ceil_mode = 1"
+    model = parsed(f"g (float[1, 2, 6, 8] x) => (float[?, ?, ?, ?] y) {{ y = {pool}{settings}> (x) }}")
+    x = np.random.default_rng(0).random((1, 2, 6, 8), np.float32)
+    (node,) = rewritten(model, x)
+    reduce = np.max if "Max" in pool else np.mean
+    assert attributes(node)["kernel_shape"] == [6, 3]
+    np.testing.assert_allclose(answers(model, {"x": x})[0][:, :, 0, 2], reduce(x[..., 6:], (2, 3)), rtol=1e-5)

@@ -85,10 +85,32 @@ def _triangle(site: RewriteSite, upper: int = 1, **_: Any) -> None:
     set_attributes(site.node, upper=upper)
 
 
+def _conv(site: RewriteSite, auto_pad: str = "", dilations: Sequence[int] = (), **settings: Any) -> None:
+    """With gaps, its `SAME` padding is written out, as ONNX Runtime refuses the two together."""
+    if not auto_pad.startswith("SAME") or max(dilations, default=1) == 1:
+        return
+    rank, totals = len(dilations), []
+    sizes, weights = (site.shapes[name].shape or (None,) * (rank + 2) for name in site.node.input[:2])
+    kernels, strides = settings.get("kernel_shape", weights[2:]), settings.get("strides", [1] * rank)
+    for size, kernel, gap, stride in zip(sizes[2:], kernels, dilations, strides, strict=False):
+        if not kernel or not (size or stride == 1):
+            return
+        totals.append(max(gap * (kernel - 1) - ((size or 1) - 1) % max(stride, 1), 0))
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    set_attributes(site.node, auto_pad=None, pads=less + more if auto_pad == "SAME_UPPER" else more + less)
+
+
 def _pool(site: RewriteSite, **_: Any) -> None:
-    """A last window that would start in the padding is cut off, as TensorRT keeps it."""
-    if counts := shortened_axes(site.node, site.shapes[site.node.input[0]].shape):
+    """A last window that would start in the padding is cut off, and a window larger than its input shrinks to it."""
+    shape, settings = site.shapes[site.node.input[0]].shape, attributes(site.node)
+    if counts := shortened_axes(site.node, shape):
         site.finish_with(0, "Slice", *map(site.constant, ([0] * len(counts), [*counts.values()], [*counts])))
+    is_plain = not any(settings.get("pads", ())) and max(settings.get("dilations", [1])) == 1
+    if shape and is_plain and settings.get("ceil_mode") and settings.get("auto_pad", "NOTSET") == "NOTSET":
+        kernels = [
+            min(kernel, size or kernel) for kernel, size in zip(settings["kernel_shape"], shape[2:], strict=True)
+        ]
+        set_attributes(site.node, kernel_shape=kernels)
 
 
 def _average_pool(
@@ -149,6 +171,7 @@ _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
     **dict.fromkeys(POOLS, _pool),
     "AveragePool": _average_pool,
+    "Conv": _conv,
     "Dropout": _dropout,
     "Einsum": _einsum,
     "MatMul": _vector_times_matrices,

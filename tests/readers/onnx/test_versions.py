@@ -125,6 +125,19 @@ def test_a_recurrent_layer_with_the_batch_first_runs(tmp_path, op, gates):
     assert_same(got, ReferenceEvaluator(model).run(None, inputs))
 
 
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+@pytest.mark.parametrize("strides", [[1, 1], [2, 3]])
+def test_a_convolution_with_gaps_and_same_padding_runs(tmp_path, side, strides):
+    node = f'Conv <auto_pad = "SAME_{side}", dilations = [3, 2], strides = {strides}> (x, w)'
+    model = parsed(f"g (float[2, 3, 9, 8] x) => (float[] y) {{ y = {node} }}", w=(4, 3, 2, 3))
+    inputs, got = lowered_answers(model, tmp_path)
+    margins = [(1, 2), (2, 2) if strides == [1, 1] else (1, 2)]
+    padded = np.pad(inputs["x"], [(0, 0), (0, 0), *(own if side == "UPPER" else own[::-1] for own in margins)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 5), (2, 3))[:, :, :: strides[0], :: strides[1]]
+    weights = onnx.numpy_helper.to_array(model.graph.initializer[0])
+    assert_same(got, [np.einsum("ncyxij,ocij->noyx", windows[..., ::3, ::2], weights)])
+
+
 def test_dropout_is_off_in_the_reference_too_and_its_flag_is_no_input(tmp_path):
     model = parsed("g (float[2, 3] x, bool training) => (float[] y) { y = Dropout (x, ratio, training) }", ratio=0.5)
     inputs, got = lowered_answers(model, tmp_path)

@@ -12,7 +12,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.builder import IR_VERSION, OPSET
 from trtstudio.ir.evaluate import plain_session
-from trtstudio.ir.graph import Editor, all_graphs, arrange
+from trtstudio.ir.graph import Editor, all_graphs, arrange, attributes
 from trtstudio.ir.provenance import all_nodes, tag
 from trtstudio.ir.shapes import Shapes
 from trtstudio.readers.base import damaged
@@ -89,7 +89,9 @@ def change_opset(model: onnx.ModelProto, path: Path) -> list[Change]:
 
 def make_runnable(model: onnx.ModelProto) -> list[Change]:
     """The file's graph is the reference, so it has to run in ONNX Runtime, and give the same answers each time."""
-    editor, kinds = Editor(model), ("Dropout", "GRU", "LSTM", "Pad", "RNN", "Range", "Where")
+    editor, kinds = Editor(model), ["Dropout", "GRU", "LSTM", "Pad", "RNN", "Range", "Where"]
+    if any("auto_pad" in attributes(node) for _, node in editor.nodes("Conv")):
+        kinds.append("Conv")
     changes = rewrite_operators(editor, Shapes(model), kinds) if editor.nodes(*kinds) else []
     editor.finish()
     return changes
