@@ -149,6 +149,7 @@ class TextPreprocessing:
     type_ids: str = ""
     limit: int = 0  # the most tokens that the model itself reads; 0 where it has no limit
     pad_id: int = 0
+    pads: bool = True  # or else padding changes its answers, and a text keeps its own length where the engine allows
     pads_left: bool = False
     prompt: str = ""  # goes before each text
     takes_pairs: bool = False  # one text alone means nothing to it

@@ -18,18 +18,22 @@ _PACKAGE = '"tokenizers<1"'  # as transformers requires; 1.0 does not say where 
 
 
 def padded_lengths(length: Size) -> list[int]:
-    """The only lengths that an engine is given, since it compiles kernels for each."""
+    """The few lengths to which texts are padded, since an engine compiles kernels for each."""
     if isinstance(length, int):
         return [length]
     doubled = (SHORTEST << step for step in range(length.max.bit_length()))
     return [*(size for size in doubled if length.min <= size < length.max), length.max]
 
 
-def text_lengths(export_spec: ExportSpec) -> list[int]:
+def _length_of(export_spec: ExportSpec) -> Size:
     assert export_spec.text
     shape = next(spec.shape for spec in export_spec.inputs if spec.name == export_spec.text.ids)
     assert shape and shape[-1]
-    return padded_lengths(shape[-1])
+    return shape[-1]
+
+
+def text_lengths(export_spec: ExportSpec) -> list[int]:
+    return padded_lengths(_length_of(export_spec))
 
 
 class Word(NamedTuple):
@@ -50,6 +54,8 @@ class TextEncoder:
     def __init__(self, folder: Path, export_spec: ExportSpec) -> None:
         assert export_spec.text
         self._text, self.lengths = export_spec.text, text_lengths(export_spec)
+        length = _length_of(export_spec)
+        self._least = length if isinstance(length, int) else length.min
         self._types = {spec.name: spec.numpy_dtype for spec in export_spec.inputs}
         library = import_library("tokenizers", "A text model", _PACKAGE)
         if not library.__version__.startswith("0."):
@@ -82,7 +88,7 @@ class TextEncoder:
 
     def _padded(self, encoding: Any) -> EncodedText:
         text, count = self._text, len(encoding)
-        length = next(length for length in self.lengths if length >= count)
+        length = next(size for size in self.lengths if size >= count) if text.pads else max(count, self._least)
         first, inputs = (length - count) * text.pads_left, {}
         for name, values, filler in (
             (text.ids, encoding.ids, text.pad_id),

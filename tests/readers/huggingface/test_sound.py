@@ -17,6 +17,8 @@ WAVEFORM = ("Wav2Vec2FeatureExtractor", {"sampling_rate": 16000})
 KINDS = {
     "Wav2Vec2ForSequenceClassification": (WAVEFORM, SMALL),
     "HubertForSequenceClassification": (WAVEFORM, SMALL | {"feat_extract_norm": "layer"}),
+    "Wav2Vec2ConformerForSequenceClassification": (WAVEFORM, SMALL),
+    "Data2VecAudioForSequenceClassification": (WAVEFORM, SMALL | {"conv_pos_kernel_size": 5}),
     "ASTForAudioClassification": (("ASTFeatureExtractor", {"max_length": 100}), TINY | {"max_length": 100}),
     "WhisperForAudioClassification": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
     "Wav2Vec2ForCTC": (WAVEFORM, SMALL),
@@ -41,6 +43,14 @@ def test_a_recording_gets_the_answer_of_the_librarys_pipeline(tmp_path, architec
     source, export, clips, files = prepared(tmp_path, architecture)
     wanted = [own[0] for own in pipeline_answers("audio-classification", source, clips)]
     assert_same_classes(table_of(export, *files), wanted, 1e-3)
+
+
+@pytest.mark.parametrize("has_adapter", [False, True])
+def test_a_model_is_said_to_hear_the_silence_only_where_it_does(tmp_path, has_adapter):
+    settings = SMALL | {"add_adapter": has_adapter, "num_adapter_layers": 2, "adapter_kernel_size": 7}
+    source = save_model(tmp_path / "m", "Wav2Vec2Model", WAVEFORM, **settings)
+    changes = open_model([source]).scan(Options(inputs=(InputShape(None, (1, 16000)),))).changes
+    assert [change.warning for change in changes if "silence" in change.text] == [has_adapter]
 
 
 @pytest.mark.parametrize("architecture", ["Wav2Vec2ForCTC", "WhisperForConditionalGeneration"])

@@ -84,6 +84,11 @@ def test_her_own_texts_are_the_samples_and_the_labelled_data(tmp_path):
         ("DebertaV2", {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 16}),
         ("ModernBert", MODERN),
         ("Bart", BART),
+        ("MBart", BART),
+        ("T5", {"d_kv": 8, "d_ff": 16, "num_decoder_layers": 1, "eos_token_id": 3, "decoder_start_token_id": 0}),
+        ("BigBird", {"block_size": 8, "num_random_blocks": 2}),
+        ("Esm", {"position_embedding_type": "rotary", "token_dropout": True, "mask_token_id": 4}),
+        ("ConvBert", {"embedding_size": 16, "num_hidden_layers": 3}),
         ("Bert", {"stored": "float16"}),
         ("Bert", {"stored": "bfloat16"}),
         ("GPT2", {"pad_token_id": None}),
@@ -95,6 +100,22 @@ def test_each_family_gives_its_pipelines_answers(tmp_path, family, settings):
     wanted = [own for (own,) in pipeline_answers("text-classification", source, TEXTS)]
     export = converted(source, tmp_path)
     assert export.manifest.export_spec.text.limit == 64 and export.manifest.export_spec.inputs[0].shape[0].max > 1
+    assert_same_classes(table_of(export, lines_file(tmp_path, TEXTS)), wanted)
+
+
+def test_a_model_that_padding_would_mislead_gets_each_text_at_its_own_length(tmp_path):
+    source = save_model(tmp_path / "m", "NystromformerForSequenceClassification", id2label=NAMES)
+    wanted = [own for (own,) in pipeline_answers("text-classification", source, TEXTS)]
+    assert_same_classes(table_of(converted(source, tmp_path), lines_file(tmp_path, TEXTS)), wanted)
+
+
+@slow
+def test_a_model_that_attends_in_windows_gets_a_whole_number_of_them(tmp_path):
+    settings = {"attention_window": 8, "max_position_embeddings": 70, "sep_token_id": 3}
+    source = save_model(tmp_path / "m", "LongformerForSequenceClassification", id2label=NAMES, **settings)
+    wanted = [own for (own,) in pipeline_answers("text-classification", source, TEXTS)]
+    export = perform(jobs.Convert((source,), tmp_path / "export", Options(precision="fp32", timing=False)))
+    assert export.manifest.export_spec.inputs[0].shape[1] == 64
     assert_same_classes(table_of(export, lines_file(tmp_path, TEXTS)), wanted)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,11 @@ INPUT = "input_values"
 SECONDS = 10
 _WAVEFORM = "Wav2Vec2FeatureExtractor"
 _UNHEARD = Change("The silence that fills up a short recording plays no part in its answer.")
+_HEARD = Change(
+    "This model hears the silence that fills up a short recording, so its scores there differ from its library's. "
+    "Give the length that your recordings have (--input).",
+    warning=True,
+)
 
 Ending = Callable[[Any, Any], Any]  # from the model's result, and the mask of its samples where it takes one
 
@@ -62,13 +68,21 @@ def _adapted(found: Pretrained, model: Any, ending: Ending, facts: ModelFacts) -
         samples = _standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
         return ending(own(samples, attention_mask=mask.long()), mask)
 
+    module = Adapter(model, answer)
     facts = replace(
         facts,
         inputs=(TensorSpec(INPUT, "float32", (None, None)),),
         usual_shapes={INPUT: (1, SECONDS * rate)},
-        changes=(*facts.changes, _UNHEARD),
+        changes=(*facts.changes, _UNHEARD if _ignores_silence(module, rate) else _HEARD),
     )
-    return LoadedModel(Adapter(model, answer), facts, named_after=model)
+    return LoadedModel(module, facts, named_after=model)
+
+
+def _ignores_silence(module: Any, rate: int) -> bool:
+    clip = torch.randn(1, rate // 2, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        alone, filled = module(clip), module(torch.nn.functional.pad(clip, (0, rate // 2)))
+    return bool((filled - alone).abs().max() <= 1e-3 * alone.abs().max())
 
 
 def _extractor(found: Pretrained) -> Any:
@@ -94,7 +108,7 @@ def _standardised(values: Any, mask: Any, epsilon: float) -> Any:
 
 
 class _Silence:
-    """Finds the zeros at a window's end, and keeps them out of the first normalisation, which no mask reaches."""
+    """Finds the zeros at a window's end, and keeps them from the normalisation and convolutions that no mask reaches."""
 
     def __init__(self, model: Any) -> None:
         config = model.config
@@ -102,6 +116,10 @@ class _Silence:
         self._least = 1  # samples that make one frame
         for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
             self._least = (self._least - 1) * stride + kernel
+        self._hop = math.prod(config.conv_stride)
+        for layer in model.base_model.encoder.modules():
+            if isinstance(layer, torch.nn.Conv1d) and layer.kernel_size[0] > 1 and layer.stride[0] == 1:
+                layer.register_forward_pre_hook(self._blanked)
         for module in model.modules():
             if isinstance(module, torch.nn.GroupNorm) and module.num_groups == module.num_channels:
                 module.forward = lambda values, module=module: self._normalised(module, values)
@@ -118,7 +136,13 @@ class _Silence:
         self._heard = heard_length(samples).clamp(min=self._least)
         return (places <= self._heard).to(samples.dtype)
 
+    def _whole_frames(self, values: Any, hop: int, length: int) -> Any:
+        ends = torch.arange(values.shape[2], dtype=torch.int32, device=values.device) * hop + length
+        return (ends <= self._heard).to(values.dtype).unsqueeze(1)
+
+    def _blanked(self, _: Any, inputs: tuple[Any, ...]) -> Any:
+        return inputs[0] * self._whole_frames(inputs[0], self._hop, self._least)
+
     def _normalised(self, module: Any, values: Any) -> Any:
-        ends = torch.arange(values.shape[2], dtype=torch.int32, device=values.device) * self._stride + self._kernel
-        mask = (ends <= self._heard).to(values.dtype).unsqueeze(1)
+        mask = self._whole_frames(values, self._stride, self._kernel)
         return _standardised(values, mask, module.eps) * module.weight[:, None] + module.bias[:, None]

@@ -9,21 +9,31 @@ from typing import Any
 
 import tokenizers
 import torch
+from torch.nn import functional
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
 from trtstudio.readers import hub_config
 from trtstudio.readers.hub_config import IDS, MASK, TOKENIZER, TYPE_IDS
-from trtstudio.readers.huggingface.pooling import SentenceSteps, pooled
+from trtstudio.readers.huggingface.pooling import SentenceSteps
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
-from trtstudio.runtime.spec import TensorSpec, TextPreprocessing
+from trtstudio.runtime.spec import Size, TensorSpec, TextPreprocessing
 
-_TRIAL = "A short sentence, to see what padding does."
-_MOVED_BY_PADDING = (
-    "This model's answers change a little with the padding after a text, as they do in a batch in its own library."
+_TRIALS = ("a", "A short sentence, to see what padding does.")  # a convolution reaches only so far from the padding
+_UNPADDED = Change(
+    "Padding would change this model's answers, so each text runs at its own length, which is slower on a GPU. "
+    "Keep the input's length a range that starts at 2."
 )
+_FULL_ATTENTION = Change(
+    "It attends to every token, as its library does for a short text. For a long one the library attends to only some, "
+    "and its scores differ.",
+    warning=True,
+)
+# Their own code picks each text's end by a list whose length varies, which no engine can do.
+_ANSWER_AT_THE_END = ("bart", "bigbird_pegasus", "mbart", "mt5", "mvp", "plbart", "t5", "umt5")
+_START_WITH_THE_LANGUAGE = ("mbart", "plbart")  # which is a text's last token
 _SETFIT = "Its classifier, in model_head.pkl, is scikit-learn's and is left out. The engine gives the embeddings."
 
 Call = Callable[[Any, dict[str, Any]], Any]  # from the model and its inputs by name
@@ -38,13 +48,17 @@ def classifier(found: Pretrained) -> LoadedModel:
 
 
 def _logits(model: Any, inputs: dict[str, Any]) -> Any:
-    """BART's own code picks each text's end by a list whose length varies, which no engine can do."""
-    if model.config.model_type != "bart":
+    config, ids = model.config, inputs[IDS]
+    if config.model_type not in _ANSWER_AT_THE_END:
         return model(**inputs).logits
-    ids = inputs[IDS]
-    shifted = torch.cat([torch.full_like(ids[:, :1], model.config.decoder_start_token_id), ids[:, :-1]], 1)
-    states = model.model(**inputs, decoder_input_ids=shifted, use_cache=False)[0]
-    return model.classification_head(pooled("lasttoken", states, inputs[MASK].unsqueeze(2).to(states.dtype)))
+    places = torch.arange(ids.shape[1], device=ids.device) * inputs[MASK]
+    if config.model_type in _START_WITH_THE_LANGUAGE:
+        start = ids.gather(1, places.amax(1, keepdim=True))
+    else:
+        start = torch.full_like(ids[:, :1], config.decoder_start_token_id)
+    states = model.base_model(**inputs, decoder_input_ids=torch.cat([start, ids[:, :-1]], 1), use_cache=False)[0]
+    end = (places * (ids == config.eos_token_id)).amax(1)
+    return model.classification_head(states.gather(1, end[:, None, None].expand(-1, 1, states.shape[2]))[:, 0])
 
 
 def word_classifier(found: Pretrained) -> LoadedModel:
@@ -72,6 +86,7 @@ def _adapted(
     config.use_cache = False
     if getattr(config, "pad_token_id", None) is None or config.pad_token_id < 0:  # a decoder finds a text's end by it
         config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
+    changes = (*found.changes, *facts.changes, *_attending_fully(model))
     module = Adapter(
         model,
         lambda own, *inputs: call(own, {name: it.long() for name, it in zip(names, inputs, strict=True)}),
@@ -84,13 +99,21 @@ def _adapted(
     facts = replace(
         facts,
         inputs=tuple(TensorSpec(name, "int32", (None, None)) for name in names),
-        usual_shapes=dict.fromkeys(names, (1, hub_config.usual_length(limit))),
-        changes=(*found.changes, *facts.changes, *[Change(_MOVED_BY_PADDING, warning=True)] * (side is None)),
-        text=replace(text, limit=limit, pads_left=(side or tokenizer.padding_side) == "left"),
+        usual_shapes=dict.fromkeys(names, (1, _usual_length(config, limit))),
+        changes=(*changes, *[_UNPADDED] * (side is None)),
+        text=replace(text, limit=limit, pads=bool(side), pads_left=(side or tokenizer.padding_side) == "left"),
         files={TOKENIZER: _saved(tokenizer, bool(steps and steps.lowers_case))},
         hints={name: InputHint(int(name == MASK), highest[name], whole_numbers=True) for name in names},
     )
     return LoadedModel(module, facts, named_after=model)
+
+
+def _attending_fully(model: Any) -> list[Change]:
+    """BigBird chooses its attention by a text's length, and keeps to the full one once it has met a short text."""
+    sparse = [part for part in model.modules() if getattr(part, "attention_type", None) == "block_sparse"]
+    for part in sparse:
+        part.set_attention_type("original_full")
+    return [_FULL_ATTENTION] if sparse else []
 
 
 def _tokenizer(found: Pretrained) -> Any:
@@ -140,15 +163,25 @@ def _limit(model: Any, stated: int) -> int:
     return hub_config.token_limit(positions, stated)
 
 
+def _usual_length(config: Any, limit: int) -> Size:
+    """Longformer cuts a text into windows, and a trace fixes their number."""
+    usual, windows = hub_config.usual_length(limit), getattr(config, "attention_window", None)
+    if not windows:
+        return usual
+    window = windows if isinstance(windows, int) else max(windows)
+    return usual.max // window * window or usual.max
+
+
 def _harmless_side(module: Any, tokenizer: Any, names: tuple[str, ...], text: TextPreprocessing) -> str | None:
     """On which padding leaves the answer as it is for the text alone."""
-    encoded = tokenizer(_TRIAL, return_token_type_ids=True, return_attention_mask=True, return_tensors="pt")
-    with torch.no_grad():
+
+    def is_harmless(trial: str, margins: tuple[int, int]) -> bool:
+        encoded = tokenizer(trial, return_token_type_ids=True, return_attention_mask=True, return_tensors="pt")
         alone = module(*(encoded[name] for name in names))
-        for side, margins in (("right", (0, 5)), ("left", (5, 0))):
-            fillers = {name: text.pad_id * (name == IDS) for name in names}
-            padded = module(*(torch.nn.functional.pad(encoded[name], margins, value=fillers[name]) for name in names))
-            padded = padded[:, margins[0] :][:, : alone.shape[1]] if text.by_word else padded
-            if (padded - alone).abs().max() <= 1e-4 * alone.abs().max() + 1e-6:
-                return side
-    return None
+        padded = module(*(functional.pad(encoded[name], margins, value=text.pad_id * (name == IDS)) for name in names))
+        padded = padded[:, margins[0] :][:, : alone.shape[1]] if text.by_word else padded
+        return bool((padded - alone).abs().max() <= 1e-4 * alone.abs().max() + 1e-6)
+
+    with torch.no_grad():
+        sides = {"right": (0, 5), "left": (5, 0)}
+        return next((side for side in sides if all(is_harmless(trial, sides[side]) for trial in _TRIALS)), None)

@@ -59,7 +59,7 @@ class _Enough(BaseException):
 
 class UniqueNames:
     def __init__(self, taken: Collection[str]) -> None:
-        self._uses = Counter(taken)
+        self._uses = Counter(iter(taken))  # a mapping's values are no counts
 
     def __call__(self, name: str) -> str:
         """A module's second call is `relu#2`."""
