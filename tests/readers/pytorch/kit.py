@@ -88,6 +88,23 @@ def make(folder, *sources):
     pytorch_sidecar().call(exec, _AS_A_SCRIPT, {"script": script, "folder": folder})
 
 
+def saved(folder, layers, forward, arguments="x"):
+    """A model's weights, and the options that give its code."""
+    source = f"""
+import collections, dataclasses, torch, torchvision, torch.nn.functional as F
+from torch import nn
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        {layers}
+    def forward(self, {arguments}):
+        {forward}
+"""
+    (folder / "net.py").write_text(source)
+    make(folder, source, "torch.save(trained(Net()).state_dict(), folder / 'net.pth')")
+    return folder / "net.pth", {"custom_code": folder / "net.py"}
+
+
 def options(*shapes, **others):
     return Options(inputs=tuple(map(InputShape.parse, shapes)), **others)
 

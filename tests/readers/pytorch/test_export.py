@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.readers.pytorch import kit
+from tests.readers.pytorch.kit import saved
 from trtstudio.core.errors import UserError
 from trtstudio.ir.provenance import all_nodes, sources_of
 from trtstudio.measure.original import FrameworkRunner
@@ -11,23 +12,6 @@ from trtstudio.readers.pytorch import scan as scanning
 from trtstudio.runtime.spec import SizeRange
 
 pytestmark = pytest.mark.pytorch
-
-
-def saved(folder, layers, forward, arguments="x"):
-    """A model's weights, and the options that give its code."""
-    source = f"""
-import collections, dataclasses, torch, torch.nn.functional as F
-from torch import nn
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        {layers}
-    def forward(self, {arguments}):
-        {forward}
-"""
-    (folder / "net.py").write_text(source)
-    kit.make(folder, source, "torch.save(trained(Net()).state_dict(), folder / 'net.pth')")
-    return folder / "net.pth", {"custom_code": folder / "net.py"}
 
 
 @pytest.fixture(scope="module")
@@ -194,3 +178,9 @@ def test_an_operator_that_only_dynamo_exports_is_read(tmp_path):
     file, code = saved(tmp_path, "self.fc = nn.Linear(5, 2)", "return self.fc(torch.fft.rfft(x).abs())")
     assert kit.scan(file, "3x8", **code).output_nodes == ("fc",)
     kit.both(kit.lower(file, "3x8", **code))
+
+
+@pytest.mark.slow
+def test_the_operator_that_neither_exporter_has_is_the_one_that_is_marked(tmp_path):
+    file, code = saved(tmp_path, "self.fc = nn.Linear(4, 2)", "return torch.lgamma(self.fc(x).diff().abs() + 1)")
+    assert [problem.node for problem in kit.scan(file, "1x4", **code).problems] == ["lgamma"]

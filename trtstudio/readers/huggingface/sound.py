@@ -108,7 +108,7 @@ def _standardised(values: Any, mask: Any, epsilon: float) -> Any:
 
 
 class _Silence:
-    """Finds the zeros at a window's end, and keeps them from the normalisation and convolutions that no mask reaches."""
+    """Finds the zeros at a window's end, and keeps them out of the layers that no mask reaches."""
 
     def __init__(self, model: Any) -> None:
         config = model.config

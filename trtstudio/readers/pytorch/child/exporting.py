@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from trtstudio.core.findings import Problem
 from trtstudio.core.graph import SourceNode, shape_text
 from trtstudio.ir.builder import OPSET
 from trtstudio.ir.graph import reads
+from trtstudio.readers.pytorch.child.decomposing import Decomposer
 from trtstudio.readers.pytorch.child.loading import examples, named_outputs, words_of
 from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after_layers
 from trtstudio.readers.pytorch.child.recorder import MARK, Recorder
@@ -34,6 +36,7 @@ _DECIDES = (
     "The model's Python code reads this result, and goes on by its value. An engine would always go the way that one "
     "sample took."
 )
+_LACKS = "PyTorch cannot export its operator '{}'."
 _PACKS = "PyTorch cannot export a packed sequence as this model uses it."
 _UNPACKED = "In the model's code, hand the recurrent layer the sequences themselves, all of one length."
 
@@ -44,12 +47,13 @@ class _Flat(torch.nn.Module):
     def __init__(self, model: LoadedModel, request: ExportRequest, watched: bool) -> None:
         super().__init__()
         self.model, self._ends, self._squeezes = model.module, request.ends, request.squeezes
+        self._inputs = request.inputs
         self.recorder = Recorder(model, request.ends) if watched else None
         self.names: list[str] = []  # empty until the model has run to its end
         self.training = False
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        with keeping_batch(self._squeezes):
+        with Decomposer(self._inputs), keeping_batch(self._squeezes):
             result = self.recorder.run(inputs, bool(self._ends)) if self.recorder else self.model(*inputs)
         outputs = (
             {end: self.recorder.kept[end] for end in self._ends}
@@ -75,9 +79,15 @@ def _export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
         if again := _with_squeezes(model, request, recorded):
             return export(model, again, path)
         names = _output_names(model, inputs, request)
-        if request.ends or not (recorder and (other := _by_dynamo(model, inputs, request))):
+        if request.ends or not recorder:
             return _refused(error, recorded, recorder.decisions if recorder else ())
-        proto, flat.names, recorder = other, names, None
+        try:
+            proto = _by_dynamo(model, inputs, request)
+        except Exception as other:  # the exporter and the model's code may raise anything
+            traceback.print_exc()
+            blamed = None if recorder.decisions else _lacking_in_dynamo(other, recorded)
+            return blamed or _refused(error, recorded, recorder.decisions)
+        flat.names, recorder = names, None
     if recorder and (again := _with_squeezes(model, request, recorded)):
         return export(model, again, path)
     if recorder and recorder.decisions:
@@ -143,22 +153,25 @@ def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRe
     return plain.names
 
 
-def _by_dynamo(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto | None:
+def _by_dynamo(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto:
     free = [request.free[spec.name] for spec in request.inputs]
     inputs = _two_samples(inputs, request)  # it takes a size of 1 to be fixed
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free)
-    try:
-        program = torch.export.export(
-            _Flat(model, request, watched=False), inputs, dynamic_shapes=(shapes,), strict=False
-        )
-        names = [spec.name for spec in request.inputs]
-        proto: onnx.ModelProto = torch.onnx.export(
-            program, input_names=names, opset_version=OPSET, optimize=False, verbose=False
-        ).model_proto
-    except Exception:
-        traceback.print_exc()
-        return None
+    program = torch.export.export(_Flat(model, request, watched=False), inputs, dynamic_shapes=(shapes,), strict=False)
+    names = [spec.name for spec in request.inputs]
+    proto: onnx.ModelProto = torch.onnx.export(
+        program, input_names=names, opset_version=OPSET, optimize=False, verbose=False
+    ).model_proto
     return onnx.inliner.inline_local_functions(proto) if proto.functions else proto
+
+
+def _lacking_in_dynamo(error: Exception, recorded: Sequence[SourceNode]) -> Exported | None:
+    """The tracer stops at the first operator that it lacks, which may be one that Dynamo has."""
+    found = re.search(r"No ONNX function found for <OpOverload\(op='\w+\._?(\w+?)(_ex)?'", str(error))
+    if not found or not (layer := next((it for it in recorded if it.op.removeprefix("special_") == found[1]), None)):
+        return None
+    problem = Problem(layer.name, layer.op, _LACKS.format(layer.op), _CUT, found[0], blocking=True)
+    return Exported({it.name: it for it in recorded}, (problem,))
 
 
 def _refused(error: Exception | None, recorded: Sequence[SourceNode], decisions: Sequence[str]) -> Exported:
@@ -175,7 +188,7 @@ def _refused(error: Exception | None, recorded: Sequence[SourceNode], decisions:
     if node.kind().startswith("quantized::"):
         raise quantised("The model") from error
     operator = node.pyname() if node.kind() == "prim::PythonOp" else node.kind().removeprefix("aten::")
-    reason = f"PyTorch cannot export its operator '{operator}'."
+    reason = _LACKS.format(operator)
     if not (marks := MARK.findall(node.scopeName())):
         raise UserError(f"{reason} Give the model's weights with its Python file instead.") from error
     layer = recorded[int(marks[-1])]
