@@ -30,7 +30,7 @@ COMPLEX = {
     "optics": (MIX, "return (torch.fft.fft2(x * torch.exp(2j * self.mix(x))) + (x + 1j * x) @ (x.mT @ x + 0j)).abs()"),
     "masking": (
         "self.mask = nn.Conv1d(17, 17, 1)",
-        "w = torch.hann_window(24); z = torch.stft(x.flatten(1), 32, 8, 24, w, return_complex=True);"
+        "w = torch.hamming_window(24); z = torch.stft(x.flatten(1), 32, 8, 24, w, return_complex=True);"
         "z = z * self.mask(z.abs()).sigmoid();"
         "return torch.istft(z, 32, 8, 24, w), torch.istft(z, 32, 8, 24, w, normalized=True, length=350)",
     ),
@@ -51,13 +51,45 @@ def test_they_stay_the_models_own_layers_at_any_batch(tmp_path, kind):
     assert_in_an_engine(lowered)
 
 
+def saved_whole(folder, how, layers, forward):
+    kit.saved(folder, layers, forward)
+    saving = {
+        "program": "torch.export.save(torch.export.export(model, (x,)), file)",
+        "trace": "torch.jit.trace(model, x).save(file)",
+        "script": "torch.jit.script(model).save(file)",
+    }
+    setting = "model, x, file = trained(Net()).eval(), torch.rand(2, 4, 9, 10), folder / 'whole.pt2'"
+    kit.make(folder, (folder / "net.py").read_text(), setting, saving[how])
+    return folder / "whole.pt2"
+
+
 @slow
-@pytest.mark.parametrize("kind", REAL)
-def test_an_exported_program_has_them_too(tmp_path, kind):
-    kit.saved(tmp_path, MIX, f"y = self.mix(x); return {REAL[kind]}")
-    saving = "torch.export.save(torch.export.export(Net(), (torch.rand(2, 4, 9, 10),)), folder / 'net.pt2')"
-    kit.make(tmp_path, (tmp_path / "net.py").read_text(), saving)
-    assert_in_an_engine(kit.lower(tmp_path / "net.pt2", trust_code=True))
+@pytest.mark.parametrize("how", ["program", "trace"])
+@pytest.mark.parametrize("kind", [*REAL, *COMPLEX])
+def test_a_file_with_no_python_code_has_them_too(tmp_path, kind, how):
+    file = saved_whole(tmp_path, how, *COMPLEX.get(kind) or (MIX, f"y = self.mix(x); return {REAL[kind]}"))
+    assert_in_an_engine(kit.lower(file, trust_code=True))
+
+
+@pytest.mark.parametrize("how", ["trace", pytest.param("script", marks=slow)])
+def test_torchscript_that_only_dynamo_exports_keeps_its_names_and_its_batch(tmp_path, how):
+    layers = "self.steps = nn.Sequential(nn.Conv2d(4, 4, 3, padding='same'), nn.BatchNorm2d(4), nn.Conv2d(4, 2, 1))"
+    forward = """y = self.steps(x).rot90(1, [2, 3])
+        for _ in range(x.size(1) // 2):
+            y = F.pad(y.diff(), [1, 0]) if y.dim() == 4 else y
+        return y.reshape(x.size(0), x.size(3) * 2, -1) / x.size(2)"""
+    file = saved_whole(tmp_path, how, layers, forward)
+    nodes = {node.name: node.op for node in kit.scan(file, "3x4x9x10", trust_code=True).graph.nodes}
+    assert (nodes["steps.0"], nodes["steps.1"]) == ("Conv2d", "BatchNorm2d")
+    lowered = kit.lower(file, "1:3:5x4x9x10", trust_code=True)
+    assert lowered.batched and kit.both(lowered)["output"].shape == (3, 20, 9)
+
+
+@slow
+def test_a_batch_that_dynamo_fixes_is_the_one_that_was_asked_for(tmp_path):
+    file, code = kit.saved(tmp_path, MIX, "return torch.stack([row.diff() for row in self.mix(x)])")
+    for batch in (1, 2, 3):
+        assert len(kit.both(kit.lower(file, f"{batch}x4x9x10", **code))["output"]) == batch
 
 
 def test_they_follow_a_size_that_is_a_range(tmp_path):

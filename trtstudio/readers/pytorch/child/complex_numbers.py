@@ -36,7 +36,7 @@ def _product(multiply: Callable[[Any, Any], Any], first: Any, second: Any) -> An
     return _joined(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
 
 
-def _einsum(equation: Any, *operands: Any) -> Any:
+def _einsum(equation: Any, *operands: Any, path: Any = None) -> Any:
     operands = tuple(operands[0]) if operands and isinstance(operands[0], list | tuple) else operands
     if not isinstance(equation, str) or len(operands) != 2:
         return None
@@ -61,8 +61,23 @@ def _exp(input: Any) -> Any:
     return _joined(real.exp() * angle.cos(), real.exp() * angle.sin())
 
 
-def _zeros(*size: Any, dtype: Any = None, device: Any = None) -> Any:
+def _zeros(*size: Any, dtype: Any = None, **_: Any) -> Any:
     return _joined(torch.zeros(*size), torch.zeros(*size)) if dtype and dtype.is_complex else None
+
+
+def _viewing(view: Callable[..., Any]) -> Callable[..., Any]:
+    """A program assigns through such views, and the exporter can write back only through real ones."""
+
+    def viewed(input: Any, dim: int = 0, *places: Any) -> Any:
+        if not _is_complex(input) or input.is_conj():
+            return None
+        return torch.view_as_complex(view(torch.view_as_real(input), dim % input.dim(), *places))
+
+    return viewed
+
+
+def _copy_into(target: Any, value: Any, non_blocking: bool = False) -> Any:
+    return _setitem(target, ..., value)
 
 
 def _setitem(target: Any, index: Any, value: Any) -> Any:
@@ -111,9 +126,12 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("add", "radd"), _add),
     **dict.fromkeys(("bmm", "matmul"), lambda input, other: _product(torch.matmul, input, other)),
     **dict.fromkeys(("mul", "rmul"), _mul),
+    "copy_": _copy_into,
     "einsum": _einsum,
     "exp": _exp,
     "istft": _istft,
+    "select": _viewing(torch.select),
     "setitem": _setitem,
+    "slice": _viewing(torch.ops.aten.slice.Tensor),
     "zeros": _zeros,
 }

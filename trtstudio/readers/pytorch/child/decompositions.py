@@ -89,8 +89,8 @@ def _doublings(rows: Any, growth: int) -> list[int]:
     return [1 << power for power in range((int(rows.shape[-1]) * growth - 1).bit_length())]
 
 
-def _cumprod(growth: int, input: Any, dim: int) -> Any:
-    if not input.is_floating_point():
+def _cumprod(growth: int, input: Any, dim: int, *, dtype: Any = None) -> Any:
+    if dtype or not input.is_floating_point():
         return None
     rows = input.transpose(dim, -1)
     for steps in _doublings(rows, growth):
@@ -139,6 +139,13 @@ def _sinc(input: Any) -> Any:
 def _softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
     """The exporter takes no notice of the threshold, which shows only where it is low."""
     return torch.where(input * beta > threshold, input, functional.softplus(input, beta)) if threshold < 20 else None
+
+
+def _hamming_window(window_length: Any, periodic: bool = True, *, dtype: Any = None, **others: Any) -> Any:
+    """ONNX's has other coefficients."""
+    if window_length <= 1 or dtype not in (None, torch.float32) or others.keys() & {"alpha", "beta"}:
+        return None
+    return 0.54 - 0.46 * (torch.arange(window_length) * (2 * torch.pi / (window_length - 1 + periodic))).cos()
 
 
 def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: Any = None) -> Any:
@@ -205,6 +212,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "deform_conv2d": _deform_conv2d,
     "fmax": _ignoring_nan(torch.maximum),
     "fmin": _ignoring_nan(torch.minimum),
+    "hamming_window": _hamming_window,
     "hypot": _hypot,
     "kthvalue": _kthvalue,
     "lstm": _lstm,

@@ -27,6 +27,7 @@ from trtstudio.readers.pytorch.child.decomposing import Decomposer
 from trtstudio.readers.pytorch.child.loading import examples, named_outputs, words_of
 from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after_layers
 from trtstudio.readers.pytorch.child.recorder import MARK, Recorder
+from trtstudio.readers.pytorch.child.replay import ScriptReplay
 from trtstudio.readers.pytorch.child.squeezing import BatchKeeper, keeping_batch
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, LoadedModel
 from trtstudio.readers.pytorch.questions import quantised
@@ -79,14 +80,17 @@ def _export(model: LoadedModel, request: ExportRequest, path: Path) -> Exported:
         if again := _with_squeezes(model, request, recorded):
             return export(model, again, path)
         names = _output_names(model, inputs, request)
-        if request.ends or not recorder:
-            return _refused(error, recorded, recorder.decisions if recorder else ())
+        decisions = recorder.decisions if recorder else ()
+        if request.ends:
+            return _refused(error, recorded, decisions)
         try:
-            proto = _by_dynamo(model, inputs, request)
+            proto = _by_dynamo(
+                model if recorder else replace(model, module=ScriptReplay(model.module)), inputs, request
+            )
         except Exception as other:  # the exporter and the model's code may raise anything
             traceback.print_exc()
-            blamed = None if recorder.decisions else _lacking_in_dynamo(other, recorded)
-            return blamed or _refused(error, recorded, recorder.decisions)
+            blamed = None if decisions else _lacking_in_dynamo(other, recorded)
+            return blamed or _refused(error, recorded, decisions)
         flat.names, recorder = names, None
     if recorder and (again := _with_squeezes(model, request, recorded)):
         return export(model, again, path)
@@ -155,9 +159,15 @@ def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRe
 
 def _by_dynamo(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto:
     free = [request.free[spec.name] for spec in request.inputs]
-    inputs = _two_samples(inputs, request)  # it takes a size of 1 to be fixed
-    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in free)
-    program = torch.export.export(_Flat(model, request, watched=False), inputs, dynamic_shapes=(shapes,), strict=False)
+
+    def exported(given: tuple[Any, ...], first_free: int) -> Any:
+        shapes = tuple({axis: torch.export.Dim.AUTO for axis in axes if axis >= first_free} for axes in free)
+        return torch.export.export(_Flat(model, request, watched=False), given, dynamic_shapes=(shapes,), strict=False)
+
+    program = exported(_two_samples(inputs, request), 0)  # it takes a size of 1 to be fixed
+    taken = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder")[-len(inputs) :]]
+    if any(0 in axes and str(it.shape[0]) == "2" for it, axes in zip(taken, free, strict=True)):
+        program = exported(inputs, 1)  # the model's code fixes the batch
     names = [spec.name for spec in request.inputs]
     proto: onnx.ModelProto = torch.onnx.export(
         program, input_names=names, opset_version=OPSET, optimize=False, verbose=False
