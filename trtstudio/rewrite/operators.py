@@ -144,6 +144,12 @@ def _pad(site: RewriteSite, **_: Any) -> None:
         site.node.input[3] = site.constant(axes)
 
 
+def _by_indices(site: RewriteSite, **_: Any) -> None:
+    """Indices in int32, which PyTorch can write and the standard forbids, become int64."""
+    if site.shapes[site.node.input[1]].element == TensorProto.INT32:
+        site.node.input[1] = site.add("Cast", site.node.input[1], to=TensorProto.INT64)
+
+
 def _range(site: RewriteSite, **_: Any) -> None:
     """Operands that are lists of one number become scalars."""
     for index, name in enumerate(list(site.node.input)):
@@ -169,6 +175,7 @@ def _recurrent(site: RewriteSite, layout: int = 0, **_: Any) -> None:
 _REWRITES: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     **dict.fromkeys(("ReduceMax", "ReduceMin"), _any_or_all),
+    **dict.fromkeys(("GatherND", "ScatterND"), _by_indices),
     **dict.fromkeys(POOLS, _pool),
     "AveragePool": _average_pool,
     "Conv": _conv,

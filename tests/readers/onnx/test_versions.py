@@ -149,6 +149,12 @@ def test_padding_with_int32_axes_runs(tmp_path):
     assert answers(read(model, tmp_path)[1].model, {"x": np.ones((2, 3))})[0].tolist() == [[0, 1, 1, 1]] * 2
 
 
+def test_scattering_and_gathering_by_int32_indices_runs(tmp_path):
+    text = "g (float[3] x) => (float[] y) { some = GatherND (x, taken) y = ScatterND (x, put, some) }"
+    model = parsed(text, taken=np.int32([[2]]), put=np.int32([[0]]))
+    assert answers(read(model, tmp_path)[1].model, {"x": [1, 2, 3]})[0].tolist() == [3, 2, 3]
+
+
 def test_half_precision_is_read_as_float32(tmp_path):
     model = parsed("g (float16[2] x) => (float16[2] y) { c = Cast <to = 10> (x) y = Mul (c, k) }", k=np.float16([3]))
     scanned, lowered = read(model, tmp_path)

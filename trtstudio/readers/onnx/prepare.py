@@ -89,7 +89,7 @@ def change_opset(model: onnx.ModelProto, path: Path) -> list[Change]:
 
 def make_runnable(model: onnx.ModelProto) -> list[Change]:
     """The file's graph is the reference, so it has to run in ONNX Runtime, and give the same answers each time."""
-    editor, kinds = Editor(model), ["Dropout", "GRU", "LSTM", "Pad", "RNN", "Range", "Where"]
+    editor, kinds = Editor(model), ["Dropout", "GRU", "GatherND", "LSTM", "Pad", "RNN", "Range", "ScatterND", "Where"]
     if any("auto_pad" in attributes(node) for _, node in editor.nodes("Conv")):
         kinds.append("Conv")
     changes = rewrite_operators(editor, Shapes(model), kinds) if editor.nodes(*kinds) else []
