@@ -6,11 +6,13 @@ import ast
 import contextlib
 import itertools
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 CODE_SUFFIXES = (".py", ".ipynb")
+_SETTINGS = re.compile(r"(?i)[\w ./-]*(\.ya?ml|(conf|cfg|param|arg|opt|setting)[\w.-]*\.json)")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:%|!)(?=[%\w]).*$")  # a line for Jupyter or the shell
 
 
@@ -36,14 +38,28 @@ def import_roots(code: Path) -> list[Path]:
     return list(folders[: max(len(packages) + 1, 2)])
 
 
+def settings_file(name: object, roots: Iterable[Path]) -> Path | None:
+    """The project's own file of settings that its code would open by that name."""
+    if not (isinstance(name, str) and len(name) < 200 and _SETTINGS.fullmatch(name)):
+        return None
+    places = ((root, Path(os.path.normpath(root / name))) for root in roots)
+    return next((place for root, place in places if place.is_relative_to(root) and place.is_file()), None)
+
+
 def with_imports(code: Path) -> list[Path]:
-    """The file itself comes first."""
+    """The file itself comes first, and the files of settings that any of them names come last."""
     found, roots = [code], import_roots(code)
     for file in found:  # it grows
         for module in (module for root in roots for module in _modules(file, root)):
             options = module.with_name(f"{module.name}.py"), module / "__init__.py"
             found += [it for it in options if it not in (*found, code.absolute()) and it.is_file()]
-    return found
+    named = (settings_file(text, roots) for file in found for text in _constants(file))
+    return [*found, *dict.fromkeys(filter(None, named))]
+
+
+def _constants(file: Path) -> Iterator[object]:
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
+        yield from (node.value for node in ast.walk(parse_code(file)) if isinstance(node, ast.Constant))
 
 
 def _modules(file: Path, root: Path) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from trtstudio.doctor.libraries import needed_cuda
 _TORCH = ("torch==2.14.1", "torchvision==0.29.1")
 _WITH_TORCH = (
     "timm==1.0.32", "transformers==5.27.1", "onnx==1.24.0", "onnxscript==0.7.2", "safetensors==0.8.0",
-    "sentencepiece==0.2.3", "numpy>=2", "psutil>=6", "pip",  # pip, for what her own model file imports
+    "sentencepiece==0.2.3", "numpy>=2", "psutil>=6", "einops==0.8.2", "pip",  # the last two, for her own model's file
 )  # fmt: skip
 _TORCH_INDEX = "https://download.pytorch.org/whl"
 _TORCH_BUILDS = {12: "cu126", 13: "cu130"}

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from tests.readers.pytorch import kit
+from trtstudio.core.author_code import with_imports
 from trtstudio.core.errors import UserError
 
 pytestmark = pytest.mark.pytorch
@@ -236,3 +237,82 @@ class Scaled(nn.Module):
     code.write_text(f"{kit.HEAD}{source}\nGAIN = 5\ndef train(x):\n    Scaled(x.shape[1], GAIN)(x).backward()")
     lowered = kit.gives_the_answer(file, "1x3x20x20", custom_code=code, fit="crop")
     assert (lowered.labels, lowered.image.mean, lowered.image.fit) == ((), (0.1, 0.2, 0.3), "crop")
+
+
+# No weight's shape shows the number of heads, so only the right settings give the right answer.
+ATTEND = """
+class Attend(nn.Module):
+    def __init__(self, cfg):
+        super().__init__()
+        width, heads = (cfg[name] if isinstance(cfg, dict) else getattr(cfg, name) for name in ("width", "heads"))
+        self.own = nn.MultiheadAttention(width, heads, batch_first=True)
+    def forward(self, x):
+        return self.own(x * 5, x * 5, x)[0]
+"""
+PARSING = """
+import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--width", type=int, default=8)
+parser.add_argument("--heads", type=int, default=1)
+model = Attend(parser.parse_args())
+"""
+NOTED = "{'model': model.state_dict(), 'args': __import__('argparse').Namespace(width=8, heads=4)}"
+SETTINGS = {
+    "in the checkpoint": ("cfg = dict(width=8, heads=2)", NOTED),
+    "given on the command line": (PARSING, NOTED),
+    "a dataclass": (
+        "import dataclasses\n@dataclasses.dataclass\nclass NetConfig:\n    width: int = 8\n    heads: int = 4",
+    ),
+    "a class": ("import absent_augments as A\nclass CFG:\n    flips = A.Flip()\n    width = 8\n    heads = 4",),
+    "an object": ("class Config:\n    width, heads = 8, 2\nown_args = dict(width=8, heads=4)",),
+    "yaml": ("import yaml\nwith open('configs/net.yaml') as file:\n    cfg = yaml.safe_load(file)",),
+    "json": ("import json\nparams = json.load(open('./configs/params.json'))",),
+}
+
+
+def with_settings(folder, more, saved="model.state_dict()"):
+    file, code = weights(folder, ATTEND, "Attend(dict(width=8, heads=4))", "(1, 5, 8)", saved)
+    code.write_text(kit.HEAD + ATTEND + more)
+    return file, code
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_a_model_that_takes_one_object_gets_the_settings_that_it_was_trained_with(tmp_path, kind):
+    (tmp_path / "configs").mkdir()
+    for name in ("net.yaml", "params.json"):
+        (tmp_path / "configs" / name).write_text(json.dumps({"width": 8, "heads": 4}))
+    file, code = with_settings(tmp_path, *SETTINGS[kind])
+    kit.gives_the_answer(file, "1x5x8", custom_code=code)
+    assert [it.suffix for it in with_imports(code)[1:]] == [f".{kind}"] * (kind in ("yaml", "json"))
+
+
+def test_settings_that_the_weights_cannot_tell_apart_are_asked_about(tmp_path):
+    file, code = with_settings(
+        tmp_path, "CFG_A, CFG_B, CFG_C = (dict(width=w, heads=h) for w, h in ((8, 2), (8, 4), (4, 4)))"
+    )
+    assert kit.asked(file, "1x5x8", custom_code=code).subject == "settings"
+    kit.gives_the_answer(file, "1x5x8", custom_code=code, values={"settings": "CFG_B"})
+
+
+def test_a_file_of_settings_outside_the_project_is_not_taken_along(tmp_path):
+    (code := tmp_path / "project" / "models" / "net.py").parent.mkdir(parents=True)
+    (tmp_path / "private.yaml").touch()
+    code.write_text(f"open('../../private.yaml'), open({str(tmp_path / 'private.yaml')!r})")
+    assert with_imports(code) == [code]
+
+
+def test_code_for_a_gpu_an_earlier_numpy_and_a_registry(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "Net(3)")
+    source = kit.NET.replace("class Net", "@MODELS.register_module()\nclass Net").replace(
+        "(1, width", "(np.int(1), width"
+    )
+    source = source.replace("features(x)", "features(x.type('torch.cuda.FloatTensor') + torch.cuda.FloatTensor([0]))")
+    code.write_text(kit.HEAD + "import numpy as np\nfrom absent_toolbox import MODELS" + source)
+    kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
+
+
+def test_a_package_that_only_forward_uses_is_named(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "Net(3)")
+    code.write_text(kit.HEAD + "from absent_shapes import turn" + kit.NET.replace("features(x)", "features(turn(x))"))
+    with pytest.raises(UserError, match=r"uses turn.*It imports absent_shapes.*pip install"):
+        kit.lower(file, "1x1x28x28", custom_code=code)

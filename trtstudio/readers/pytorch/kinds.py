@@ -8,7 +8,7 @@ from typing import Any
 
 from trtstudio.readers.pytorch.loader import LoadedModel
 
-CHOICES = ("architecture", "head_activation", "model")  # the keys of Options.values that loaders ask about
+CHOICES = ("architecture", "head_activation", "model", "settings")  # the keys of Options.values that loaders ask about
 
 
 @dataclass(frozen=True)

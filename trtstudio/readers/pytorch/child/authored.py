@@ -6,7 +6,7 @@ import inspect
 import math
 import operator
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,10 +17,12 @@ from trtstudio.core.findings import Change
 from trtstudio.core.graph import shape_text, shortened
 from trtstudio.readers.pytorch.architectures import WeightShapes
 from trtstudio.readers.pytorch.checkpoint import StateDict, read_checkpoint
-from trtstudio.readers.pytorch.child.definitions import Definitions, may_build, may_train
+from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.notes import with_notes
 from trtstudio.readers.pytorch.child.reading import Code, agreed_arguments, scaling_hints
+from trtstudio.readers.pytorch.child.settings import HOLDS_SETTINGS, offered_settings
+from trtstudio.readers.pytorch.child.statements import may_build, may_train
 from trtstudio.readers.pytorch.child.weights import fit, load_weights, misfits, shapes_of
 from trtstudio.readers.pytorch.child.wrapping import wrapped
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
@@ -28,6 +30,7 @@ from trtstudio.readers.pytorch.questions import chosen
 
 _ONLY_FOR_TRAINING = re.compile(r"(?i)drop|^lr$|learning_rate|weight_decay|pretrained")
 _A_COUNT = re.compile(r"(?i)layers|depth|blocks")
+_WHICH_SETTINGS = "The weights fit several sets of settings in the Python file. With which was the model trained?"
 _MOST_BUILDS = 300
 
 
@@ -43,13 +46,13 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
     found = read_checkpoint(path)
     state, attempts = found.states[place], dict[str, _Attempt]()
     rows = [shape[0] for shape in state.shapes.values() if len(shape) > 1]
-    with Definitions(code, rows[-1]) as definitions:
+    with Definitions(code, rows[-1], found.settings) as definitions:
         named = dict(definitions.values())
         # A model that the file builds has its author's own arguments, and so has one from a function.
         for is_kind in (lambda it: isinstance(it, torch.nn.Module), inspect.isfunction, inspect.isclass):
             if all(it.fault or _depth(it.module, state) for it in attempts.values()):
                 tried = {
-                    name: _attempt(name, it, state, found.settings, definitions.code)
+                    name: _attempt(name, it, state, found.settings, definitions.code, answers)
                     for name, it in named.items()
                     if is_kind(it)
                 }
@@ -79,7 +82,9 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
     return wrapped(module, with_notes(facts, found.settings, module))
 
 
-def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], code: Code) -> _Attempt | None:
+def _attempt(
+    name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], code: Code, answers: Mapping[str, str]
+) -> _Attempt | None:
     """None where it is no model, and builds none."""
     if isinstance(maker, torch.nn.Module):
         return _judged(f"'{name}'", _model_in(maker), state)
@@ -87,7 +92,9 @@ def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], 
         issubclass(maker, torch.nn.Module) if inspect.isclass(maker) else may_build(maker) and not may_train(maker)
     ):
         return None
-    search = _ArgumentSearch(maker, state, {**agreed_arguments(code, name, maker), **noted})
+    given = {**agreed_arguments(code, name, maker), **noted}
+    found = _with_settings(maker, state, given, lambda argument: offered_settings(argument, noted, code), answers)
+    search, settings = found or (_ArgumentSearch(maker, state, given), "")
     call = f"{name}({shortened(', '.join(f'{key}={value!r}' for key, value in search.shown().items()), 200)})"
     if search.built is None:
         needs = f"it needs arguments, so add a line that builds it ({search.failure})"
@@ -100,8 +107,23 @@ def _attempt(name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], 
     if search.distance:
         return _judged(call, search.built, state)
     kept = search.kept_defaults()
-    defaults = ", ".join(f"{name}={kept[name]}" for name in search.unseen(kept))
+    defaults = ", ".join(
+        [*(f"{name}={kept[name]}" for name in search.unseen(kept)), *[f"in {settings}"] * bool(settings)]
+    )
     return _judged(call, _model_in(maker(**search.arguments)), state)._replace(defaults=defaults)
+
+
+def _with_settings(
+    maker: Any, state: StateDict, given: Mapping[str, Any], offers: Callable[[str], Any], answers: Mapping[str, str]
+) -> tuple[_ArgumentSearch, str] | None:
+    """For a model that takes all its settings in one object, and with that object's name."""
+    for argument in (name for name in inspect.signature(maker).parameters if name not in given):
+        for group in offers(argument) if HOLDS_SETTINGS.search(argument) else ():
+            searches = {name: _ArgumentSearch(maker, state, {**given, argument: it}) for name, it in group.items()}
+            if fitting := {name: name for name, search in searches.items() if not search.distance}:
+                name = chosen("settings", _WHICH_SETTINGS, fitting, answers)
+                return searches[name], name
+    return None
 
 
 def _depth(module: Any, whole: StateDict) -> int:

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from trtstudio.core.errors import UserError
@@ -45,7 +46,10 @@ def _prepare_process() -> None:
     sys.dont_write_bytecode = True  # beside the user's files
     torch.serialization.register_package(0, lambda _: None, lambda storage, _: storage)
     torch.backends.mha.set_fastpath_enabled(False)  # which gives zeros at padded steps
+    vars(np).update(int=int, float=float, object=object)  # which code for NumPy before 1.24 uses
     if not torch.cuda.is_available():
+        for kind in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool"):
+            setattr(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor"))
         torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *_, **__: self
         torch.autocast.__enter__ = torch.autocast.__exit__ = lambda *_: None  # the reference is in float32
 

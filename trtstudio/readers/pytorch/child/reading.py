@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import contextlib
 import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from trtstudio.core.findings import Change
 
 Code: TypeAlias = Sequence[tuple[ast.Module, dict[str, Any]]]  # each file, with its globals
 _OF_CLASSES = re.compile(r"(?i)class|label|categor")
 _A_GPU = re.compile(r"cuda(:\d+)?|mps")
+_ITS_TENSOR = re.compile(r"^torch\.cuda\.(\w+Tensor)$")
 
 
 def value_of(expression: ast.expr, scope: dict[str, Any]) -> Any:
@@ -24,8 +26,30 @@ def name_the_cpu(tree: ast.AST) -> None:
     """Wherever the code names a GPU, other than to ask whether it is on one."""
     for parent in (it for it in ast.walk(tree) if not isinstance(it, ast.Compare)):
         for text in ast.iter_child_nodes(parent):
-            if isinstance(text, ast.Constant) and isinstance(text.value, str) and _A_GPU.fullmatch(text.value):
-                text.value = "cpu"
+            if isinstance(text, ast.Constant) and isinstance(text.value, str):
+                text.value = "cpu" if _A_GPU.fullmatch(text.value) else _ITS_TENSOR.sub(r"torch.\1", text.value)
+
+
+def without_missing(statement: ast.stmt, scope: dict[str, Any]) -> ast.stmt:
+    """A class or a function without what it takes from packages that are not here: a registry, or a setting's value."""
+    if not isinstance(statement, ast.ClassDef | ast.FunctionDef):
+        return statement
+    known = {*scope, *vars(builtins)}
+    statement.decorator_list = [
+        decorator
+        for decorator in statement.decorator_list
+        if "regist" not in ast.unparse(decorator).lower() or _names(decorator) <= known
+    ]
+    for place, own in enumerate(statement.body if isinstance(statement, ast.ClassDef) else ()):
+        if isinstance(own, ast.Assign):
+            guarded = cast(ast.Try, ast.parse("try: pass\nexcept (NameError, OSError): pass").body[0])
+            guarded.body = [own]
+            statement.body[place] = guarded
+    return statement
+
+
+def _names(code: ast.AST) -> set[str]:
+    return {it.id for it in ast.walk(code) if isinstance(it, ast.Name)}
 
 
 class ClassCounter(ast.NodeTransformer):
@@ -35,10 +59,9 @@ class ClassCounter(ast.NodeTransformer):
         self._count, self._scope = count, scope
 
     def visit_Call(self, call: ast.Call) -> ast.AST:
-        if ast.unparse(call.func) == "len" and _OF_CLASSES.search(ast.unparse(call)):
-            names = {it.id for it in ast.walk(call) if isinstance(it, ast.Name)}
-            if not names <= self._scope.keys():
-                return ast.copy_location(ast.Constant(self._count), call)
+        counts_classes = ast.unparse(call.func) == "len" and _OF_CLASSES.search(ast.unparse(call))
+        if counts_classes and not _names(call) <= self._scope.keys():
+            return ast.copy_location(ast.Constant(self._count), call)
         return self.generic_visit(call)
 
 

@@ -9,12 +9,14 @@ import importlib.machinery
 import inspect
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
 import torch
 import torchvision
+
+from trtstudio.core.errors import UserError
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
 _ONLY_FOR_TRAINING = (*_LIGHTNING, "torchmetrics")
@@ -32,8 +34,9 @@ def _from_hub(repository: str, name: str, *_: Any, **settings: Any) -> Any:
     return torchvision.models.get_model(name, **settings)
 
 
-def _defaults(parser: argparse.ArgumentParser, *_: Any, **__: Any) -> tuple[argparse.Namespace, list[str]]:
-    return argparse.Namespace(**{action.dest: action.default for action in parser._actions}), []
+def _as_in_training(parser: argparse.ArgumentParser, noted: Mapping[str, Any]) -> argparse.Namespace:
+    values = {action.dest: action.default for action in parser._actions}
+    return argparse.Namespace(**values | {name: noted[name] for name in values.keys() & noted.keys() - {"device"}})
 
 
 _IDLE = {
@@ -46,16 +49,33 @@ _IDLE = {
     "torch.hub.load": _from_hub,
     "torch.compile": lambda model=None, **_: model or (lambda function: function),
     "torch.nn.Module.to": lambda module, *_, **__: module,
-    "argparse.ArgumentParser.parse_known_args": _defaults,
 }
 
 
 @contextlib.contextmanager
-def without_weights() -> Iterator[None]:
+def without_weights(noted: Mapping[str, Any]) -> Iterator[None]:
+    parsing: dict[str, Any] = {
+        "argparse.ArgumentParser.parse_known_args": lambda own, *_, **__: (_as_in_training(own, noted), [])
+    }
     with contextlib.ExitStack() as patches:
-        for target, stand_in in _IDLE.items():
+        for target, stand_in in (_IDLE | parsing).items():
             patches.enter_context(mock.patch(target, stand_in))
         yield
+
+
+class Missing:
+    """A name that could not be imported. Using it says why."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *_: Any, **__: Any) -> Any:
+        raise UserError(self._message)
 
 
 class HyperParameters(dict[str, Any]):

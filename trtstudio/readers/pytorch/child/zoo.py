@@ -63,7 +63,7 @@ def build(name: str, **settings: int) -> Any:
         own = {"weights_backbone": "DEFAULT" if "+" in name else None}
     elif model in _DIFFER:
         own = {"aux_logits": False, "init_weights": False, "transform_input": is_pretrained}
-    with without_weights() if own.get("weights_backbone") else contextlib.nullcontext():
+    with without_weights({}) if own.get("weights_backbone") else contextlib.nullcontext():
         built = torchvision.models.get_model(model, **own, **settings)
     if is_pretrained:
         detection._utils.overwrite_eps(built, 0.0)  # of frozen normalisations, which only the detectors have
