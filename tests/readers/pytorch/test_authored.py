@@ -8,6 +8,7 @@ import pytest
 from tests.readers.pytorch import kit
 from trtstudio.core.author_code import with_imports
 from trtstudio.core.errors import UserError
+from trtstudio.readers.pytorch.checkpoint import read_checkpoint
 
 pytestmark = pytest.mark.pytorch
 TRAINING = """
@@ -259,6 +260,16 @@ model = Attend(parser.parse_args())
 NOTED = "{'model': model.state_dict(), 'args': __import__('argparse').Namespace(width=8, heads=4)}"
 SETTINGS = {
     "in the checkpoint": ("cfg = dict(width=8, heads=2)", NOTED),
+    "deep in the checkpoint": (
+        "",
+        "{'net': model.state_dict(), 'hparams': {'cfg': {'width': 8, 'heads': 4}, 'lr': 1}}",
+    ),
+    "from a function": (
+        "import argparse\ndef get_args():\n    parser = argparse.ArgumentParser(); parser.add_argument('data')\n"
+        "    parser.add_argument('--heads', type=int, default='1'); parser.set_defaults(width=8)\n"
+        "    return parser.parse_args(['--heads', '4'])",
+    ),
+    "computed": ("import numpy as np, easydict\ncfg = easydict.EasyDict(width=8)\ncfg.heads = round(np.sqrt(16))",),
     "given on the command line": (PARSING, NOTED),
     "a dataclass": (
         "import dataclasses\n@dataclasses.dataclass\nclass NetConfig:\n    width: int = 8\n    heads: int = 4",
@@ -316,3 +327,20 @@ def test_a_package_that_only_forward_uses_is_named(tmp_path):
     code.write_text(kit.HEAD + "from absent_shapes import turn" + kit.NET.replace("features(x)", "features(turn(x))"))
     with pytest.raises(UserError, match=r"uses turn.*It imports absent_shapes.*pip install"):
         kit.lower(file, "1x1x28x28", custom_code=code)
+
+
+def test_a_value_whose_line_was_not_run_is_named(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "Net(3)")
+    source = kit.NET.replace("features(x)", "features(x - MEAN)")
+    code.write_text(kit.HEAD + "import numpy as np\nMEAN = np.load('data.npy').mean()" + source)
+    with pytest.raises(UserError, match="uses MEAN, and the line that sets it was not run"):
+        kit.lower(file, "1x1x28x28", custom_code=code)
+
+
+def test_settings_that_hold_one_group_many_times_over_are_read_once(tmp_path):
+    nesting = (
+        "{'net': model.state_dict(), 'cfg': __import__('functools').reduce("
+        "lambda inner, _: dict.fromkeys(map(str, range(1000)), inner), range(3), {'heads': 4})}"
+    )
+    file, _ = with_settings(tmp_path, "", nesting)
+    assert list(read_checkpoint(file).groups) == ["cfg", "cfg.0", "cfg.0.0", "cfg.0.0.0"]

@@ -75,6 +75,7 @@ class TrainingCheckpoint:
     states: dict[str, StateDict] = field(default_factory=dict)
     models: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # whole ones, each with those keys
     settings: dict[str, Any] = field(default_factory=dict)  # plain values that the script noted
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)  # of settings, with the groups within them
     labels: tuple[str, ...] = ()
 
 
@@ -97,7 +98,26 @@ def read_checkpoint(path: Path) -> TrainingCheckpoint:
         for notes in (root, *(_fields(root.get(key)) for key in _SETTINGS)):
             found.settings |= {key: value for key, value in notes.items() if isinstance(key, str) and _is_plain(value)}
             found.labels = found.labels or next(filter(None, (_labels(notes.get(key)) for key in _LABELS)), ())
+        found.groups = dict(group for key in _SETTINGS for group in _groups(key, _nested(root.get(key), _DEPTH, set())))
     return found
+
+
+def _nested(value: Any, depth: int, seen: set[int]) -> dict[str, Any]:
+    """Each group once, since a small pickle can hold the same one any number of times."""
+    if depth < 0 or id(fields := _fields(value)) in seen or not fields:
+        return {}
+    seen.add(id(fields))
+    named = ((key, item) for key, item in fields.items() if isinstance(key, str))
+    found = {key: item if _is_plain(item) else _nested(item, depth - 1, seen) for key, item in named}
+    return {key: item for key, item in found.items() if item != {}}
+
+
+def _groups(place: str, settings: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if settings:
+        yield place, settings
+    for key, item in settings.items():
+        if isinstance(item, dict):
+            yield from _groups(f"{place}.{key}", item)
 
 
 def _entries(value: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:

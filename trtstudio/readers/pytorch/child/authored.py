@@ -16,7 +16,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.core.graph import shape_text, shortened
 from trtstudio.readers.pytorch.architectures import WeightShapes
-from trtstudio.readers.pytorch.checkpoint import StateDict, read_checkpoint
+from trtstudio.readers.pytorch.checkpoint import StateDict, TrainingCheckpoint, read_checkpoint
 from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.notes import with_notes
@@ -52,7 +52,7 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
         for is_kind in (lambda it: isinstance(it, torch.nn.Module), inspect.isfunction, inspect.isclass):
             if all(it.fault or _depth(it.module, state) for it in attempts.values()):
                 tried = {
-                    name: _attempt(name, it, state, found.settings, definitions.code, answers)
+                    name: _attempt(name, it, state, found, definitions.code, answers)
                     for name, it in named.items()
                     if is_kind(it)
                 }
@@ -83,7 +83,7 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
 
 
 def _attempt(
-    name: str, maker: Any, state: StateDict, noted: Mapping[str, Any], code: Code, answers: Mapping[str, str]
+    name: str, maker: Any, state: StateDict, checkpoint: TrainingCheckpoint, code: Code, answers: Mapping[str, str]
 ) -> _Attempt | None:
     """None where it is no model, and builds none."""
     if isinstance(maker, torch.nn.Module):
@@ -92,8 +92,8 @@ def _attempt(
         issubclass(maker, torch.nn.Module) if inspect.isclass(maker) else may_build(maker) and not may_train(maker)
     ):
         return None
-    given = {**agreed_arguments(code, name, maker), **noted}
-    found = _with_settings(maker, state, given, lambda argument: offered_settings(argument, noted, code), answers)
+    given = {**agreed_arguments(code, name, maker), **checkpoint.settings}
+    found = _with_settings(maker, state, given, lambda argument: offered_settings(argument, checkpoint, code), answers)
     search, settings = found or (_ArgumentSearch(maker, state, given), "")
     call = f"{name}({shortened(', '.join(f'{key}={value!r}' for key, value in search.shown().items()), 200)})"
     if search.built is None:
@@ -116,14 +116,16 @@ def _attempt(
 def _with_settings(
     maker: Any, state: StateDict, given: Mapping[str, Any], offers: Callable[[str], Any], answers: Mapping[str, str]
 ) -> tuple[_ArgumentSearch, str] | None:
-    """For a model that takes all its settings in one object, and with that object's name."""
+    """For a model that takes all its settings in one object, and with that object's name. Or else the closest."""
+    closest = None
     for argument in (name for name in inspect.signature(maker).parameters if name not in given):
         for group in offers(argument) if HOLDS_SETTINGS.search(argument) else ():
             searches = {name: _ArgumentSearch(maker, state, {**given, argument: it}) for name, it in group.items()}
             if fitting := {name: name for name, search in searches.items() if not search.distance}:
                 name = chosen("settings", _WHICH_SETTINGS, fitting, answers)
                 return searches[name], name
-    return None
+            closest = closest or next(((it, name) for name, it in searches.items() if it.built is not None), None)
+    return closest
 
 
 def _depth(module: Any, whole: StateDict) -> int:

@@ -149,6 +149,11 @@ def _output_names(model: LoadedModel, inputs: tuple[Any, ...], request: ExportRe
         plain(*inputs)
     except UserError:
         raise
+    except NameError as error:
+        raise UserError(
+            f"The model's code uses {error.name}, and the line that sets it was not run, as it may read data or train. "
+            f"Write that value into the Python file itself, as in {error.name} = 3."
+        ) from error
     except Exception as error:
         given = " with ".join(f"{spec.name}={shape_text(spec.opt_shape)}" for spec in request.inputs)
         raise UserError(

@@ -11,27 +11,39 @@ from typing import Any
 
 import torch
 
+from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint
+from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.reading import Code
 from trtstudio.readers.pytorch.child.stand_ins import HyperParameters
+from trtstudio.readers.pytorch.child.statements import may_train
 
 HOLDS_SETTINGS = re.compile(r"(?i)(args|cfg|conf|configs?|params|hps|opts?|options|settings)(?![a-z])")
+_GETTER = re.compile(r"(get|parse|default)_")
 
 
-def offered_settings(argument: str, noted: Mapping[str, Any], code: Code) -> Iterator[dict[str, Any]]:
-    """In groups by name, the surest first: the checkpoint's (""), the argument's namesake, other objects, classes."""
-    yield {"": HyperParameters(noted)} if noted else {}
+def offered_settings(argument: str, checkpoint: TrainingCheckpoint, code: Code) -> Iterator[dict[str, Any]]:
+    """In groups by name, the surest first. The checkpoint's own need no warning, and so have no name."""
+    for place in sorted(checkpoint.groups, key=lambda place: place.rpartition(".")[2] != argument):
+        yield {"": HyperParameters(checkpoint.groups[place])}
     named = {
         name: value
         for _, scope in code
         for name, value in scope.items()
-        if HOLDS_SETTINGS.search(name) and not (inspect.isroutine(value) or isinstance(value, str | torch.nn.Module))
+        if HOLDS_SETTINGS.search(name) and not isinstance(value, str | torch.nn.Module)
     }
-    made = {name: value for name, value in named.items() if not inspect.isclass(value)}
+    made = {name: value for name, value in named.items() if not callable(value)}
     yield {argument: made.pop(argument)} if argument in made else {}
     yield made
-    classes: dict[str, Any] = {name: value for name, value in named.items() if inspect.isclass(value)}
-    for name, value in classes.items():
-        if isinstance(value, type) and dataclasses.is_dataclass(value):
-            with contextlib.suppress(TypeError):  # a field has no default
-                classes[name] = value()
-    yield classes
+    yield dict(_by_default(named))
+    yield {"the checkpoint": HyperParameters(checkpoint.settings)} if checkpoint.settings else {}
+
+
+def _by_default(named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Classes, and what a function such as `get_args` gives."""
+    for name, value in named.items():
+        is_theirs = inspect.isfunction(value) and AUTHORS in value.__globals__
+        if (is_theirs and _GETTER.match(name) and not may_train(value)) or dataclasses.is_dataclass(value):
+            with contextlib.suppress(Exception, SystemExit):  # it may need arguments, or raise anything
+                yield name, value()
+        elif inspect.isclass(value):
+            yield name, value

@@ -19,7 +19,7 @@ import torchvision
 from trtstudio.core.errors import UserError
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
-_ONLY_FOR_TRAINING = (*_LIGHTNING, "torchmetrics")
+_ONLY_FOR_TRAINING = (*_LIGHTNING, "torchmetrics", "easydict")
 
 
 def _nothing_saved(*_: Any, **__: Any) -> Any:
@@ -34,9 +34,18 @@ def _from_hub(repository: str, name: str, *_: Any, **settings: Any) -> Any:
     return torchvision.models.get_model(name, **settings)
 
 
-def _as_in_training(parser: argparse.ArgumentParser, noted: Mapping[str, Any]) -> argparse.Namespace:
-    values = {action.dest: action.default for action in parser._actions}
-    return argparse.Namespace(**values | {name: noted[name] for name in values.keys() & noted.keys() - {"device"}})
+def _parsing(noted: Mapping[str, Any]) -> Any:
+    """With the values that training noted, over the code's own. Nothing is required, and no real argument is read."""
+    parse = argparse.ArgumentParser.parse_known_args
+
+    def parsed(parser: argparse.ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
+        for part in (*parser._actions, *parser._mutually_exclusive_groups):
+            part.required = False  # type: ignore[attr-defined]
+        found, _ = parse(parser, [] if args is None or args == sys.argv[1:] else args, namespace)
+        vars(found).update((name, noted[name]) for name in vars(found).keys() & noted.keys() - {"device"})
+        return found, []
+
+    return parsed
 
 
 _IDLE = {
@@ -54,9 +63,7 @@ _IDLE = {
 
 @contextlib.contextmanager
 def without_weights(noted: Mapping[str, Any]) -> Iterator[None]:
-    parsing: dict[str, Any] = {
-        "argparse.ArgumentParser.parse_known_args": lambda own, *_, **__: (_as_in_training(own, noted), [])
-    }
+    parsing = {"argparse.ArgumentParser.parse_known_args": _parsing(noted)}
     with contextlib.ExitStack() as patches:
         for target, stand_in in (_IDLE | parsing).items():
             patches.enter_context(mock.patch(target, stand_in))
@@ -82,7 +89,12 @@ class HyperParameters(dict[str, Any]):
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)
+        if type(self[name]) is dict:
+            self[name] = HyperParameters(self[name])
         return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
 
 
 class LightningModule(torch.nn.Module):
@@ -117,7 +129,8 @@ class TrainingLibrary(types.ModuleType):
             raise AttributeError(name)
         if name.islower():
             return TrainingLibrary(f"{self.__name__}.{name}")
-        return {"LightningModule": LightningModule, "AttributeDict": HyperParameters}.get(name, TrainingAid)
+        own = {"LightningModule": LightningModule, "AttributeDict": HyperParameters, "EasyDict": HyperParameters}
+        return own.get(name, TrainingAid)
 
     def __call__(self, function: Any = None, *_: Any, **__: Any) -> Any:
         """As `seed_everything`, or a decorator such as `rank_zero_only`."""

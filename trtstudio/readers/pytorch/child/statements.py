@@ -18,6 +18,12 @@ from trtstudio.readers.pytorch.child.stand_ins import without_weights
 _BUILDING = (
     *("torch.nn.", "torch.device", "torch.cuda.is_", "torch.tensor", "torchvision.models", "torchvision.ops", "timm."),
     *("argparse.", "collections.", "functools.", "typing.", "math.", "logging.getLogger", "types.", "pathlib.Path"),
+    *(f"torch.{name}" for name in ("zeros", "ones", "full", "eye", "arange", "linspace", "from_numpy", "as_tensor")),
+    *(f"numpy.{name}" for name in ("array", "asarray", "zeros", "ones", "eye", "arange", "linspace", "prod", "sum")),
+    *(f"numpy.{name}" for name in ("sqrt", "log", "exp", "ceil", "floor", "round", "float32")),
+    *(f"builtins.{name}" for name in ("bool", "set", "round", "sum", "abs", "pow", "vars")),
+    *("torch.Tensor", "torch.FloatTensor", "torch.cuda.device_count", "easydict."),
+    f"{without_weights.__module__}.HyperParameters",
     *("copy.", "torch.backends", f"{without_weights.__module__}._from_hub"),
     *(f"builtins.{name}" for name in ("int", "float", "str", "len", "list", "tuple", "dict", "range", "min", "max")),
     *(f"builtins.{name}" for name in ("isinstance", "getattr", "setattr", "hasattr", "enumerate", "zip", "sorted")),
@@ -25,7 +31,8 @@ _BUILDING = (
 _METHODS = {
     *("to", "cuda", "cpu", "eval", "float", "half", "add_module", "append", "insert", "items", "keys", "values"),
     *("children", "named_children", "modules", "named_modules", "parameters", "named_parameters"),
-    *("add_argument", "parse_args", "parse_known_args"),
+    *("add_argument", "add_argument_group", "set_defaults", "parse_args", "parse_known_args"),
+    *("view", "reshape", "unsqueeze", "astype"),
 }
 _TRAINING = {"backward", "step", "fit", "save", "DataLoader", "open", "system", "makedirs", "mkdir"}
 _MAKERS = {"nn", "models", "hub", "smp", "nets", "create_model"}
