@@ -344,3 +344,12 @@ def test_settings_that_hold_one_group_many_times_over_are_read_once(tmp_path):
     )
     file, _ = with_settings(tmp_path, "", nesting)
     assert list(read_checkpoint(file).groups) == ["cfg", "cfg.0", "cfg.0.0", "cfg.0.0.0"]
+
+
+def test_an_argument_that_is_only_named_like_settings_keeps_its_default(tmp_path):
+    source = kit.NET.replace("width=4):", "width=4, conf_floor=0.25, *args):").replace(
+        "2).view", "2).clamp(self.low).view"
+    )
+    source = source.replace("super().__init__()", "super().__init__(); self.low = conf_floor")
+    file, code = weights(tmp_path, source, "Net(3)", saved="{'net': model.state_dict(), 'config': {'lr': 0.1}}")
+    kit.gives_the_answer(file, "1x1x28x28", custom_code=code)

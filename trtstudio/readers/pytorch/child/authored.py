@@ -21,7 +21,7 @@ from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.notes import with_notes
 from trtstudio.readers.pytorch.child.reading import Code, agreed_arguments, scaling_hints
-from trtstudio.readers.pytorch.child.settings import HOLDS_SETTINGS, offered_settings
+from trtstudio.readers.pytorch.child.settings import holds_settings, offered_settings
 from trtstudio.readers.pytorch.child.statements import may_build, may_train
 from trtstudio.readers.pytorch.child.weights import fit, load_weights, misfits, shapes_of
 from trtstudio.readers.pytorch.child.wrapping import wrapped
@@ -93,8 +93,7 @@ def _attempt(
     ):
         return None
     given = {**agreed_arguments(code, name, maker), **checkpoint.settings}
-    found = _with_settings(maker, state, given, lambda argument: offered_settings(argument, checkpoint, code), answers)
-    search, settings = found or (_ArgumentSearch(maker, state, given), "")
+    search, settings = _searched(maker, state, given, lambda it: offered_settings(it, checkpoint, code), answers)
     call = f"{name}({shortened(', '.join(f'{key}={value!r}' for key, value in search.shown().items()), 200)})"
     if search.built is None:
         needs = f"it needs arguments, so add a line that builds it ({search.failure})"
@@ -113,19 +112,19 @@ def _attempt(
     return _judged(call, _model_in(maker(**search.arguments)), state)._replace(defaults=defaults)
 
 
-def _with_settings(
+def _searched(
     maker: Any, state: StateDict, given: Mapping[str, Any], offers: Callable[[str], Any], answers: Mapping[str, str]
-) -> tuple[_ArgumentSearch, str] | None:
-    """For a model that takes all its settings in one object, and with that object's name. Or else the closest."""
-    closest = None
-    for argument in (name for name in inspect.signature(maker).parameters if name not in given):
-        for group in offers(argument) if HOLDS_SETTINGS.search(argument) else ():
+) -> tuple[_ArgumentSearch, str]:
+    """The best fit. Where the model takes its settings in one object, that object's name comes with it."""
+    misfitting: list[_ArgumentSearch] = []
+    for argument in (it.name for it in inspect.signature(maker).parameters.values() if holds_settings(it)):
+        for group in () if argument in given else offers(argument):
             searches = {name: _ArgumentSearch(maker, state, {**given, argument: it}) for name, it in group.items()}
             if fitting := {name: name for name, search in searches.items() if not search.distance}:
                 name = chosen("settings", _WHICH_SETTINGS, fitting, answers)
                 return searches[name], name
-            closest = closest or next(((it, name) for name, it in searches.items() if it.built is not None), None)
-    return closest
+            misfitting += searches.values()
+    return min([_ArgumentSearch(maker, state, given), *misfitting], key=lambda search: search.distance), ""
 
 
 def _depth(module: Any, whole: StateDict) -> int:

@@ -17,8 +17,14 @@ from trtstudio.readers.pytorch.child.reading import Code
 from trtstudio.readers.pytorch.child.stand_ins import HyperParameters
 from trtstudio.readers.pytorch.child.statements import may_train
 
-HOLDS_SETTINGS = re.compile(r"(?i)(args|cfg|conf|configs?|params|hps|opts?|options|settings)(?![a-z])")
+_NAMES_SETTINGS = re.compile(r"(?i)(args|cfg|conf|configs?|params|hps|opts?|options|settings)(?![a-z])")
 _GETTER = re.compile(r"(get|parse|default)_")
+
+
+def holds_settings(argument: inspect.Parameter) -> bool:
+    is_named_so = _NAMES_SETTINGS.fullmatch(argument.name.rpartition("_")[2])
+    is_open = argument.default is argument.empty or argument.default is None
+    return bool(is_named_so) and is_open and argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
 
 
 def offered_settings(argument: str, checkpoint: TrainingCheckpoint, code: Code) -> Iterator[dict[str, Any]]:
@@ -29,7 +35,7 @@ def offered_settings(argument: str, checkpoint: TrainingCheckpoint, code: Code) 
         name: value
         for _, scope in code
         for name, value in scope.items()
-        if HOLDS_SETTINGS.search(name) and not isinstance(value, str | torch.nn.Module)
+        if _NAMES_SETTINGS.search(name) and not isinstance(value, str | torch.nn.Module)
     }
     made = {name: value for name, value in named.items() if not callable(value)}
     yield {argument: made.pop(argument)} if argument in made else {}
