@@ -301,7 +301,8 @@ def test_settings_that_the_weights_cannot_tell_apart_are_asked_about(tmp_path):
     file, code = with_settings(
         tmp_path, "CFG_A, CFG_B, CFG_C = (dict(width=w, heads=h) for w, h in ((8, 2), (8, 4), (4, 4)))"
     )
-    assert kit.asked(file, "1x5x8", custom_code=code).subject == "settings"
+    question = kit.asked(file, "1x5x8", custom_code=code)
+    assert question.subject == "settings" and "CFG_B, with heads=4" in str(question) and "CFG_C" not in str(question)
     kit.gives_the_answer(file, "1x5x8", custom_code=code, values={"settings": "CFG_B"})
 
 

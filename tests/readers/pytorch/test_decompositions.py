@@ -5,6 +5,8 @@ import pytest
 
 from tests.readers.pytorch import kit
 from trtstudio.build.engine import build_engine
+from trtstudio.core import jobs
+from trtstudio.pipeline.dispatch import perform
 from trtstudio.rewrite.simplify import simplify
 
 pytestmark = pytest.mark.pytorch
@@ -123,3 +125,11 @@ def test_layers_with_settings_that_onnx_lacks(tmp_path, layer, forward):
 def test_complex_numbers_stay_in_the_engine(tmp_path, kind):
     file, code = kit.saved(tmp_path, *COMPLEX[kind])
     assert_in_an_engine(kit.lower(file, "2x4x9x10", **code))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["pools", "scans", *COMPLEX])
+def test_their_engines_are_verified(tmp_path, kind):
+    file, code = kit.saved(tmp_path, *COMPLEX.get(kind) or (MIX, f"y = self.mix(x); return {REAL[kind]}"))
+    options = kit.options("2x4x9x10", precision="fp32", timing=False, task="raw", **code)
+    assert perform(jobs.Convert((file,), tmp_path / "export", options)).manifest.results.verdict == "verified"

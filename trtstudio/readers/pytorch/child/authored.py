@@ -21,7 +21,7 @@ from trtstudio.readers.pytorch.child.definitions import Definitions
 from trtstudio.readers.pytorch.child.loading import inputs_of, words_of
 from trtstudio.readers.pytorch.child.notes import with_notes
 from trtstudio.readers.pytorch.child.reading import Code, agreed_arguments, scaling_hints
-from trtstudio.readers.pytorch.child.settings import holds_settings, offered_settings
+from trtstudio.readers.pytorch.child.settings import holds_settings, offered_settings, told_apart
 from trtstudio.readers.pytorch.child.statements import may_build, may_train
 from trtstudio.readers.pytorch.child.weights import fit, load_weights, misfits, shapes_of
 from trtstudio.readers.pytorch.child.wrapping import wrapped
@@ -120,8 +120,8 @@ def _searched(
     for argument in (it.name for it in inspect.signature(maker).parameters.values() if holds_settings(it)):
         for group in () if argument in given else offers(argument):
             searches = {name: _ArgumentSearch(maker, state, {**given, argument: it}) for name, it in group.items()}
-            if fitting := {name: name for name, search in searches.items() if not search.distance}:
-                name = chosen("settings", _WHICH_SETTINGS, fitting, answers)
+            if fitting := {name: group[name] for name, search in searches.items() if not search.distance}:
+                name = chosen("settings", _WHICH_SETTINGS, told_apart(fitting), answers)
                 return searches[name], name
             misfitting += searches.values()
     return min([_ArgumentSearch(maker, state, given), *misfitting], key=lambda search: search.distance), ""

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from trtstudio.core.graph import shortened
 from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.reading import Code
@@ -53,3 +54,20 @@ def _by_default(named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
                 yield name, value()
         elif inspect.isclass(value):
             yield name, value
+
+
+def told_apart(group: Mapping[str, Any]) -> dict[str, str]:
+    """Each name, with the values in which its settings differ from the others'."""
+    values = {
+        name: {
+            key: repr(value)
+            for key, value in (own if isinstance(own, Mapping) else getattr(own, "__dict__", {})).items()
+            if not str(key).startswith("_")
+        }
+        for name, own in group.items()
+    }
+    labels = {}
+    for name, own in values.items():
+        differing = [f"{key}={own[key]}" for key in own if any(it.get(key) != own[key] for it in values.values())]
+        labels[name] = shortened(f"{name}, with {', '.join(differing)}", 80) if differing else name
+    return labels
