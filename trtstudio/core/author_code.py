@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 CODE_SUFFIXES = (".py", ".ipynb")
-_SETTINGS = re.compile(r"(?i)[\w ./-]*(\.ya?ml|(conf|cfg|param|arg|opt|setting)[\w.-]*\.json)")
+OF_SETTINGS = "(conf|cfg|param|arg|opt|setting)"  # what tells a JSON file of settings from one of data
+_SETTINGS = re.compile(rf"(?i)[\w ./-]*(\.ya?ml|{OF_SETTINGS}[\w.-]*\.json)")
 _MAGIC = re.compile(r"(?m)^([ \t]*)(?:%|!)(?=[%\w]).*$")  # a line for Jupyter or the shell
 
 
@@ -48,27 +49,29 @@ def settings_file(name: object, roots: Iterable[Path]) -> Path | None:
 
 def with_imports(code: Path) -> list[Path]:
     """The file itself comes first, and the files of settings that any of them names come last."""
-    found, roots = [code], import_roots(code)
+    found, roots, named = [code], import_roots(code), list[Path | None]()
     for file in found:  # it grows
-        for module in (module for root in roots for module in _modules(file, root)):
+        nodes = _nodes(file)
+        for module in (module for root in roots for module in _modules(file, nodes, root)):
             options = module.with_name(f"{module.name}.py"), module / "__init__.py"
             found += [it for it in options if it not in (*found, code.absolute()) and it.is_file()]
-    named = (settings_file(text, roots) for file in found for text in _constants(file))
+        named += [settings_file(node.value, roots) for node in nodes if isinstance(node, ast.Constant)]
     return [*found, *dict.fromkeys(filter(None, named))]
 
 
-def _constants(file: Path) -> Iterator[object]:
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
-        yield from (node.value for node in ast.walk(parse_code(file)) if isinstance(node, ast.Constant))
+def _nodes(file: Path) -> list[ast.AST]:
+    try:
+        return list(ast.walk(parse_code(file)))
+    except (OSError, SyntaxError, ValueError, RecursionError):  # whoever runs it says what is wrong
+        return []
 
 
-def _modules(file: Path, root: Path) -> Iterator[Path]:
+def _modules(file: Path, nodes: Iterable[ast.AST], root: Path) -> Iterator[Path]:
     """Each as a path with no ending, after the packages that it lies in."""
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):  # whoever runs it says what is wrong
-        for node in ast.walk(parse_code(file)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                level, package = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
-                for alias in node.names:
-                    place = file.absolute().parents[level - 1] if 0 < level < len(file.absolute().parts) else root
-                    for part in filter(str.isidentifier, f"{package}.{alias.name}".split(".")):
-                        yield (place := place / part)
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, package = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
+            for alias in node.names:
+                place = file.absolute().parents[level - 1] if 0 < level < len(file.absolute().parts) else root
+                for part in filter(str.isidentifier, f"{package}.{alias.name}".split(".")):
+                    yield (place := place / part)

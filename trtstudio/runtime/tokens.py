@@ -53,8 +53,8 @@ class TextEncoder:
 
     def __init__(self, folder: Path, export_spec: ExportSpec) -> None:
         assert export_spec.text
-        self._text, self.lengths = export_spec.text, text_lengths(export_spec)
         length = _length_of(export_spec)
+        self._text, self.lengths = export_spec.text, padded_lengths(length)
         self._least = length if isinstance(length, int) else length.min
         self._types = {spec.name: spec.numpy_dtype for spec in export_spec.inputs}
         library = import_library("tokenizers", "A text model", _PACKAGE)

@@ -48,13 +48,13 @@ class _Flat(torch.nn.Module):
     def __init__(self, model: LoadedModel, request: ExportRequest, watched: bool) -> None:
         super().__init__()
         self.model, self._ends, self._squeezes = model.module, request.ends, request.squeezes
-        self._inputs = request.inputs
+        self._decomposer = Decomposer(request.inputs)
         self.recorder = Recorder(model, request.ends) if watched else None
         self.names: list[str] = []  # empty until the model has run to its end
         self.training = False
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
-        with Decomposer(self._inputs), keeping_batch(self._squeezes):
+        with self._decomposer, keeping_batch(self._squeezes):
             result = self.recorder.run(inputs, bool(self._ends)) if self.recorder else self.model(*inputs)
         outputs = (
             {end: self.recorder.kept[end] for end in self._ends}

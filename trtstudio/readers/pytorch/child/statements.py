@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from trtstudio.core.author_code import OF_SETTINGS
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.reading import value_of
 from trtstudio.readers.pytorch.child.stand_ins import without_weights
@@ -37,7 +38,7 @@ _METHODS = {
 _TRAINING = {"backward", "step", "fit", "save", "DataLoader", "open", "system", "makedirs", "mkdir"}
 _MAKERS = {"nn", "models", "hub", "smp", "nets", "create_model"}
 _LIBRARIES = ("torch.nn.", "torchvision.models.", "timm.", "segmentation_models_pytorch.", "monai.networks.")
-_LOADS_SETTINGS = re.compile(r"(?is)\byaml\.\w*load\(|^(?=.*\bjson\.load\().*(conf|cfg|param|arg|opt|setting)")
+_LOADS_SETTINGS = re.compile(rf"(?is)\byaml\.\w*load\(|^(?=.*\bjson\.load\().*{OF_SETTINGS}")
 _READING = re.compile(r"open|yaml\.\w*load|json\.load|os\.path\.\w+")
 _DEFINING = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
 
