@@ -270,6 +270,16 @@ SETTINGS = {
         "    return parser.parse_args(['--heads', '4'])",
     ),
     "computed": ("import numpy as np, easydict\ncfg = easydict.EasyDict(width=8)\ncfg.heads = round(np.sqrt(16))",),
+    "edited since": ("cfg = dict(width=8, heads=2)\nmodel = Attend(cfg)", NOTED),
+    "edited since, in a class": ("class CFG:\n    width, heads = 8, 2\ndef build():\n    return Attend(CFG)", NOTED),
+    "edited since, further in": (
+        "import types\nconfig = types.SimpleNamespace(net=dict(width=8, heads=2))\nmodel = Attend(config.net)",
+        "{'model': model.state_dict(), 'config': {'net': {'width': 8, 'heads': 4}}}",
+    ),
+    "another part's": (
+        "own_cfg = dict(width=8, heads=4)\nmodel = Attend(own_cfg)",
+        "{'model': model.state_dict(), 'config': {'heads': 2}}",
+    ),
     "given on the command line": (PARSING, NOTED),
     "a dataclass": (
         "import dataclasses\n@dataclasses.dataclass\nclass NetConfig:\n    width: int = 8\n    heads: int = 4",

@@ -96,7 +96,7 @@ def read_checkpoint(path: Path) -> TrainingCheckpoint:
         found.models.clear()
     if isinstance(root, dict) and "" not in found.states:
         for notes in (root, *(_fields(root.get(key)) for key in _SETTINGS)):
-            found.settings |= {key: value for key, value in notes.items() if isinstance(key, str) and _is_plain(value)}
+            found.settings |= {key: value for key, value in notes.items() if isinstance(key, str) and is_plain(value)}
             found.labels = found.labels or next(filter(None, (_labels(notes.get(key)) for key in _LABELS)), ())
         found.groups = dict(group for key in _SETTINGS for group in _groups(key, _nested(root.get(key), _DEPTH, set())))
     return found
@@ -108,7 +108,7 @@ def _nested(value: Any, depth: int, seen: set[int]) -> dict[str, Any]:
         return {}
     seen.add(id(fields))
     named = ((key, item) for key, item in fields.items() if isinstance(key, str))
-    found = {key: item if _is_plain(item) else _nested(item, depth - 1, seen) for key, item in named}
+    found = {key: item if is_plain(item) else _nested(item, depth - 1, seen) for key, item in named}
     return {key: item for key, item in found.items() if item != {}}
 
 
@@ -159,7 +159,7 @@ def _state_dict(value: Any) -> StateDict | None:
     return StateDict({_WRAPPERS.sub("", key): tensor for key, tensor in tensors.items()}, modules - {""})
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     items = value if isinstance(value, list | tuple) else [value]
     return all(item is None or isinstance(item, int | float | str) for item in items)
 

@@ -46,7 +46,7 @@ def load_authored(path: Path, place: str, code: Path, answers: Mapping[str, str]
     found = read_checkpoint(path)
     state, attempts = found.states[place], dict[str, _Attempt]()
     rows = [shape[0] for shape in state.shapes.values() if len(shape) > 1]
-    with Definitions(code, rows[-1], found.settings) as definitions:
+    with Definitions(code, rows[-1], found) as definitions:
         named = dict(definitions.values())
         # A model that the file builds has its author's own arguments, and so has one from a function.
         for is_kind in (lambda it: isinstance(it, torch.nn.Module), inspect.isfunction, inspect.isclass):

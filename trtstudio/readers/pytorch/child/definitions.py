@@ -14,7 +14,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,9 +23,11 @@ import torch
 
 from trtstudio.core.author_code import import_roots, parse_code, settings_file
 from trtstudio.core.errors import UserError
+from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.loading import words_of
 from trtstudio.readers.pytorch.child.reading import ClassCounter, name_the_cpu, value_of, without_missing
+from trtstudio.readers.pytorch.child.settings import restore_settings
 from trtstudio.readers.pytorch.child.stand_ins import Missing, TrainingLibrary, TrainingLibraryFinder, without_weights
 from trtstudio.readers.pytorch.child.statements import is_wanted, only_builds
 
@@ -33,10 +35,10 @@ from trtstudio.readers.pytorch.child.statements import is_wanted, only_builds
 class Definitions(contextlib.ExitStack):
     """While it is open, the author's modules can be imported, and building a model fetches nothing."""
 
-    def __init__(self, file: Path, classes: int = 0, noted: Mapping[str, Any] | None = None) -> None:
-        """`noted` has the settings that training wrote into its checkpoint."""
+    def __init__(self, file: Path, classes: int = 0, checkpoint: TrainingCheckpoint | None = None) -> None:
+        """The settings that training wrote into the checkpoint go before the file's."""
         super().__init__()
-        self._noted = noted or {}
+        self._checkpoint = checkpoint or TrainingCheckpoint(frozenset())
         self.file, self.modules = file, list[types.ModuleType]()
         self.code, self._classes = list[tuple[ast.Module, dict[str, Any]]](), classes
         self.failures: list[BaseException] = []
@@ -47,7 +49,7 @@ class Definitions(contextlib.ExitStack):
 
     def __enter__(self) -> Definitions:
         with contextlib.ExitStack() as undo:
-            undo.enter_context(without_weights(self._noted))
+            undo.enter_context(without_weights(self._checkpoint.settings))
             undo.enter_context(mock.patch("sys.meta_path", [*sys.meta_path, self, TrainingLibraryFinder()]))
             undo.callback(self._forget_modules)
             undo.callback(self._explain_missing_names)
@@ -131,6 +133,7 @@ class Definitions(contextlib.ExitStack):
                 elif is_wanted(statement, scope):
                     tree = ast.Module([without_missing(statement, scope)], [])
                     exec(compile(tree, module.__file__ or "", "exec"), scope)
+                    restore_settings(scope, self._checkpoint)
             except UserError:
                 raise
             except (Exception, SystemExit) as error:  # what only training needs may well be missing

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from trtstudio.core.graph import shortened
-from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint
+from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint, is_plain
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.reading import Code
 from trtstudio.readers.pytorch.child.stand_ins import HyperParameters
@@ -43,6 +43,27 @@ def offered_settings(argument: str, checkpoint: TrainingCheckpoint, code: Code) 
     yield made
     yield dict(_by_default(named))
     yield {"the checkpoint": HyperParameters(checkpoint.settings)} if checkpoint.settings else {}
+
+
+def restore_settings(scope: Mapping[str, Any], checkpoint: TrainingCheckpoint) -> None:
+    """The file may have been edited since training. Only a bare name counts: `head_cfg` may be one part's alone."""
+    for name in filter(_NAMES_SETTINGS.fullmatch, list(scope)):
+        for place, noted in checkpoint.groups.items():
+            if "." not in place or place.partition(".")[2] == name:  # Lightning notes an argument under its name
+                _overwrite(scope[name], noted)
+
+
+def _overwrite(settings: Any, noted: Mapping[str, Any]) -> None:
+    own = settings if isinstance(settings, dict) else getattr(settings, "__dict__", {})
+    for key in own.keys() & noted.keys() - {"device"}:
+        if isinstance(noted[key], dict):
+            _overwrite(own[key], noted[key])
+        elif not is_plain(own[key]):  # such as a layer's class, of which training noted only the name
+            continue
+        elif isinstance(settings, type):
+            setattr(settings, key, noted[key])
+        else:
+            own[key] = noted[key]
 
 
 def _by_default(named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
