@@ -16,7 +16,7 @@ from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
 from trtstudio.readers import hub_config
 from trtstudio.readers.hub_config import IDS, MASK, TOKENIZER, TYPE_IDS
-from trtstudio.readers.huggingface.pooling import SentenceSteps
+from trtstudio.readers.huggingface.pooling import SentenceSteps, pooled
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.runtime.spec import Size, TensorSpec, TextPreprocessing
@@ -51,14 +51,14 @@ def _logits(model: Any, inputs: dict[str, Any]) -> Any:
     config, ids = model.config, inputs[IDS]
     if config.model_type not in _ANSWER_AT_THE_END:
         return model(**inputs).logits
-    places = torch.arange(ids.shape[1], device=ids.device) * inputs[MASK]
     if config.model_type in _START_WITH_THE_LANGUAGE:
+        places = torch.arange(ids.shape[1], device=ids.device) * inputs[MASK]
         start = ids.gather(1, places.amax(1, keepdim=True))
     else:
         start = torch.full_like(ids[:, :1], config.decoder_start_token_id)
     states = model.base_model(**inputs, decoder_input_ids=torch.cat([start, ids[:, :-1]], 1), use_cache=False)[0]
-    end = (places * (ids == config.eos_token_id)).amax(1)
-    return model.classification_head(states.gather(1, end[:, None, None].expand(-1, 1, states.shape[2]))[:, 0])
+    ends = inputs[MASK] * (ids == config.eos_token_id)
+    return model.classification_head(pooled("lasttoken", states, ends.unsqueeze(2).to(states.dtype)))
 
 
 def word_classifier(found: Pretrained) -> LoadedModel:
