@@ -14,6 +14,7 @@ SMALL |= {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2, "num
 WHISPER = {"d_model": 16, "encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16, "init_std": 0.3}
 WHISPER |= {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 16, "max_source_positions": 50}
 WAVEFORM = ("Wav2Vec2FeatureExtractor", {"sampling_rate": 16000})
+SOUNDS = ((6001, 2), (6081, 5), (16000, 9))  # samples and pitch; the first two differ by one frame
 KINDS = {
     "Wav2Vec2ForSequenceClassification": (WAVEFORM, SMALL),
     "HubertForSequenceClassification": (WAVEFORM, SMALL | {"feat_extract_norm": "layer"}),
@@ -21,20 +22,27 @@ KINDS = {
     "Data2VecAudioForSequenceClassification": (WAVEFORM, SMALL | {"conv_pos_kernel_size": 5}),
     "ASTForAudioClassification": (("ASTFeatureExtractor", {"max_length": 100}), TINY | {"max_length": 100}),
     "WhisperForAudioClassification": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
+    "WavLMForSequenceClassification": (WAVEFORM, SMALL),
+    "UniSpeechSatForSequenceClassification": (WAVEFORM, SMALL),
+    "SEWForSequenceClassification": (WAVEFORM, SMALL),
+    "SEWDForSequenceClassification": (WAVEFORM, SMALL | {"squeeze_factor": 3, "position_buckets": 16}),
+    "Wav2Vec2Model": (WAVEFORM, SMALL | {"add_adapter": True, "num_adapter_layers": 2, "adapter_kernel_size": 7}),
+    "Data2VecAudioModel": (WAVEFORM, SMALL | {"add_adapter": True, "output_hidden_size": 8}),
     "Wav2Vec2ForCTC": (WAVEFORM, SMALL),
     "WhisperForConditionalGeneration": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
 }
 
 
 def prepared(folder, architecture, **options):
-    """The model, its export, and a short and a whole recording, as arrays and as files."""
+    """The model, its export, and two short recordings and a whole one, as arrays and as files."""
     extractor, settings = KINDS[architecture]
     source, rng = save_model(folder / "m", architecture, extractor, **settings), np.random.default_rng(0)
-    clips = [0.1 + 0.3 * np.sin(np.arange(size) / pitch) * rng.random(size) for size, pitch in ((6001, 2), (16000, 9))]
+    clips = [0.1 + 0.3 * np.sin(np.arange(size) / pitch) * rng.random(size) for size, pitch in SOUNDS]
     for number, clip in enumerate(clips):
         soundfile.write(folder / f"{number}.wav", clip, 16000, "FLOAT")
     inputs = (InputShape(None, (1, 16000)),) * (extractor is WAVEFORM)
     export = converted(source, folder, inputs=inputs, **options)
+    assert not any(change.warning for change in export.manifest.results.changes)
     return source, export, [clip.astype(np.float32) for clip in clips], sorted(folder.glob("*.wav"))
 
 
@@ -45,15 +53,7 @@ def test_a_recording_gets_the_answer_of_the_librarys_pipeline(tmp_path, architec
     assert_same_classes(table_of(export, *files), wanted, 1e-3)
 
 
-@pytest.mark.parametrize("has_adapter", [False, True])
-def test_a_model_is_said_to_hear_the_silence_only_where_it_does(tmp_path, has_adapter):
-    settings = SMALL | {"add_adapter": has_adapter, "num_adapter_layers": 2, "adapter_kernel_size": 7}
-    source = save_model(tmp_path / "m", "Wav2Vec2Model", WAVEFORM, **settings)
-    changes = open_model([source]).scan(Options(inputs=(InputShape(None, (1, 16000)),))).changes
-    assert [change.warning for change in changes if "silence" in change.text] == [has_adapter]
-
-
-@pytest.mark.parametrize("architecture", ["Wav2Vec2ForCTC", "WhisperForConditionalGeneration"])
+@pytest.mark.parametrize("architecture", [name for name in KINDS if not name.endswith("Classification")])
 def test_a_model_of_speech_gives_the_mean_of_its_frames(tmp_path, architecture):
     source, export, clips, files = prepared(tmp_path, architecture, task="embed")
     assert np.allclose(outputs_of(export, *files), [own.mean(0) for own in sound_states(source, clips)], atol=2e-3)

@@ -86,7 +86,6 @@ def test_her_own_texts_are_the_samples_and_the_labelled_data(tmp_path):
         ("Bart", BART),
         ("MBart", BART),
         ("T5", {"d_kv": 8, "d_ff": 16, "num_decoder_layers": 1, "eos_token_id": 3, "decoder_start_token_id": 0}),
-        ("BigBird", {"block_size": 8, "num_random_blocks": 2}),
         ("Esm", {"position_embedding_type": "rotary", "token_dropout": True, "mask_token_id": 4}),
         ("ConvBert", {"embedding_size": 16, "num_hidden_layers": 3}),
         ("Bert", {"stored": "float16"}),
@@ -101,6 +100,24 @@ def test_each_family_gives_its_pipelines_answers(tmp_path, family, settings):
     export = converted(source, tmp_path)
     assert export.manifest.export_spec.text.limit == 64 and export.manifest.export_spec.inputs[0].shape[0].max > 1
     assert_same_classes(table_of(export, lines_file(tmp_path, TEXTS)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("family", "cpu"),
+    [
+        ("BigBird", True),
+        pytest.param("BigBirdPegasus", True, marks=slow),
+        pytest.param("BigBird", False, marks=pytest.mark.gpu),
+    ],
+)
+def test_a_long_text_gets_the_librarys_sparse_attention(tmp_path, family, cpu):
+    settings = (BART if "Pegasus" in family else {"num_hidden_layers": 2}) | {"block_size": 4, "num_random_blocks": 2}
+    source = save_model(tmp_path / "m", f"{family}ForSequenceClassification", id2label=NAMES, **settings)
+    # Sparse from 37 tokens on. The longest come first, since the library keeps to full attention after a short one.
+    texts = [("thequickbrownfoxjumpsoverthelazydog" * 2)[-length:] for length in (62, 47, 38, 35, 34, 9)]
+    wanted = [own for (own,) in pipeline_answers("text-classification", source, texts)]
+    rows = table_of(converted(source, tmp_path), lines_file(tmp_path, texts), cpu=cpu)
+    assert_same_classes(rows, wanted, 1e-4 if cpu else 5e-3)
 
 
 def test_a_model_that_padding_would_mislead_gets_each_text_at_its_own_length(tmp_path):

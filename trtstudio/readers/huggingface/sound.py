@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,7 +12,8 @@ from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
-from trtstudio.readers.huggingface.spectrograms import SPECTROGRAMS, heard_length
+from trtstudio.readers.huggingface.silence import Silence, standardised
+from trtstudio.readers.huggingface.spectrograms import SPECTROGRAMS
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.runtime.spec import TensorSpec
 
@@ -61,11 +60,11 @@ def _adapted(found: Pretrained, model: Any, ending: Ending, facts: ModelFacts) -
         module = Adapter(model, lambda own, samples: ending(own(spectrogram(samples)), None), spectrogram)
         inputs = (TensorSpec(INPUT, "float32", (None, spectrogram.length)),)
         return LoadedModel(module, replace(facts, inputs=inputs), named_after=model)
-    silence = _Silence(model)
+    silence = Silence(model)
 
     def answer(own: Any, samples: Any) -> Any:
         mask = silence.mask_of(samples)
-        samples = _standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
+        samples = standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
         return ending(own(samples, attention_mask=mask.long()), mask)
 
     module = Adapter(model, answer)
@@ -73,16 +72,21 @@ def _adapted(found: Pretrained, model: Any, ending: Ending, facts: ModelFacts) -
         facts,
         inputs=(TensorSpec(INPUT, "float32", (None, None)),),
         usual_shapes={INPUT: (1, SECONDS * rate)},
-        changes=(*facts.changes, _UNHEARD if _ignores_silence(module, rate) else _HEARD),
+        changes=(*facts.changes, _UNHEARD if _ignores_silence(module, rate // 2, silence.hop) else _HEARD),
     )
     return LoadedModel(module, facts, named_after=model)
 
 
-def _ignores_silence(module: Any, rate: int) -> bool:
-    clip = torch.randn(1, rate // 2, generator=torch.Generator().manual_seed(0))
+def _ignores_silence(module: Any, length: int, hop: int) -> bool:
+    """With an odd and an even number of frames, since a model may take them in pairs."""
+
+    def ignores(clip: Any) -> bool:
+        alone, filled = module(clip), module(torch.nn.functional.pad(clip, (0, length)))
+        return bool((filled - alone).abs().max() <= 1e-3 * alone.abs().max())
+
+    noise = torch.randn(1, length + hop, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        alone, filled = module(clip), module(torch.nn.functional.pad(clip, (0, rate // 2)))
-    return bool((filled - alone).abs().max() <= 1e-3 * alone.abs().max())
+        return ignores(noise) and ignores(noise[:, :length])
 
 
 def _extractor(found: Pretrained) -> Any:
@@ -99,50 +103,3 @@ def _extractor(found: Pretrained) -> Any:
             "step, or choose a model such as wav2vec 2.0, HuBERT, Whisper or the Audio Spectrogram Transformer."
         )
     return extractor
-
-
-def _standardised(values: Any, mask: Any, epsilon: float) -> Any:
-    share = mask / mask.sum(-1, keepdim=True)
-    centred = values - (values * share).sum(-1, keepdim=True)
-    return centred / ((centred * centred * share).sum(-1, keepdim=True) + epsilon).sqrt()
-
-
-class _Silence:
-    """Finds the zeros at a window's end, and keeps them out of the layers that no mask reaches."""
-
-    def __init__(self, model: Any) -> None:
-        config = model.config
-        self._kernel, self._stride, self._heard = config.conv_kernel[0], config.conv_stride[0], torch.zeros(())
-        self._least = 1  # samples that make one frame
-        for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
-            self._least = (self._least - 1) * stride + kernel
-        self._hop = math.prod(config.conv_stride)
-        for layer in model.base_model.encoder.modules():
-            if isinstance(layer, torch.nn.Conv1d) and layer.kernel_size[0] > 1 and layer.stride[0] == 1:
-                layer.register_forward_pre_hook(self._blanked)
-        for module in model.modules():
-            if isinstance(module, torch.nn.GroupNorm) and module.num_groups == module.num_channels:
-                module.forward = lambda values, module=module: self._normalised(module, values)
-            if hasattr(module, "_get_feature_vector_attention_mask"):  # which writes by index, and so fixes the batch
-                module._get_feature_vector_attention_mask = functools.partial(self._frames, module)
-
-    def _frames(self, model: Any, count: Any, mask: Any, **settings: Any) -> Any:
-        settings = {name: value for name, value in settings.items() if value is not None}
-        heard = model._get_feat_extract_output_lengths(self._heard.long(), **settings)
-        return torch.arange(count, device=mask.device) < heard
-
-    def mask_of(self, samples: Any) -> Any:
-        places = torch.arange(1, samples.shape[1] + 1, dtype=torch.int32, device=samples.device)
-        self._heard = heard_length(samples).clamp(min=self._least)
-        return (places <= self._heard).to(samples.dtype)
-
-    def _whole_frames(self, values: Any, hop: int, length: int) -> Any:
-        ends = torch.arange(values.shape[2], dtype=torch.int32, device=values.device) * hop + length
-        return (ends <= self._heard).to(values.dtype).unsqueeze(1)
-
-    def _blanked(self, _: Any, inputs: tuple[Any, ...]) -> Any:
-        return inputs[0] * self._whole_frames(inputs[0], self._hop, self._least)
-
-    def _normalised(self, module: Any, values: Any) -> Any:
-        mask = self._whole_frames(values, self._stride, self._kernel)
-        return _standardised(values, mask, module.eps) * module.weight[:, None] + module.bias[:, None]

@@ -16,6 +16,7 @@ from trtstudio.core.findings import Change
 from trtstudio.ir.lowered import InputHint
 from trtstudio.readers import hub_config
 from trtstudio.readers.hub_config import IDS, MASK, TOKENIZER, TYPE_IDS
+from trtstudio.readers.huggingface.block_sparse import BlockSparse
 from trtstudio.readers.huggingface.pooling import SentenceSteps, pooled
 from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
@@ -25,11 +26,6 @@ _TRIALS = ("a", "A short sentence, to see what padding does.")  # a convolution 
 _UNPADDED = Change(
     "Padding would change this model's answers, so each text runs at its own length, which is slower on a GPU. "
     "Keep the input's length a range that starts at 2."
-)
-_FULL_ATTENTION = Change(
-    "It attends to every token, as its library does for a short text. For a long one the library attends to only some, "
-    "and its scores differ.",
-    warning=True,
 )
 # Their own code picks each text's end by a list whose length varies, which no engine can do.
 _ANSWER_AT_THE_END = ("bart", "bigbird_pegasus", "mbart", "mt5", "mvp", "plbart", "t5", "umt5")
@@ -86,12 +82,14 @@ def _adapted(
     config.use_cache = False
     if getattr(config, "pad_token_id", None) is None or config.pad_token_id < 0:  # a decoder finds a text's end by it
         config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
-    changes = (*found.changes, *facts.changes, *_attending_fully(model))
-    module = Adapter(
-        model,
-        lambda own, *inputs: call(own, {name: it.long() for name, it in zip(names, inputs, strict=True)}),
-        *filter(None, [steps]),
-    )
+    sparse = BlockSparse(model)
+
+    def answer(own: Any, *given: Any) -> Any:
+        inputs = {name: it.long() for name, it in zip(names, given, strict=True)}
+        sparse.expect(inputs[MASK])
+        return call(own, inputs)
+
+    module = Adapter(model, answer, *filter(None, [steps]))
     text = replace(text, mask=MASK, type_ids=TYPE_IDS * (TYPE_IDS in names), pad_id=config.pad_token_id)
     side = _harmless_side(module, tokenizer, names, text)
     limit = _limit(model, text.limit or tokenizer.model_max_length)
@@ -100,20 +98,12 @@ def _adapted(
         facts,
         inputs=tuple(TensorSpec(name, "int32", (None, None)) for name in names),
         usual_shapes=dict.fromkeys(names, (1, _usual_length(config, limit))),
-        changes=(*changes, *[_UNPADDED] * (side is None)),
+        changes=(*found.changes, *facts.changes, *[_UNPADDED] * (side is None)),
         text=replace(text, limit=limit, pads=bool(side), pads_left=(side or tokenizer.padding_side) == "left"),
         files={TOKENIZER: _saved(tokenizer, bool(steps and steps.lowers_case))},
         hints={name: InputHint(int(name == MASK), highest[name], whole_numbers=True) for name in names},
     )
     return LoadedModel(module, facts, named_after=model)
-
-
-def _attending_fully(model: Any) -> list[Change]:
-    """BigBird chooses its attention by a text's length, and keeps to the full one once it has met a short text."""
-    sparse = [part for part in model.modules() if getattr(part, "attention_type", None) == "block_sparse"]
-    for part in sparse:
-        part.set_attention_type("original_full")
-    return [_FULL_ATTENTION] if sparse else []
 
 
 def _tokenizer(found: Pretrained) -> Any:
