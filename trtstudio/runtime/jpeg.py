@@ -11,11 +11,16 @@ import numpy as np
 from PIL import Image
 
 from .pages.base import unreadable, upright
-from .prediction import Jpeg
+from .prediction import Jpeg, Sampling
 from .spec import Array
 
 _BASELINE, _PROGRESSIVE, _SCAN, _JFIF, _EXIF, _ADOBE = 0xC0, 0xC2, 0xDA, 0xE0, 0xE1, 0xEE
-_GPU_SAMPLINGS = (b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11", b"\x11")  # 4:4:4, 4:2:2, 4:2:0 and grey
+_GPU_SAMPLINGS: dict[bytes, Sampling] = {
+    b"\x11\x11\x11": "4:4:4",
+    b"\x21\x11\x11": "4:2:2",
+    b"\x22\x11\x11": "4:2:0",
+    b"\x11": "grey",
+}
 _GPU_PIXELS = range(1 << 17, 1 << 26)  # a smaller one is decoded sooner than it is handed over
 _GPU_SIDES = range(32, 16384)
 _ORIENTATION = 0x0112
@@ -51,9 +56,8 @@ def plain_jpeg(name: str, data: bytes) -> Jpeg | None:
         return None
     if data.rfind(b"\xff\xd9", at) < 0:
         return None
-    suits_gpu = kind == _BASELINE and frame[7::3] in _GPU_SAMPLINGS and width * height in _GPU_PIXELS
-    suits_gpu &= width in _GPU_SIDES and height in _GPU_SIDES
-    return Jpeg(name, data, width, height, orientation or 1, suits_gpu)
+    suits_gpu = kind == _BASELINE and width * height in _GPU_PIXELS and width in _GPU_SIDES and height in _GPU_SIDES
+    return Jpeg(name, data, width, height, orientation or 1, _GPU_SAMPLINGS.get(frame[7::3]) if suits_gpu else None)
 
 
 def _orientation(tiff: bytes) -> int | None:

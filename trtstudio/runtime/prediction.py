@@ -31,6 +31,9 @@ class InputFile(NamedTuple):
         return Path(self.location)
 
 
+Sampling = Literal["grey", "4:4:4", "4:2:2", "4:2:0", "nv12"]
+
+
 class Jpeg(NamedTuple):
     """A plain JPEG that is still to be decoded. Its size is that of the stored rows, before they are turned."""
 
@@ -39,19 +42,20 @@ class Jpeg(NamedTuple):
     width: int
     height: int
     orientation: int  # as in EXIF
-    suits_gpu: bool
+    sampling: Sampling | None  # None where it does not suit the GPU
 
 
 class Yuv(NamedTuple):
-    """The second plane of an NV12 frame, and how its colours are coded."""
+    """The colours that go with a plane of luma. A JPEG's are two more planes, each laid out as that one is."""
 
     address: int
     matrix: Literal["bt601", "bt709", "bt2020"]
     full_range: bool
+    sampling: Sampling = "nv12"
 
 
 class DeviceImage(NamedTuple):
-    """An image in the GPU's memory: interleaved RGB or grey, or the luma of NV12."""
+    """An image in the GPU's memory: interleaved RGB or grey, or the luma that goes with `chroma`."""
 
     address: int
     width: int

@@ -8,7 +8,9 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -154,6 +156,63 @@ def test_a_video_frame_is_read_from_its_two_planes(on_the_cpu, resize):
     pixels = np.asarray(Image.frombytes("YCbCr", (320, 240), planes.tobytes()).convert("RGB"))
     frame = in_place(luma)._replace(chroma=Yuv(chroma.ctypes.data, "bt601", True))
     np.testing.assert_allclose(on_the_cpu([frame], image, "uint8")[0], fit_image(pixels, image)[0], atol=2)
+
+
+def confetti(width, height):
+    """Sharp edges between colours, where decoders differ most."""
+    patches = np.random.default_rng(0).integers(30, 226, (height // 5 + 1, width // 3 + 1, 3), np.uint8)
+    return patches.repeat(5, 0).repeat(3, 1)[:height, :width].copy()
+
+
+def assert_libjpegs_pixels(got, jpeg):
+    error = np.abs(got - upright_pixels(jpeg))
+    assert error.mean() < 0.1 and error.max() <= 4, (error.mean(), error.max())
+
+
+@pytest.mark.parametrize("size", [(402, 330), (403, 331)])
+@pytest.mark.parametrize("subsampling", ["4:4:4", "4:2:2", "4:2:0"])
+def test_a_jpegs_planes_become_libjpegs_colours(on_the_cpu, subsampling, size):
+    """FFmpeg gives the planes here. Its inverse transform differs from libjpeg's in a few samples, as nvJPEG's does."""
+    from trtstudio.runtime.gpu.nvjpeg import decoded_image
+
+    jpeg, planes = jpeg_of(confetti(*size), subsampling=subsampling), np.zeros((3, *size[::-1]), np.uint8)
+    with av.open(io.BytesIO(jpeg.data)) as file:
+        for own, plane in zip(planes, next(file.decode()).planes, strict=True):
+            rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+            own[: plane.height, : plane.width] = rows[: plane.height, : plane.width]
+    image = replace(IN_ENGINE, width=size[0], height=size[1])
+    assert_libjpegs_pixels(on_the_cpu([decoded_image(jpeg, planes.ctypes.data)], image, "uint8")[0], jpeg)
+
+
+def test_libjpegs_own_planes_become_its_very_pixels(on_the_cpu):
+    from trtstudio.runtime.gpu.nvjpeg import decoded_image
+
+    def planes_at(size):
+        with Image.open(io.BytesIO(jpeg.data)) as file:
+            file.draft("YCbCr", size)
+            return np.asarray(file).transpose(2, 0, 1).copy()
+
+    jpeg = jpeg_of(confetti(402, 330), subsampling="4:2:0")
+    planes = planes_at((402, 330))
+    planes[1:, :165, :201] = planes_at((201, 165))[1:]  # at half size it leaves the colours as they are stored
+    got = on_the_cpu([decoded_image(jpeg, planes.ctypes.data)], replace(IN_ENGINE, width=402, height=330), "uint8")
+    assert (got[0] != upright_pixels(jpeg)).mean() < 1e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("has_hardware", [True, False])
+@pytest.mark.parametrize("size", [(402, 330), (403, 331)])
+def test_nvjpeg_gives_libjpegs_colours_at_sharp_edges(size, has_hardware, monkeypatch):
+    from trtstudio.runtime.gpu import fitting, nvjpeg
+
+    monkeypatch.setattr(fitting, "_hardware_share", lambda: fitting.SHARES)
+    monkeypatch.setattr(fitting, "decode_jpeg", None)  # so that the host cannot step in
+    if not has_hardware:
+        monkeypatch.setattr(nvjpeg, "HardwareDecoder", Mock(side_effect=nvjpeg.NvJpegError))
+    jpegs = [jpeg_of(confetti(*size), subsampling=kind) for kind in (0, 1, 2)] + [jpeg_of(confetti(*size), mode="L")]
+    got, _ = on_the_gpu(jpegs, replace(IN_ENGINE, width=size[0], height=size[1]), "uint8")
+    for own, jpeg in zip(got, jpegs, strict=True):
+        assert_libjpegs_pixels(own, jpeg)
 
 
 @pytest.mark.gpu

@@ -14,6 +14,7 @@ from ..spec import ImagePreprocessing, TensorSpec
 from .kernels import TILE
 
 JOB, INPUT = struct.Struct("2Q7i4i4f6fi"), struct.Struct("8i9f")
+_SAMPLINGS = ("nv12", "4:4:4", "4:2:2", "4:2:0")
 _LUMA = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}  # of red and of blue
 
 
@@ -26,9 +27,9 @@ class FitLayout:
     def job(self, row: int, image: DeviceImage, size: tuple[int, int]) -> bytes:
         """`size` is the upright image's before any reduction."""
         address, width, height, pitch, channels, orientation, chroma, is_float, _ = image
-        colours = _colours(*chroma[1:]) if chroma else (0.0,) * 6
+        colours = (*_colours(*chroma[1:3]), _SAMPLINGS.index(chroma.sampling)) if chroma else (0,) * 7
         source = address, chroma.address if chroma else 0, width, height, pitch, channels, orientation, is_float, row
-        return JOB.pack(*source, *self._steps(size, upright_size(image), orientation), *colours, 0)
+        return JOB.pack(*source, *self._steps(size, upright_size(image), orientation), *colours)
 
 
 def _describe_input(image: ImagePreprocessing, spec: TensorSpec) -> bytes:

@@ -20,7 +20,7 @@ from ..with_cuda_bindings import checked
 from .buffers import Arena
 from .fit_layout import INPUT, JOB, FitLayout
 from .kernels import KernelModule
-from .nvjpeg import HybridDecoder, NvJpeg, NvJpegError
+from .nvjpeg import HybridDecoder, NvJpeg, NvJpegError, decoded_image
 
 MAX_STEP = 512  # source pixels for each pixel of the input, which bounds one thread's work
 MIN_SIDE = 16  # so that no video frame needs a longer step
@@ -93,7 +93,7 @@ class ImageFitter:
         checked(driver.cuStreamSynchronize(stream))
 
     def _goes_to_gpu(self, jpeg: Jpeg) -> bool:
-        if not (self._hybrid and jpeg.suits_gpu and self._has_short_steps(jpeg.width, jpeg.height)):
+        if not (self._hybrid and jpeg.sampling and self._has_short_steps(jpeg.width, jpeg.height)):
             return False
         return not self._hardware or len(jpeg.data) % SHARES < _hardware_share()
 
@@ -109,8 +109,7 @@ class ImageFitter:
             raise error
         for row, jpeg, address in waiting:
             if (decoding and not error) or self._decode_alone(jpeg, address):
-                image = DeviceImage(address, jpeg.width, jpeg.height, 3 * jpeg.width, 3, jpeg.orientation)
-                self._jobs.append(self._layout.job(row, image, upright_size(jpeg)))
+                self._jobs.append(self._layout.job(row, decoded_image(jpeg, address), upright_size(jpeg)))
             else:
                 self._for_host.append((row, jpeg))
         self._decode_hosts_share()

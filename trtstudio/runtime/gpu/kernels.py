@@ -23,7 +23,7 @@ struct Job {  // as fit_layout.JOB packs it
     int left, top, columns, rows;  // the part of the input that the image covers
     float x0, y0, across, down;    // where that part starts on the upright image, and its steps there
     float black, gain, red_v, green_u, green_v, blue_u;
-    int unused;
+    enum { NV12, YUV444, YUV422, YUV420 } sampling;
 };
 
 struct Input {  // as fit_layout.INPUT packs it
@@ -32,6 +32,17 @@ struct Input {  // as fit_layout.INPUT packs it
 };
 
 __device__ float to_byte(float value) { return floorf(fminf(fmaxf(value, 0.f), 255.f) + .5f); }
+
+// libjpeg's own arithmetic: three parts of the nearest sample and one of the next, rounded up and down in turn.
+__device__ int jpeg_chroma(const Job& job, const unsigned char* plane, int x, int y) {
+    if (job.sampling == Job::YUV444) return plane[y * job.pitch + x];
+    int own = x / 2, next = min(max(own + (x & 1 ? 1 : -1), 0), (job.width - 1) / 2);
+    if (job.sampling == Job::YUV422)
+        return (3 * plane[y * job.pitch + own] + plane[y * job.pitch + next] + 1 + (x & 1)) >> 2;
+    const unsigned char* row = plane + y / 2 * job.pitch;
+    const unsigned char* other = plane + min(max(y / 2 + (y & 1 ? 1 : -1), 0), (job.height - 1) / 2) * job.pitch;
+    return (3 * (3 * row[own] + other[own]) + 3 * row[next] + other[next] + 8 - (x & 1)) >> 4;
+}
 
 __device__ float3 pixel(const Job& job, int x, int y, bool grey) {
     int o = job.orientation;
@@ -42,8 +53,15 @@ __device__ float3 pixel(const Job& job, int x, int y, bool grey) {
     int at = x * job.channels, next = job.channels == 3;
     float3 c;
     if (job.chroma) {
-        const unsigned char* uv = job.chroma + (size_t)(y / 2) * job.pitch + (x & ~1);
-        float luma = (line[x] - job.black) * job.gain, u = uv[0] - 128.f, v = uv[1] - 128.f;
+        float luma = (line[x] - job.black) * job.gain, u = -128, v = -128;
+        if (job.sampling == Job::NV12) {
+            const unsigned char* uv = job.chroma + (size_t)(y / 2) * job.pitch + (x & ~1);
+            u += uv[0];
+            v += uv[1];
+        } else {
+            u += jpeg_chroma(job, job.chroma, x, y);
+            v += jpeg_chroma(job, job.chroma + job.height * job.pitch, x, y);
+        }
         c = {to_byte(luma + job.red_v * v), to_byte(luma - job.green_u * u - job.green_v * v),
              to_byte(luma + job.blue_u * u)};
     } else if (job.is_float) {

@@ -16,15 +16,14 @@ from typing import Any, TypeAlias
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from ..cuda import Gpu
-from ..prediction import Jpeg
+from ..prediction import DeviceImage, Jpeg, Yuv
 
 Placed: TypeAlias = tuple[Jpeg, int]  # with the address of its pixels
 HARDWARE_BATCH = 128
 
 _DEFAULT, _HYBRID, _HARDWARE = 0, 1, 3
-_INTERLEAVED_RGB = 5
-_SMOOTH_CHROMA = 1 << 5  # as libjpeg does
-_DESTINATION = struct.Struct("Q24xQ24x")  # nvjpegImage_t with one plane
+_PLANES = 1  # nvJPEG makes other colours of them than libjpeg, which decoded what models were trained on
+_DESTINATION = struct.Struct("3Q8x3Q8x")  # nvjpegImage_t
 
 
 class NvJpegError(RuntimeError):
@@ -47,6 +46,17 @@ def _create(owner: contextlib.ExitStack, maker: str, destroyer: str, *arguments:
     return made
 
 
+def decoded_image(jpeg: Jpeg, address: int) -> DeviceImage:
+    assert jpeg.sampling
+    chroma = None if jpeg.sampling == "grey" else Yuv(address + jpeg.width * jpeg.height, "bt601", True, jpeg.sampling)
+    return DeviceImage(address, jpeg.width, jpeg.height, jpeg.width, 1, jpeg.orientation, chroma)
+
+
+def _destination(jpeg: Jpeg, address: int) -> bytes:
+    width, area = jpeg.width, jpeg.width * jpeg.height
+    return _DESTINATION.pack(address, address + area, address + 2 * area, width, width, width)
+
+
 class HardwareDecoder:
     """One thread serves all the others, because the hardware is quickest on one large batch at a time."""
 
@@ -54,7 +64,7 @@ class HardwareDecoder:
         self._gpu, self._count = gpu, 0
         self._requests: queue.SimpleQueue[tuple[Sequence[Placed], Future[None]] | None] = queue.SimpleQueue()
         with contextlib.ExitStack() as owned:
-            self._handle = _create(owned, "CreateEx", "Destroy", _HARDWARE, None, None, _SMOOTH_CHROMA)
+            self._handle = _create(owned, "CreateEx", "Destroy", _HARDWARE, None, None, 0)
             self._state = _create(owned, "JpegStateCreate", "JpegStateDestroy", self._handle)
             self._stream = owned.enter_context(contextlib.closing(gpu.stream()))
             thread = threading.Thread(target=self._serve, name="nvjpeg", daemon=True)
@@ -90,11 +100,11 @@ class HardwareDecoder:
         count, earlier, self._count = len(jpegs), self._count, 0  # a failure spoils the state
         data = (c_char_p * count)(*[jpeg.data for jpeg, _ in jpegs])
         sizes = (c_size_t * count)(*[len(jpeg.data) for jpeg, _ in jpegs])
-        places = b"".join([_DESTINATION.pack(address, 3 * jpeg.width) for jpeg, address in jpegs])
+        places = b"".join([_destination(jpeg, address) for jpeg, address in jpegs])
         try:
             self._gpu.activate()
             if count != earlier:
-                _call("DecodeBatchedInitialize", self._handle, self._state, count, 1, _INTERLEAVED_RGB)
+                _call("DecodeBatchedInitialize", self._handle, self._state, count, 1, _PLANES)
             try:
                 _call("DecodeBatched", self._handle, self._state, data, sizes, places, c_void_p(self._stream.handle))
             finally:
@@ -110,7 +120,7 @@ class NvJpeg:
 
     def __init__(self, gpu: Gpu) -> None:
         with contextlib.ExitStack() as owned:
-            self.general = _create(owned, "CreateEx", "Destroy", _DEFAULT, None, None, _SMOOTH_CHROMA)
+            self.general = _create(owned, "CreateEx", "Destroy", _DEFAULT, None, None, 0)
             self.hardware: HardwareDecoder | None = None
             with contextlib.suppress(NvJpegError):  # most GeForce cards have none
                 self.hardware = owned.enter_context(contextlib.closing(HardwareDecoder(gpu)))
@@ -130,12 +140,12 @@ class HybridDecoder:
         _call("StateAttachDeviceBuffer", self._state, device)
         self._parsed = _create(owned, "JpegStreamCreate", "JpegStreamDestroy", handle)
         self._settings = _create(owned, "DecodeParamsCreate", "DecodeParamsDestroy", handle)
-        _call("DecodeParamsSetOutputFormat", self._settings, _INTERLEAVED_RGB)
+        _call("DecodeParamsSetOutputFormat", self._settings, _PLANES)
 
     def decode(self, jpeg: Jpeg, address: int, stream: int) -> None:
         """Wait for the stream before the next call."""
         _call("JpegStreamParse", self._handle, jpeg.data, c_size_t(len(jpeg.data)), 0, 0, self._parsed)
-        place = _DESTINATION.pack(address, 3 * jpeg.width)
+        place = _destination(jpeg, address)
         _call(
             "DecodeJpeg",
             self._handle,
