@@ -51,6 +51,28 @@ def test_only_a_model_that_rounding_harms_is_built_at_full_precision(tmp_path, r
     assert engine.comparison.error < 1e-3
 
 
+@pytest.mark.parametrize(("fp16_error", "kept"), [(0.015, "fp16"), (0.5, "fp32")])
+def test_full_precision_is_built_only_once_fp16_has_lost(tmp_path, monkeypatch, fp16_error, kept):
+    built = []
+
+    def measure(tuner, attempt, on_cpu=None):
+        """Stands in for a GPU whose rounding comes near the limit."""
+        tuner.has_gpu = True
+        built.append(kind := "full" if "full precision" in attempt.candidate.remark else attempt.candidate.precision)
+        with Model(tuner.folder, cpu=True, export_spec=tuner.export_spec) as model:
+            exact = model.run_from_start(tuner.samples)
+        scale = 1 + {"fp32": 0.015, "full": 0}.get(kind, fp16_error)
+        got = [{name: scale * array for name, array in run.items()} for run in exact]
+        comparison = tuner.reference_outputs.compare(got, 2e-2, "GPU", on_gpu=True)
+        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
+
+    monkeypatch.setattr(Tuner, "measure", measure)
+    monkeypatch.setattr("trtstudio.tune.fp16._passes", lambda *_: False)
+    engine = convert(models.classifier(), tmp_path, timing=False).manifest.results.engine
+    assert (engine.precision, "full precision" in engine.remark) == (kept, kept == "fp32")
+    assert built[-1] == {"fp16": "fp16", "fp32": "full"}[kept] and "full" not in built[:-1]
+
+
 def test_fp16_is_tried_where_the_gpu_gets_fp32_wrong_at_any_precision(tmp_path, monkeypatch):
     def measure(tuner, attempt, on_cpu=None):
         tuner.has_gpu = True

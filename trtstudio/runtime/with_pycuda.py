@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,6 +22,23 @@ def _as_machine_error() -> Iterator[None]:
         yield
     except driver.Error as error:
         raise gpu_error(str(error), isinstance(error, driver.MemoryError)) from error
+
+
+class _ThreadLifetime:
+    """A thread drops its own as it ends, and that is when PyCUDA aborts the process if a context is still pushed."""
+
+
+class _OwnLifetime(threading.local):
+    def __init__(self) -> None:
+        self.lifetime = _ThreadLifetime()
+
+
+_own = _OwnLifetime()
+
+
+def _pop_in(thread: int) -> None:
+    if threading.get_ident() == thread:  # at exit, the main thread is also called for those that still run
+        driver.Context.pop()
 
 
 class PyCudaGpu:
@@ -44,7 +62,7 @@ class PyCudaGpu:
         if driver.Context.get_current() != self._context:
             with _as_machine_error():
                 self._context.push()
-            atexit.register(driver.Context.pop)  # PyCUDA aborts at exit while a context is pushed
+            weakref.finalize(_own.lifetime, _pop_in, threading.get_ident())
 
     def free_bytes(self) -> int:
         return int(driver.mem_get_info()[0])

@@ -40,7 +40,9 @@ def search(
         attempts.insert(0, most_accurate(tuner, measure_fp32(tuner, fp32, on_cpu)))
         return attempts, attempts[0]
     plain = measure_fp32(tuner, fp32, on_cpu)
-    attempts = [most_accurate(tuner, plain)]
+    # Full precision is slow to build, so where plain FP32 passes it waits to see whether a lower precision wins.
+    can_wait = precision == "auto" and plain.acceptable and gpu_error(plain) <= GPU_TOLERANCE
+    attempts = [plain if can_wait else most_accurate(tuner, plain)]
     if precision == "fp32":
         return attempts, attempts[0]
     if not tuner.has_gpu and samples.kind == "generated":
@@ -59,6 +61,8 @@ def search(
         attempts.append(BuiltCandidate(Candidate("int8", remark=obstacle)))
     else:
         attempts += int8.try_int8(tuner, replace(options, int8_recipe=None), fastest(attempts).candidate.timing)
+    if can_wait and fastest(attempts) is plain:
+        attempts[0] = most_accurate(tuner, plain)
     chosen = fastest(attempts)
     if tuner.judge and not is_timed:
         tuner.remarks.append(
