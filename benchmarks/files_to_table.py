@@ -2,7 +2,7 @@
 
 MODELS holds resnet50.h5 and unet.h5 (from keras_models.py), and yolov4-tiny as .cfg and .weights. The data and the
 exports are made in WORK, and reused; they take 5 GB. Both sides have their model loaded and warm before the clock
-starts, and the files are in the page cache. It needs torch and torchvision.
+starts, and the files are in the page cache. It needs torch, torchvision and PyNvVideoCodec.
 """
 
 import argparse

@@ -22,7 +22,7 @@ TASKS = ("detect", "segment", "pose", "obb", "classify")
 BOXES = TASKS[:4]
 # In the input's pixels, degrees and shares. OpenCV resizes in fixed point, so the pixels differ by up to 1 in 255.
 LIMITS = {"box": 0.05, "point": 0.05, "angle": 0.05, "score": 0.005, "mask": 0.02, "depth": 0.02}
-FP16_LIMITS = {"box": 1, "point": 0.5, "angle": 1, "score": 0.02, "mask": 0.1, "depth": 0.05}
+FP16_LIMITS = {"box": 0.5, "point": 0.5, "angle": 1, "score": 0.02, "mask": 0.1, "depth": 0.05}
 PARTS = {"segment": "mask", "pose": "point", "obb": "angle", "semantic": "mask", "depth": "depth"}
 QUICK = ("segment.onnx", "pose.pt", "classify.pt")
 OTHERS = [
