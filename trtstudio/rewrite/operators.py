@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 
 from trtstudio.core.findings import Change
 from trtstudio.ir.graph import Editor, attributes, become, operand, set_attributes
+from trtstudio.ir.padding import same_pads
 from trtstudio.ir.provenance import sources_of
 from trtstudio.ir.shapes import POOLS, Shapes, shortened_axes
 from trtstudio.ir.site import RewriteSite
@@ -89,15 +90,15 @@ def _conv(site: RewriteSite, auto_pad: str = "", dilations: Sequence[int] = (), 
     """With gaps, its `SAME` padding is written out, as ONNX Runtime refuses the two together."""
     if not auto_pad.startswith("SAME") or max(dilations, default=1) == 1:
         return
-    rank, totals = len(dilations), []
+    rank = len(dilations)
     sizes, weights = (site.shapes[name].shape or (None,) * (rank + 2) for name in site.node.input[:2])
     kernels, strides = settings.get("kernel_shape", weights[2:]), settings.get("strides", [1] * rank)
-    for size, kernel, gap, stride in zip(sizes[2:], kernels, dilations, strides, strict=False):
-        if not kernel or not (size or stride == 1):
-            return
-        totals.append(max(gap * (kernel - 1) - ((size or 1) - 1) % max(stride, 1), 0))
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    set_attributes(site.node, auto_pad=None, pads=less + more if auto_pad == "SAME_UPPER" else more + less)
+    if not (len(sizes) - 2 == len(kernels) == len(strides) == rank and all(kernels) and all(strides)):
+        return
+    spans = [gap * (kernel - 1) + 1 for kernel, gap in zip(kernels, dilations, strict=True)]
+    if pads := same_pads(sizes[2:], spans, strides):
+        sides = (0, 1) if auto_pad == "SAME_UPPER" else (1, 0)
+        set_attributes(site.node, auto_pad=None, pads=[pair[side] for side in sides for pair in pads])
 
 
 def _pool(site: RewriteSite, **_: Any) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtstudio.core.graph import shape_text
+from trtstudio.ir.padding import same_pads
 from trtstudio.readers.keras.failures import DoesNotFit
 from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, literal
 from trtstudio.readers.keras.tensors.shaping import move_axis, pad
@@ -53,12 +54,11 @@ class Window:
             return [(before * amount, after * amount) for amount in spare]
         if self.same_before is not None:
             return [(before, amount - before) for before, amount in zip(self.same_before, spare, strict=True)]
-        totals = []
-        for dim, amount, stride in zip(dims, spare, self.strides, strict=True):
-            if isinstance(dim, Span) and stride > 1 and amount > 1:
-                return None
-            totals.append(amount if isinstance(dim, Span) else max(amount - (dim - 1) % stride, 0))
-        return [(total // 2, total - total // 2) for total in totals]
+        # A window of two pads only at the end, where padding that no window reaches does no harm.
+        sizes = [
+            (1 if it <= 1 else None) if isinstance(dim, Span) else dim for dim, it in zip(dims, spare, strict=True)
+        ]
+        return same_pads(sizes, self.reaches, self.strides)
 
     def slide(self, x: Tensor) -> tuple[list[Dim], dict[str, Any]]:
         """The result's sizes, and ONNX's attributes."""

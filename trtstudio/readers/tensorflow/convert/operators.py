@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from onnx import TensorProto, helper
 
+from trtstudio.ir.padding import same_pads
 from trtstudio.readers.tensorflow import schema
 from trtstudio.readers.tensorflow.convert.emitter import Emitter
 from trtstudio.readers.tensorflow.convert.values import Inexpressible, Value
@@ -62,13 +63,10 @@ class _ConvGeometry:
         if self.node.get("padding") == "EXPLICIT":
             flat = self.node.get("explicit_paddings")
             return [*_spatial(self.node, flat[::2]), *_spatial(self.node, flat[1::2])]
-        totals = []
-        for size, span, stride in zip(self.sizes(wide), self.spans, self.strides, strict=True):
-            is_same = self.node.get("padding") == "SAME" and span > 1
-            if is_same and size is None and stride > 1:
-                return None
-            totals.append(max(span - ((size or 0) % stride or stride), 0) if is_same else 0)
-        return [total // 2 for total in totals] + [total - total // 2 for total in totals]
+        if self.node.get("padding") != "SAME":
+            return [0] * 2 * len(self.spans)
+        pads = same_pads(self.sizes(wide), self.spans, self.strides)
+        return None if pads is None else [pair[side] for side in (0, 1) for pair in pads]
 
     def sizes(self, value: Value) -> list[int | None]:
         return _spatial(self.node, value.shape or [None] * self.rank)
