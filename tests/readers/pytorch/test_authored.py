@@ -276,6 +276,11 @@ SETTINGS = {
         "import types\nconfig = types.SimpleNamespace(net=dict(width=8, heads=2))\nmodel = Attend(config.net)",
         "{'model': model.state_dict(), 'config': {'net': {'width': 8, 'heads': 4}}}",
     ),
+    "edited since, under the name that the script saves": (
+        "import types\nrecipe = types.SimpleNamespace(width=8, heads=2)\nmodel = Attend(recipe)\n"
+        "torch.save({'model': model.state_dict(), 'args': vars(recipe)}, 'last.pt')",
+        NOTED,
+    ),
     "another part's": (
         "own_cfg = dict(width=8, heads=4)\nmodel = Attend(own_cfg)",
         "{'model': model.state_dict(), 'config': {'heads': 2}}",

@@ -26,7 +26,7 @@ from trtstudio.core.errors import UserError
 from trtstudio.readers.pytorch.checkpoint import TrainingCheckpoint
 from trtstudio.readers.pytorch.child.guard import AUTHORS
 from trtstudio.readers.pytorch.child.loading import words_of
-from trtstudio.readers.pytorch.child.reading import ClassCounter, name_the_cpu, value_of, without_missing
+from trtstudio.readers.pytorch.child.reading import ClassCounter, name_the_cpu, saved_objects, value_of, without_missing
 from trtstudio.readers.pytorch.child.settings import restore_settings
 from trtstudio.readers.pytorch.child.stand_ins import Missing, TrainingLibrary, TrainingLibraryFinder, without_weights
 from trtstudio.readers.pytorch.child.statements import is_wanted, only_builds
@@ -41,6 +41,7 @@ class Definitions(contextlib.ExitStack):
         self._checkpoint = checkpoint or TrainingCheckpoint(frozenset())
         self.file, self.modules = file, list[types.ModuleType]()
         self.code, self._classes = list[tuple[ast.Module, dict[str, Any]]](), classes
+        self._saved: dict[types.ModuleType, set[tuple[str, str]]] = {}
         self.failures: list[BaseException] = []
         self._not_imported: list[tuple[dict[str, Any], str, ImportError]] = []  # each name, with its globals
         packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
@@ -107,6 +108,7 @@ class Definitions(contextlib.ExitStack):
         if not torch.cuda.is_available():
             name_the_cpu(tree)
         self.modules.append(module)
+        self._saved[module] = set(saved_objects(tree))
         self.code.append((tree, vars(module)))
         vars(module).update({AUTHORS: True, "len": _length, "open": self._open})
         self._run(tree.body, module)
@@ -133,7 +135,7 @@ class Definitions(contextlib.ExitStack):
                 elif is_wanted(statement, scope):
                     tree = ast.Module([without_missing(statement, scope)], [])
                     exec(compile(tree, module.__file__ or "", "exec"), scope)
-                    restore_settings(scope, self._checkpoint)
+                    restore_settings(scope, self._checkpoint, self._saved[module])
             except UserError:
                 raise
             except (Exception, SystemExit) as error:  # what only training needs may well be missing

@@ -14,12 +14,26 @@ from trtstudio.core.findings import Change
 
 Code: TypeAlias = Sequence[tuple[ast.Module, dict[str, Any]]]  # each file, with its globals
 _OF_CLASSES = re.compile(r"(?i)class|label|categor")
+_A_WHOLE_OBJECT = re.compile(r"(?:vars|dict|(?:\w+\.)?asdict)\((\w+)\)|(\w+)(?:\.__dict__)?")
 _A_GPU = re.compile(r"cuda(:\d+)?|mps")
 _ITS_TENSOR = re.compile(r"^torch\.cuda\.(\w+Tensor)$")
 
 
 def value_of(expression: ast.expr, scope: dict[str, Any]) -> Any:
     return eval(compile(ast.Expression(expression), "", "eval"), scope)
+
+
+def saved_objects(tree: ast.AST) -> Iterator[tuple[str, str]]:
+    """The key and the name in each entry such as `{"config": hyper}` or `dict(args=vars(flags))`."""
+    for node in ast.walk(tree):
+        entries: list[tuple[Any, ast.expr]] = []
+        if isinstance(node, ast.Dict):
+            entries = [(getattr(key, "value", None), it) for key, it in zip(node.keys, node.values, strict=True)]
+        elif isinstance(node, ast.Call) and getattr(node.func, "id", "") == "dict":
+            entries = [(it.arg, it.value) for it in node.keywords]
+        for key, value in entries:
+            if isinstance(key, str) and (whole := _A_WHOLE_OBJECT.fullmatch(ast.unparse(value))):
+                yield key, whole[1] or whole[2]
 
 
 def name_the_cpu(tree: ast.AST) -> None:
