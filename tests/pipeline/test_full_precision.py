@@ -51,22 +51,26 @@ def test_only_a_model_that_rounding_harms_is_built_at_full_precision(tmp_path, r
     assert engine.comparison.error < 1e-3
 
 
-@pytest.mark.parametrize(("fp16_error", "kept"), [(0.015, "fp16"), (0.5, "fp32")])
-def test_full_precision_is_built_only_once_fp16_has_lost(tmp_path, monkeypatch, fp16_error, kept):
+def gpu_that_is_off(monkeypatch, **shares):
+    """Stands in for a GPU that gets each kind of engine wrong by a share. Gives the kinds, as they come to be built."""
     built = []
 
     def measure(tuner, attempt, on_cpu=None):
-        """Stands in for a GPU whose rounding comes near the limit."""
         tuner.has_gpu = True
         built.append(kind := "full" if "full precision" in attempt.candidate.remark else attempt.candidate.precision)
-        with Model(tuner.folder, cpu=True, export_spec=tuner.export_spec) as model:
+        with Model(attempt.folder, cpu=True, export_spec=tuner.export_spec) as model:
             exact = model.run_from_start(tuner.samples)
-        scale = 1 + {"fp32": 0.015, "full": 0}.get(kind, fp16_error)
-        got = [{name: scale * array for name, array in run.items()} for run in exact]
+        got = [{name: (1 + shares[kind]) * array for name, array in run.items()} for run in exact]
         comparison = tuner.reference_outputs.compare(got, 2e-2, "GPU", on_gpu=True)
         return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
 
     monkeypatch.setattr(Tuner, "measure", measure)
+    return built
+
+
+@pytest.mark.parametrize(("fp16_error", "kept"), [(0.015, "fp16"), (0.5, "fp32")])
+def test_full_precision_is_built_only_once_fp16_has_lost(tmp_path, monkeypatch, fp16_error, kept):
+    built = gpu_that_is_off(monkeypatch, fp32=0.015, full=0, fp16=fp16_error)
     monkeypatch.setattr("trtstudio.tune.fp16._passes", lambda *_: False)
     engine = convert(models.classifier(), tmp_path, timing=False).manifest.results.engine
     assert (engine.precision, "full precision" in engine.remark) == (kept, kept == "fp32")
@@ -74,16 +78,7 @@ def test_full_precision_is_built_only_once_fp16_has_lost(tmp_path, monkeypatch, 
 
 
 def test_fp16_is_tried_where_the_gpu_gets_fp32_wrong_at_any_precision(tmp_path, monkeypatch):
-    def measure(tuner, attempt, on_cpu=None):
-        tuner.has_gpu = True
-        with Model(attempt.folder, cpu=True, export_spec=tuner.export_spec) as model:
-            got = model.run_from_start(tuner.samples)
-        if attempt.candidate.precision == "fp32":  # stands in for a faulty kernel
-            got = [{name: 1.2 * array for name, array in run.items()} for run in got]
-        comparison = tuner.reference_outputs.compare(got, 2e-2, "GPU", on_gpu=True)
-        return replace(attempt, candidate=replace(attempt.candidate, comparison=comparison))
-
-    monkeypatch.setattr(Tuner, "measure", measure)
+    gpu_that_is_off(monkeypatch, fp32=0.2, full=0.2, fp16=0)
     results = convert(models.classifier(), tmp_path, timing=False).manifest.results
     assert (results.engine.precision, results.verdict) == ("fp16", "verified")
     assert results.candidates[0].comparison.outcome == "failed"

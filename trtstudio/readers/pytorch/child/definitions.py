@@ -41,7 +41,7 @@ class Definitions(contextlib.ExitStack):
         self._checkpoint = checkpoint or TrainingCheckpoint(frozenset())
         self.file, self.modules = file, list[types.ModuleType]()
         self.code, self._classes = list[tuple[ast.Module, dict[str, Any]]](), classes
-        self._saved: dict[types.ModuleType, set[tuple[str, str]]] = {}
+        self._saved: dict[types.ModuleType, dict[str, str]] = {}
         self.failures: list[BaseException] = []
         self._not_imported: list[tuple[dict[str, Any], str, ImportError]] = []  # each name, with its globals
         packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
@@ -108,7 +108,7 @@ class Definitions(contextlib.ExitStack):
         if not torch.cuda.is_available():
             name_the_cpu(tree)
         self.modules.append(module)
-        self._saved[module] = set(saved_objects(tree))
+        self._saved[module] = saved_objects(tree)
         self.code.append((tree, vars(module)))
         vars(module).update({AUTHORS: True, "len": _length, "open": self._open})
         self._run(tree.body, module)

@@ -23,8 +23,9 @@ def value_of(expression: ast.expr, scope: dict[str, Any]) -> Any:
     return eval(compile(ast.Expression(expression), "", "eval"), scope)
 
 
-def saved_objects(tree: ast.AST) -> Iterator[tuple[str, str]]:
-    """The key and the name in each entry such as `{"config": hyper}` or `dict(args=vars(flags))`."""
+def saved_objects(tree: ast.AST) -> dict[str, str]:
+    """The name under each key, from entries such as `{"config": hyper}` or `dict(args=vars(flags))`."""
+    names: dict[str, set[str]] = {}
     for node in ast.walk(tree):
         entries: list[tuple[Any, ast.expr]] = []
         if isinstance(node, ast.Dict):
@@ -33,7 +34,8 @@ def saved_objects(tree: ast.AST) -> Iterator[tuple[str, str]]:
             entries = [(it.arg, it.value) for it in node.keywords]
         for key, value in entries:
             if isinstance(key, str) and (whole := _A_WHOLE_OBJECT.fullmatch(ast.unparse(value))):
-                yield key, whole[1] or whole[2]
+                names.setdefault(key, set()).add(whole[1] or whole[2])
+    return {key: own.pop() for key, own in names.items() if len(own) == 1}  # several may be those of several trainings
 
 
 def name_the_cpu(tree: ast.AST) -> None:

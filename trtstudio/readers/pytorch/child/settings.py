@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -45,7 +45,7 @@ def offered_settings(argument: str, checkpoint: TrainingCheckpoint, code: Code) 
     yield {"the checkpoint": HyperParameters(checkpoint.settings)} if checkpoint.settings else {}
 
 
-def restore_settings(scope: Mapping[str, Any], checkpoint: TrainingCheckpoint, saved: Set[tuple[str, str]]) -> None:
+def restore_settings(scope: Mapping[str, Any], checkpoint: TrainingCheckpoint, saved: Mapping[str, str]) -> None:
     """The file may have been edited since training. `saved` has the objects that it writes into a checkpoint.
 
     Of the others only one with a bare name counts, since `head_cfg` may be one part's alone.
@@ -55,9 +55,8 @@ def restore_settings(scope: Mapping[str, Any], checkpoint: TrainingCheckpoint, s
             if "." not in place or place.partition(".")[2] == name:  # Lightning notes an argument under its name
                 _overwrite(scope[name], noted)
     for place, noted in checkpoint.groups.items():
-        names = [name for key, name in saved if key == place]
-        if len(names) == 1 and names[0] in scope:  # several may be those of several trainings
-            _overwrite(scope[names[0]], noted)
+        if saved.get(place) in scope:
+            _overwrite(scope[saved[place]], noted)
 
 
 def _overwrite(settings: Any, noted: Mapping[str, Any]) -> None:
