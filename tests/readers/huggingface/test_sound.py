@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import soundfile
@@ -31,19 +33,31 @@ KINDS = {
     "Wav2Vec2ForCTC": (WAVEFORM, SMALL),
     "WhisperForConditionalGeneration": (("WhisperFeatureExtractor", {"chunk_length": 1}), WHISPER),
 }
+FORGETS_THE_MASK = """
+import transformers
+class OwnForAudioClassification(transformers.Wav2Vec2ForSequenceClassification):
+    def forward(self, input_values, attention_mask=None):
+        return super().forward(input_values)
+"""
 
 
-def prepared(folder, architecture, **options):
-    """The model, its export, and two short recordings and a whole one, as arrays and as files."""
-    extractor, settings = KINDS[architecture]
-    source, rng = save_model(folder / "m", architecture, extractor, **settings), np.random.default_rng(0)
+def recordings(folder):
+    """Two short ones and a whole one, as arrays and as files."""
+    rng = np.random.default_rng(0)
     clips = [0.1 + 0.3 * np.sin(np.arange(size) / pitch) * rng.random(size) for size, pitch in SOUNDS]
     for number, clip in enumerate(clips):
         soundfile.write(folder / f"{number}.wav", clip, 16000, "FLOAT")
+    return [clip.astype(np.float32) for clip in clips], sorted(folder.glob("*.wav"))
+
+
+def prepared(folder, architecture, **options):
+    """The model, its export, and the recordings."""
+    extractor, settings = KINDS[architecture]
+    source = save_model(folder / "m", architecture, extractor, **settings)
     inputs = (InputShape(None, (1, 16000)),) * (extractor is WAVEFORM)
     export = converted(source, folder, inputs=inputs, **options)
     assert not any(change.warning for change in export.manifest.results.changes)
-    return source, export, [clip.astype(np.float32) for clip in clips], sorted(folder.glob("*.wav"))
+    return source, export, *recordings(folder)
 
 
 @pytest.mark.parametrize("architecture", [name for name in KINDS if name.endswith("Classification")])
@@ -57,6 +71,18 @@ def test_a_recording_gets_the_answer_of_the_librarys_pipeline(tmp_path, architec
 def test_a_model_of_speech_gives_the_mean_of_its_frames(tmp_path, architecture):
     source, export, clips, files = prepared(tmp_path, architecture, task="embed")
     assert np.allclose(outputs_of(export, *files), [own.mean(0) for own in sound_states(source, clips)], atol=2e-3)
+
+
+def test_a_model_that_silence_would_mislead_gets_each_recording_at_its_own_length(tmp_path):
+    source = save_model(tmp_path / "m", "Wav2Vec2ForSequenceClassification", WAVEFORM, **SMALL)
+    (source / "modeling_own.py").write_text(FORGETS_THE_MASK)
+    config = json.loads((source / "config.json").read_text())
+    config["architectures"] = ["OwnForAudioClassification"]
+    config["auto_map"] = {"AutoModelForAudioClassification": "modeling_own.OwnForAudioClassification"}
+    (source / "config.json").write_text(json.dumps(config))
+    clips, files = recordings(tmp_path)
+    wanted = [own[0] for own in pipeline_answers("audio-classification", source, clips)]  # alone, no mask matters
+    assert_same_classes(table_of(converted(source, tmp_path, trust_code=True), *files), wanted, 1e-3)
 
 
 def test_another_kind_of_spectrogram_is_refused_with_the_reason(tmp_path):

@@ -29,6 +29,7 @@ class Silence:
         for kernel, stride in zip(config.conv_kernel[::-1], config.conv_stride[::-1], strict=True):
             self._span = (self._span - 1) * stride + kernel
         self._group = getattr(config, "squeeze_factor", 1)
+        self.shortest = self._span + (self._group - 1) * self.hop
         if self._group > 1:
             self._keep_to_whole_groups(encoder)
         for layer in _convolutions(encoder):
@@ -44,7 +45,7 @@ class Silence:
                 module._get_feature_vector_attention_mask = self._frames
 
     def mask_of(self, samples: Any) -> Any:
-        self._heard = heard_length(samples).clamp(min=self._span + (self._group - 1) * self.hop)
+        self._heard = heard_length(samples).clamp(min=self.shortest)
         return _first(self._heard, samples.shape[1]).to(samples.dtype)
 
     def _frame_count(self, after: Sequence[Any] = ()) -> Any:

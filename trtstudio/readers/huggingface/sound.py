@@ -15,16 +15,15 @@ from trtstudio.readers.huggingface.pretrained import Adapter, Pretrained, scores
 from trtstudio.readers.huggingface.silence import Silence, standardised
 from trtstudio.readers.huggingface.spectrograms import SPECTROGRAMS
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.spec import SizeRange, TensorSpec
 
 INPUT = "input_values"
 SECONDS = 10
 _WAVEFORM = "Wav2Vec2FeatureExtractor"
 _UNHEARD = Change("The silence that fills up a short recording plays no part in its answer.")
-_HEARD = Change(
-    "This model hears the silence that fills up a short recording, so its scores there differ from its library's. "
-    "Give the length that your recordings have (--input).",
-    warning=True,
+_UNFILLED = Change(
+    "Silence would change this model's answers, so a short recording runs at its own length, which is slower on a "
+    "GPU. Keep the input's length a range."
 )
 
 Ending = Callable[[Any, Any], Any]  # from the model's result, and the mask of its samples where it takes one
@@ -67,12 +66,13 @@ def _adapted(found: Pretrained, model: Any, ending: Ending, facts: ModelFacts) -
         samples = standardised(samples, mask, 1e-7) * mask if extractor.do_normalize else samples
         return ending(own(samples, attention_mask=mask.long()), mask)
 
-    module = Adapter(model, answer)
+    module, window = Adapter(model, answer), SECONDS * rate
+    may_fill = _ignores_silence(module, rate // 2, silence.hop)
     facts = replace(
         facts,
         inputs=(TensorSpec(INPUT, "float32", (None, None)),),
-        usual_shapes={INPUT: (1, SECONDS * rate)},
-        changes=(*facts.changes, _UNHEARD if _ignores_silence(module, rate // 2, silence.hop) else _HEARD),
+        usual_shapes={INPUT: (1, window if may_fill else SizeRange(silence.shortest, window, window))},
+        changes=(*facts.changes, _UNHEARD if may_fill else _UNFILLED),
     )
     return LoadedModel(module, facts, named_after=model)
 
