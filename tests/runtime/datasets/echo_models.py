@@ -46,6 +46,14 @@ def summing(folder, *shape):
     return _opened(folder, nodes, ports, (x,), (y,), batched=True, states=(State(state, after),))
 
 
+def averaging(folder, length):
+    """`x!` is the mean of each sample."""
+    axes = helper.make_node("Constant", [], ["axes"], value_ints=[1])
+    nodes = [axes, helper.make_node("ReduceMean", ["x", "axes"], ["x!"])]
+    x, y = TensorSpec("x", "float32", (BATCH, length)), TensorSpec("x!", "float32", (BATCH, 1))
+    return _opened(folder, nodes, [[("x", "float32")], [("x!", "float32")]], (x,), (y,), batched=True)
+
+
 def looking_up(folder):
     """`x!` is ten times an index from 0 to 2. Any other makes the model fail."""
     table = helper.make_node("Constant", [], ["table"], value_floats=[0.0, 10.0, 20.0])

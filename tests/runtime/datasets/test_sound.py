@@ -6,7 +6,7 @@ import pytest
 import soundfile
 import soxr
 
-from tests.runtime.datasets.echo_models import BATCH, Ran, echo, summing
+from tests.runtime.datasets.echo_models import BATCH, Ran, averaging, echo, summing
 from tests.runtime.special_models import planned
 from trtstudio.runtime.datasets import sound
 from trtstudio.runtime.model import Model
@@ -92,6 +92,12 @@ def test_a_free_length_takes_a_short_recording_whole(tmp_path, saved):
     model = echo(tmp_path, BATCH, SizeRange(100, 8000, 32000))
     assert np.array_equal(Ran(model, saved(tones(1.3)), sample_rate=RATE).given()[0], tones(1.3))
     assert Ran(model, saved(tones(3)), sample_rate=RATE).given().shape == (2, 32000)
+
+
+@pytest.mark.parametrize(("samples", "last"), [(2300, 0.5), (2050, 0.25), (3000, 0.5)])
+def test_no_silence_dilutes_the_last_window_of_a_model_that_takes_any_length(tmp_path, saved, samples, last):
+    ran = Ran(averaging(tmp_path, SizeRange(100, 1000, 1000)), saved(np.full(samples, 0.5), 1000), sample_rate=1000)
+    assert ran.places("time") == [0, 1, 2] and ran.given()[:, 0] == pytest.approx([0.5, 0.5, last])
 
 
 def test_a_stateful_model_hears_each_window_once_and_in_order(tmp_path, saved, monkeypatch):

@@ -15,7 +15,7 @@ from ..files import takes_any_file
 from ..libraries import import_library
 from ..prediction import Answered, InputFile, Prediction, Skipped
 from ..predictor import Predictor
-from ..spec import Array
+from ..spec import Array, ExportSpec
 from . import arrays
 from .base import Part
 from .recordings import Recording, open_recording
@@ -40,7 +40,8 @@ def parts(file: InputFile, predictor: Predictor) -> list[Part]:
     recording = open_recording(file.path)
     rate = model_rate(name, recording, waveform, predictor)
     hop = _hop(waveform, rate, predictor)
-    cutter = _Cutter(file, recording, waveform, chosen_channels(name, recording, waveform, predictor), rate, hop)
+    channels = chosen_channels(name, recording, waveform, predictor)
+    cutter = _Cutter(file, recording, waveform, channels, rate, hop, _pools(predictor.export_spec))
     if recording.rate != rate:
         predictor.remark(f"Recordings of {recording.rate} Hz are resampled to {rate} Hz.")
     # Whole windows only, so that the last part is the one that meets the end.
@@ -48,6 +49,11 @@ def parts(file: InputFile, predictor: Predictor) -> list[Part]:
     firsts = range(0, max(whole, 1), max(1, min(PART_WINDOWS, int(PART_SAMPLES / hop))))
     stops = [*firsts[1:], None]
     return [functools.partial(cutter.run, first, stop) for first, stop in zip(firsts, stops, strict=True)]
+
+
+def _pools(export_spec: ExportSpec) -> bool:
+    shapes = [spec.shape for spec in export_spec.outputs]
+    return all(own is not None and all(isinstance(size, int) for size in own[export_spec.batched :]) for own in shapes)
 
 
 def _hop(waveform: Waveform, rate: int, predictor: Predictor) -> float:
@@ -70,14 +76,16 @@ class _Cutter:
     channels: list[int]
     rate: int
     hop: float  # in samples; each window starts at the nearest whole one, so that none drifts
+    pools: bool  # whether the outputs' sizes are the same at any length
 
     def run(self, first: int, stop: int | None, predictor: Predictor) -> Iterator[list[Answered]]:
         size = max(1, min(_BATCH_WINDOWS, _BATCH_VALUES // self.waveform.length.max))
         damage: list[UserError] = []
         windows = itertools.islice(self._windows(first, damage), None if stop is None else stop - first)
         while batch := list(itertools.islice(windows, size)):
-            yield self._answers(predictor, first, np.stack(batch))
-            first += len(batch)
+            for _, alike in itertools.groupby(batch, len):
+                yield self._answers(predictor, first, stacked := np.stack(list(alike)))
+                first += len(stacked)
         if damage and first != stop:
             raise damage[0]
 
@@ -99,7 +107,7 @@ class _Cutter:
         return round(number * self.hop)
 
     def _windows(self, number: int, damage: list[UserError]) -> Iterator[Array]:
-        """From one window to the file's end, where the last is filled up with silence."""
+        """From one window to the file's end."""
         length = self.waveform.length.max
         source_start, offset = self._lead_in(self._start(number))
         held = np.zeros((0, self.waveform.channels), np.float32)  # the samples from `offset` on
@@ -119,8 +127,8 @@ class _Cutter:
         if number == 0 and not len(rest) and not damage:
             raise UserError(f"{self.file.path.name} holds no sound. Record it again.")
         if len(rest) and (number == 0 or self._start(number - 1) + length < end):
-            # A model that takes any length gets a short recording as it is.
-            padded = length if number else max(len(rest), self.waveform.length.min)
+            # Silence would dilute an answer about the whole window. Answers about each moment must keep one shape.
+            padded = length if number and not self.pools else max(len(rest), self.waveform.length.min)
             yield np.pad(rest, ((0, padded - len(rest)), (0, 0)))
 
     def _lead_in(self, start: int) -> tuple[int, int]:
