@@ -35,7 +35,7 @@ KINDS = {
 }
 FORGETS_THE_MASK = """
 import transformers
-class OwnForAudioClassification(transformers.Wav2Vec2ForSequenceClassification):
+class {}(transformers.Wav2Vec2ForSequenceClassification):
     def forward(self, input_values, attention_mask=None):
         return super().forward(input_values)
 """
@@ -73,16 +73,31 @@ def test_a_model_of_speech_gives_the_mean_of_its_frames(tmp_path, architecture):
     assert np.allclose(outputs_of(export, *files), [own.mean(0) for own in sound_states(source, clips)], atol=2e-3)
 
 
-def test_a_model_that_silence_would_mislead_gets_each_recording_at_its_own_length(tmp_path):
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", ["Wav2Vec2ForSequence", "SEWForSequence", "ASTForAudio", "WhisperForAudio"])
+def test_the_engine_gives_that_answer_too(tmp_path, family):
+    source, export, clips, files = prepared(tmp_path, f"{family}Classification")
+    wanted = [own[0] for own in pipeline_answers("audio-classification", source, clips)]
+    assert export.manifest.results.verdict == "verified"
+    assert_same_classes(table_of(export, *files, cpu=False), wanted, 5e-3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "cpu"), [("Audio", True), ("Sequence", True), pytest.param("Audio", False, marks=pytest.mark.gpu)]
+)
+def test_a_model_that_silence_would_mislead_gets_each_window_at_its_own_length(tmp_path, ending, cpu):
     source = save_model(tmp_path / "m", "Wav2Vec2ForSequenceClassification", WAVEFORM, **SMALL)
-    (source / "modeling_own.py").write_text(FORGETS_THE_MASK)
+    name = f"OwnFor{ending}Classification"
+    (source / "modeling_own.py").write_text(FORGETS_THE_MASK.format(name))
     config = json.loads((source / "config.json").read_text())
-    config["architectures"] = ["OwnForAudioClassification"]
-    config["auto_map"] = {"AutoModelForAudioClassification": "modeling_own.OwnForAudioClassification"}
+    config |= {"architectures": [name], "auto_map": {"AutoModelForAudioClassification": f"modeling_own.{name}"}}
     (source / "config.json").write_text(json.dumps(config))
     clips, files = recordings(tmp_path)
-    wanted = [own[0] for own in pipeline_answers("audio-classification", source, clips)]  # alone, no mask matters
-    assert_same_classes(table_of(converted(source, tmp_path, trust_code=True), *files), wanted, 1e-3)
+    windows = [np.tile(clips[2], 10), clips[0]]
+    soundfile.write(tmp_path / "long.wav", np.concatenate(windows), 16000, "FLOAT")
+    wanted = pipeline_answers("audio-classification", source, [*clips, *windows])  # alone, no mask matters
+    rows = table_of(converted(source, tmp_path, trust_code=True), *files, tmp_path / "long.wav", cpu=cpu)
+    assert_same_classes(rows, [own[0] for own in wanted], 1e-3 if cpu else 5e-3)
 
 
 def test_another_kind_of_spectrogram_is_refused_with_the_reason(tmp_path):

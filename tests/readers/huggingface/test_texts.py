@@ -120,10 +120,12 @@ def test_a_long_text_gets_the_librarys_sparse_attention(tmp_path, family, cpu):
     assert_same_classes(rows, wanted, 1e-4 if cpu else 5e-3)
 
 
-def test_a_model_that_padding_would_mislead_gets_each_text_at_its_own_length(tmp_path):
+@pytest.mark.parametrize("cpu", [True, pytest.param(False, marks=pytest.mark.gpu)])
+def test_a_model_that_padding_would_mislead_gets_each_text_at_its_own_length(tmp_path, cpu):
     source = save_model(tmp_path / "m", "NystromformerForSequenceClassification", id2label=NAMES)
     wanted = [own for (own,) in pipeline_answers("text-classification", source, TEXTS)]
-    assert_same_classes(table_of(converted(source, tmp_path), lines_file(tmp_path, TEXTS)), wanted)
+    rows = table_of(converted(source, tmp_path), lines_file(tmp_path, TEXTS), cpu=cpu)
+    assert_same_classes(rows, wanted, 1e-4 if cpu else 5e-3)
 
 
 @slow

@@ -12,6 +12,7 @@ class ModelKind(NamedTuple):
     ending: str  # a pattern
     auto_class: str  # that loads it, where transformers has no class of its name
     adapter: str  # "module:function" in this package: from a `Pretrained` to a `LoadedModel`
+    other_class: str = ""  # under which an author's own code may be listed
 
 
 EMBEDDER = ModelKind(r"Model|ForMaskedLM|ForPreTraining|ForMaskedImageModeling", "AutoModel", "adapters:embedder")
@@ -20,7 +21,12 @@ KINDS = (
     ModelKind(r"ForSemanticSegmentation", "AutoModelForSemanticSegmentation", "pictures:segmenter"),
     ModelKind(r"ForObjectDetection", "AutoModelForObjectDetection", "pictures:detector"),
     ModelKind(r"ForDepthEstimation", "AutoModelForDepthEstimation", "pictures:depth_estimator"),
-    ModelKind(r"ForSequenceClassification", "AutoModelForSequenceClassification", "adapters:sequence_classifier"),
+    ModelKind(
+        r"ForSequenceClassification",
+        "AutoModelForSequenceClassification",
+        "adapters:sequence_classifier",
+        "AutoModelForAudioClassification",
+    ),
     ModelKind(r"ForAudioClassification", "AutoModelForAudioClassification", "sound:classifier"),
     ModelKind(r"ForTokenClassification", "AutoModelForTokenClassification", "texts:word_classifier"),
     EMBEDDER,

@@ -117,6 +117,8 @@ def load(folder: HubFolder, kind: ModelKind, options: Options) -> Pretrained:
         own: Any = getattr(transformers, (config.get("architectures") or [""])[0], None)
         is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
         loader = own if is_model and (kind != EMBEDDER or own.__name__.endswith(_HAS_ENCODER)) else loader
+    elif kind.auto_class not in config["auto_map"] and kind.other_class in config["auto_map"]:
+        loader = getattr(transformers, kind.other_class)
     variant = re.search(r"\.(fp16|bf16)", folder.weights[0])
     model, found = loader.from_pretrained(
         folder.path,
