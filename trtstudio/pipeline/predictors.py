@@ -51,12 +51,17 @@ def open_predictor(
     """`inputs` prove an engine whose export holds none of its own."""
     with contextlib.ExitStack() as stack:
 
+        def checked(opening: contextlib.AbstractContextManager[Model]) -> Model:
+            model = stack.enter_context(opening)
+            model.check_new_sizes(folder)
+            return model
+
         def open_deep() -> Model:
             from trtstudio.pipeline.full_depth import open_at_full_depth, with_float_pixels
 
-            return stack.enter_context(open_at_full_depth(folder, with_float_pixels(export_spec), machine, cpu, inputs))
+            return checked(open_at_full_depth(folder, with_float_pixels(export_spec), machine, cpu, inputs))
 
-        model = stack.enter_context(open_model(folder, export_spec, machine, cpu, inputs))
+        model = checked(open_model(folder, export_spec, machine, cpu, inputs))
         predictor = Predictor(model, options, _tried_once(open_deep))
         try:
             yield predictor

@@ -45,8 +45,8 @@ class ExecutionSlot:
             context.set_tensor_address(binding.name, self._device[binding.name])
             if binding.sized_by_data:
                 context.set_output_allocator(binding.name, self._late_shapes)
-        self._inputs: Arrays = {}
-        self.outputs: Arrays = {}  # in pinned memory, at their present shapes
+        self.inputs: Arrays = {}  # in pinned memory, at their present shapes
+        self.outputs: Arrays = {}  # likewise
         self._large: Arrays = {}
         self._into: Arrays = {}
         self._replay: Callable[[], object] | None = None
@@ -54,14 +54,14 @@ class ExecutionSlot:
 
     def prepare(self, inputs: Arrays) -> Arrays:
         """Take on their shapes, and give the large outputs that `start` can download elsewhere."""
-        if not self._inputs or any(inputs[name].shape != view.shape for name, view in self._inputs.items()):
+        if not self.inputs or any(inputs[name].shape != view.shape for name, view in self.inputs.items()):
             self._reshape(inputs)
         return self._large
 
     def start(self, inputs: Arrays, into: Arrays | None = None) -> None:
         """Copy the inputs in and set the GPU going, without waiting for it. `into` is pinned memory for outputs."""
         self.prepare(inputs)
-        for name, view in self._inputs.items():
+        for name, view in self.inputs.items():
             if view.nbytes < LARGE_BYTES:
                 view[...] = inputs[name]
             else:
@@ -79,7 +79,7 @@ class ExecutionSlot:
 
     def send(self, name: str, values: Array) -> None:
         """Upload an input, or its first rows. Each piece leaves for the GPU as soon as it is copied."""
-        pinned = self._inputs[name].reshape(-1)[: values.size]
+        pinned = self.inputs[name].reshape(-1)[: values.size]
 
         def upload(piece: slice) -> None:
             self.stream.upload(self._device[name] + piece.start * pinned.itemsize, pinned[piece])
@@ -130,7 +130,7 @@ class ExecutionSlot:
                 raise gpu_error(" ".join(logged), "out of memory" in " ".join(logged).lower())
 
     def _copy_and_execute(self) -> None:
-        for name, view in self._inputs.items():
+        for name, view in self.inputs.items():
             if view.nbytes < LARGE_BYTES:
                 self.stream.upload(self._device[name], view)
         if self._runs_at_this_shape == 1:
@@ -147,7 +147,7 @@ class ExecutionSlot:
         return self._trt.flavour != "rtx" or bool(self.context.is_stream_capturable(self.stream.handle))
 
     def _reshape(self, inputs: Arrays) -> None:
-        self._inputs, self._replay, self._runs_at_this_shape = {}, None, 0
+        self.inputs, self._replay, self._runs_at_this_shape = {}, None, 0
         given = [binding for binding in self._bindings if binding.is_input]
         with self._trt.errors():
             fits = all(self.context.set_input_shape(binding.name, inputs[binding.name].shape) for binding in given)
@@ -163,7 +163,7 @@ class ExecutionSlot:
         }
         fixed = () if self.is_sized_by_data else self.outputs.items()
         self._large = {name: view for name, view in fixed if view.nbytes >= LARGE_BYTES}
-        self._inputs = {binding.name: self._view(binding, inputs[binding.name].shape) for binding in given}
+        self.inputs = {binding.name: self._view(binding, inputs[binding.name].shape) for binding in given}
 
     def _view(self, binding: IOBinding, shape: Any) -> Array:
         flat = self._pinned[binding.name][: binding.max_bytes // binding.dtype.itemsize * binding.dtype.itemsize].view(

@@ -19,9 +19,10 @@ from .detections import DetectorOutputs, final_boxes
 from .errors import UserError
 from .gpu_arrays import is_on_gpu
 from .manifest import needs_verifying, read_export_spec
-from .reference import require_same_answers
+from .reference import require_same_answers, standard_of
 from .runners.base import Runner, RunnerSettings
 from .runners.chain import ChainRunner
+from .runners.size_check import SizeCheck, has_ranges
 from .runners.tensorrt import EngineRunner
 from .spec import EVERY_CELL, Array, Arrays, Detector, ExportSpec
 from .tasks.segment import Segmentation
@@ -29,6 +30,8 @@ from .tasks.segment import Segmentation
 
 class ExportRunner(Runner):
     """All of Model that works on arrays."""
+
+    _size_checks: tuple[SizeCheck, ...] = ()
 
     def __init__(
         self,
@@ -63,6 +66,8 @@ class ExportRunner(Runner):
         try:
             if is_export and self.gpu and (builds_here or needs_verifying(self.folder, self.gpu.name)):
                 require_same_answers(self.folder, export_spec, self)
+            if is_export:
+                self.check_new_sizes(self.folder)
         except BaseException:
             self.close()
             raise
@@ -70,6 +75,19 @@ class ExportRunner(Runner):
     @property
     def gpu_bytes(self) -> int:
         return self.chain.gpu_bytes
+
+    @property
+    def cpu_stood_in(self) -> bool:
+        return any(check.has_stood_in for check in self._size_checks)
+
+    def check_new_sizes(self, export: Path) -> None:
+        """From now on. Whatever judges or times an engine must see it bare."""
+        for segment, runner in zip(self.export_spec.segments, self.chain.runners, strict=True):
+            if isinstance(runner, EngineRunner) and runner.trt.flavour == "rtx" and has_ranges(segment):
+                tolerance, stored = standard_of(export)
+                trusts_made_up = bool(stored) and not stored.get("of_built_graph")
+                runner.size_check = SizeCheck(self.folder, self.export_spec, segment, tolerance, trusts_made_up)
+                self._size_checks += (runner.size_check,)
 
     def run(self, inputs: Arrays) -> Arrays:
         """The outputs by name, in the source's order. More rows than one batch holds are run in turn and joined.
@@ -136,6 +154,7 @@ class ExportRunner(Runner):
         if self._resident:
             self._resident.close()
         self.engine = self._resident = None
+        self._size_checks = ()
         self.chain.close()
 
     def _is_usual(self, inputs: Arrays) -> bool:

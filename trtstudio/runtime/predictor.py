@@ -111,8 +111,13 @@ class Predictor:
 
     def arrays(self, inputs: Arrays) -> Arrays:
         """The outputs for any number of rows."""
+        outputs = self._run(batches.narrowed(batches.conform(inputs, self.export_spec), self.export_spec))
+        if self.model.cpu_stood_in:
+            self.remark("At some sizes the engine's answers differed from its graph's, so those ran on the CPU.")
+        return outputs
+
+    def _run(self, inputs: Arrays) -> Arrays:
         spec = self.export_spec
-        inputs = batches.narrowed(batches.conform(inputs, spec), spec)
         if not spec.batched or spec.states:
             with self._running:
                 return self.model.run(self._with_fixed(inputs))

@@ -14,6 +14,7 @@ from .building import HALVED_BYTES
 from .errors import UserError
 from .files import load_arrays, save_arrays
 from .manifest import REFERENCE, damaged, reading_manifest, segment_file
+from .migrations import Plain
 from .outcome import INT8_TOLERANCE, by_error_alone, engine_tolerance, within_noise
 from .runners.base import Runner
 from .spec import Array, Arrays, ExportSpec
@@ -68,23 +69,27 @@ def run_in_batches(
     return [(number, answer) for (number, _), answer in answers.items()]
 
 
+def standard_of(folder: Path) -> tuple[float, Plain]:
+    """The error that the engine is allowed, and what the manifest says of the stored answers."""
+    with reading_manifest(folder) as manifest:
+        results, stored = manifest["results"], manifest["stored"] or {}
+        tolerance = engine_tolerance(results["candidates"][results["chosen"]]["precision"])
+    return INT8_TOLERANCE if stored.get("by_error_alone") else tolerance, stored
+
+
 def require_same_answers(folder: Path, export_spec: ExportSpec, runner: Runner) -> None:
     """For an engine that is about to run on a kind of GPU that has not verified it."""
     inputs, expected = read_reference(folder)
-    with reading_manifest(folder) as manifest:
-        results, unprovable = manifest["results"], manifest["stored"].get("unprovable")
-        tolerance = engine_tolerance(results["candidates"][results["chosen"]]["precision"])
-        noise = manifest["stored"].get("noise", {})
-        if is_loose := manifest["stored"].get("by_error_alone"):
-            tolerance = INT8_TOLERANCE
+    tolerance, stored = standard_of(folder)
+    noise = stored.get("noise", {})
     task, got = task_for(export_spec.task), runner.run_from_start(inputs)
     errors = task.compare(expected, got, tolerance)
     if full := run_in_batches(runner, export_spec, inputs, got, batches.batch_range(export_spec).max):
         errors += task.compare([expected[number] for number, _ in full], [answer for _, answer in full], tolerance)
     runner.reset()
-    errors = [by_error_alone(error, tolerance) for error in errors] if is_loose else errors
+    errors = [by_error_alone(error, tolerance) for error in errors] if stored.get("by_error_alone") else errors
     errors = [within_noise(error, noise[error.name]) if error.name in noise else error for error in errors]
-    if not unprovable and any(error.outcome == "failed" for error in errors):
+    if not stored.get("unprovable") and any(error.outcome == "failed" for error in errors):
         raise UserError(
             f"On the {runner.device}, this engine's answers differ from the original's, so nothing was run. "
             f"Let TRT Studio put a more exact one in its place: trtstudio verify {folder}"

@@ -16,6 +16,7 @@ from .. import batches
 from ..errors import UserError
 from ..execution_slot import ExecutionSlot
 from ..gpu_arrays import GpuArray, adopted, is_on_gpu, layout_at
+from ..runners.size_check import SizeCheck
 from ..runners.tensorrt import EngineRunner
 from ..spec import Array, Arrays, ExportSpec
 from ..with_cuda_bindings import checked
@@ -116,6 +117,8 @@ class ResidentRunner:
                         slot.stream.wait()  # the batch before may still be leaving the pinned memory
                         slot.send(name, array if rows is None else array[start : start + rows])
                 launch()
+                if (check := self._engine.size_check) and not check.has_passed(slot.inputs):
+                    _correct(slot, check)
                 yield slot, start, rows
         finally:
             slot.stream.wait()
@@ -158,6 +161,15 @@ class ResidentRunner:
         layout = layout_at(memory.address, shape, dtype.str, None)
         weakref.finalize(layout, self._returned.append, memory).atexit = False
         return GpuArray(layout, self._device)
+
+
+def _correct(slot: ExecutionSlot, check: SizeCheck) -> None:
+    for name, view in slot.inputs.items():
+        slot.stream.download(view, slot.address(name))
+    slot.download()
+    for name, array in (check.correction(slot.inputs, slot.finish(borrow=True)) or {}).items():
+        slot.stream.upload(slot.address(name), array)
+        slot.stream.wait()
 
 
 @functools.lru_cache(maxsize=64)

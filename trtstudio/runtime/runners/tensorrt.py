@@ -24,6 +24,7 @@ from ..manifest import segment_file
 from ..spec import Array, Arrays, Segment
 from . import onnxruntime
 from .base import Runner, RunnerSettings
+from .size_check import SizeCheck
 
 # Two slots share the GPU and so end together, which leaves it idle while the host fills the next.
 SLOTS = 3
@@ -34,6 +35,7 @@ class EngineRunner(Runner):
 
     title = "TensorRT"
     gpu: Gpu
+    size_check: SizeCheck | None = None
 
     def __init__(
         self, engine: Path | bytes | memoryview, gpu: Gpu, flavour: Flavour = "rtx", memory_limit: int | None = None
@@ -79,7 +81,7 @@ class EngineRunner(Runner):
         if self._fixed_profiles or self._in_flight:
             self.slot = self._first_slot(self.profile_for(inputs))
         self._start(self.slot, inputs, borrow)
-        return self.finish(self.slot, borrow)
+        return self._checked(self.slot, borrow)
 
     def finish(self, slot: ExecutionSlot, borrow: bool) -> Arrays:
         """Its outputs, which are then those that `fetch` adds to."""
@@ -87,6 +89,10 @@ class EngineRunner(Runner):
         self._in_flight.discard(slot)
         self._finished = [slot]
         return slot.finish(borrow)
+
+    def _checked(self, slot: ExecutionSlot, borrow: bool) -> Arrays:
+        outputs = self.finish(slot, borrow)
+        return (self.size_check and self.size_check.correction(slot.inputs, outputs)) or outputs
 
     def run_in_halves(self, inputs: Arrays, borrow: bool = False) -> Arrays:
         """For rows that do not affect each other: one half is copied while the GPU works on the other."""
@@ -106,6 +112,8 @@ class EngineRunner(Runner):
         return {name: whole[name] if name in whole else np.concatenate([one[name], other[name]]) for name in one}
 
     def fetch(self, name: str, outputs: Arrays) -> Array:
+        if name in outputs:  # the CPU stood in
+            return outputs[name]
         parts = [slot.fetch(name) for slot in self._finished]
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
@@ -116,12 +124,12 @@ class EngineRunner(Runner):
             for inputs in batches:
                 profile = self.profile_for(inputs)
                 while (slot := self._idle_slot(profile, busy)) is None:
-                    yield self.finish(busy.pop(0), borrow)
+                    yield self._checked(busy.pop(0), borrow)
                 self._start(slot, inputs, borrow)
                 busy.append(slot)
                 self._in_flight.add(slot)
             while busy:
-                yield self.finish(busy.pop(0), borrow)
+                yield self._checked(busy.pop(0), borrow)
         finally:
             self._in_flight.difference_update(busy)
             for slot in busy if self._slots else ():
@@ -147,7 +155,7 @@ class EngineRunner(Runner):
             slot.stream.close()
             slot.context = None
         self._pools.clear()
-        self._config = self._cache = None
+        self._config = self._cache = self.size_check = None
         self.engine = None
 
     def profile_for(self, inputs: Arrays) -> int:
