@@ -7,6 +7,19 @@ from trtstudio.runtime.model import Model
 from trtstudio.runtime.tasks.resampling import classes_of, mask_frame, score_layers
 
 SAME_OBJECT = 1  # pixel
+TIE = 5e-4  # a GPU's rounding decides between two boxes whose scores are this close
+
+
+def is_tied(prediction, found):
+    scores = prediction.outputs["candidates"][0, :, 4 + found.class_id]
+    return np.count_nonzero(np.abs(scores - found.score) < TIE) > 1
+
+
+def shared_pixels(box, other):
+    """Those inside both. A mask ends at its box, so a hair's difference there adds or drops a whole row."""
+    left, top = np.ceil(np.maximum(box[:2], other[:2])).astype(int)
+    right, bottom = np.ceil(np.minimum(box[2:], other[2:])).astype(int)
+    return slice(top, bottom), slice(left, right)
 
 
 def gaps(export, pictures, recorded, cpu=True):
@@ -44,7 +57,8 @@ def gaps(export, pictures, recorded, cpu=True):
                 np.abs(rows[:, :4] - box).max(1) / pixel + np.abs(rows[:, -2:] - (it.score, it.class_id)).sum(1) * 10
             )
             found["objects"] += 1
-            if not unmatched or apart[at := min(unmatched, key=apart.__getitem__)] > SAME_OBJECT:
+            within = SAME_OBJECT if cpu or not is_tied(prediction, it) else SAME_OBJECT / 4
+            if not unmatched or apart[at := min(unmatched, key=apart.__getitem__)] > within:
                 found["alone"] += 1
                 continue
             unmatched.remove(at)
@@ -59,6 +73,8 @@ def gaps(export, pictures, recorded, cpu=True):
             if "masks" in own:
                 ours, wanted = np.zeros(prediction.size[::-1], bool), own["masks"][at] > 0
                 ours[it.mask.window] = it.mask.pixels
+                if not cpu:
+                    ours, wanted = (mask[shared_pixels(box, row[:4])] for mask in (ours, wanted))
                 note("mask", (ours & wanted).sum() / (ours | wanted).sum(), 1)
         found["alone"] += len(unmatched)
     return found
