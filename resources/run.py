@@ -2,7 +2,7 @@
 
 It needs Python 3.10 or later, the runtime/ folder beside it and: pip install numpy pillow cuda-bindings, with the
 TensorRT that manifest.json names. With classic TensorRT alone, as on a Jetson, the first run builds an engine, which
-takes minutes. --cpu runs the ONNX graph instead, and needs onnxruntime. Where a kind of file needs another
+takes minutes. --cpu runs the ONNX graph instead, and needs onnxruntime. Where a kind or size of input needs another
 library, it says which. A file that cannot be used is named, and the others are run.
 
 In your own program:
