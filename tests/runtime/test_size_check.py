@@ -1,5 +1,6 @@
 """An engine with a range of sizes answers rightly at each of them."""
 
+import contextlib
 import csv
 import sys
 
@@ -8,10 +9,14 @@ import pytest
 
 from tests import models
 from tests.pipeline.converting import answers, convert
+from tests.runtime import confused_gpu
 from trtstudio.core import jobs
 from trtstudio.core.options import InputShape
 from trtstudio.pipeline.dispatch import perform
+from trtstudio.runtime import flavours
 from trtstudio.runtime.errors import MachineError
+from trtstudio.runtime.gpu.resident import on_host
+from trtstudio.runtime.gpu_arrays import GpuArray, layout_at
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
 from trtstudio.runtime.runners.size_check import ROWS, SizeCheck
@@ -39,10 +44,14 @@ def right(inputs):
     return {"y": answers(GRAPH, **inputs)}
 
 
-@pytest.fixture(scope="module")
+def converted(folder, **options):
+    inputs = (InputShape("x", SHAPE),)
+    return convert(GRAPH, folder, inputs=inputs, task="regress", precision="fp32", timing=False, **options)
+
+
+@pytest.fixture
 def export(tmp_path_factory):
-    options = {"inputs": (InputShape("x", SHAPE),), "task": "regress", "precision": "fp32", "timing": False}
-    return convert(GRAPH, tmp_path_factory.mktemp("narrowing"), **options)
+    return converted(tmp_path_factory.mktemp("narrowing"))
 
 
 def check_of(export, trusts_made_up=True):
@@ -95,27 +104,69 @@ def assert_right(got, samples):
         assert np.abs(outputs - right(inputs)["y"]).max() < 0.01 * np.abs(right(inputs)["y"]).max()
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("route", ["run", "stream", "arrays on the GPU"])
-def test_the_engine_is_right_at_every_size(export, route):
+@pytest.fixture(params=["stand-in", pytest.param("GPU", marks=pytest.mark.gpu)])
+def is_confused(request, monkeypatch):
+    """Whether the engine is known to be wrong at those steps."""
+    if request.param == "GPU":
+        return flavours.installed_build("rtx")[1][:2] == (1, 6)
+    confused_gpu.install(monkeypatch, lambda inputs: inputs["x"].size // 16 in CONFUSED)
+    return True
+
+
+def through_gpu_memory(model, inputs):
+    stream = model.gpu.stream()
+    with contextlib.closing(stream):
+        stream.upload(address := stream.allocate(inputs["x"].nbytes), inputs["x"])
+        stream.wait()
+        return on_host(model.run({"x": GpuArray(layout_at(address, inputs["x"].shape, "<f4", None), 0)}))
+
+
+ROUTES = {
+    "run": lambda model, samples: map(model.run, samples),
+    "stream": Model.stream,
+    "arrays on the GPU": lambda model, samples: (through_gpu_memory(model, inputs) for inputs in samples),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_the_engine_is_right_at_every_size(export, route, is_confused):
     samples = [sequences(steps, seed=seed) for seed in range(ROWS + 2) for steps in (*CONFUSED, 73, 100)]
     with Model(export.folder) as model:
-        if route == "arrays on the GPU":
-            torch = pytest.importorskip("torch")
-            given = ({"x": torch.as_tensor(inputs["x"]).cuda()} for inputs in samples)
-            got = [torch.as_tensor(model.run(inputs)["y"], device="cuda").cpu().numpy() for inputs in given]
-        else:
-            got = [own["y"] for own in (map(model.run, samples) if route == "run" else model.stream(samples))]
-        assert_right(got, samples)
+        assert_right([outputs["y"] for outputs in ROUTES[route](model, samples)], samples)
         assert model.engine.size_check.has_passed(sequences(73))
-        assert model.cpu_stood_in or not model.engine.trt.api.__version__.startswith("1.6.")
+        assert model.cpu_stood_in or not is_confused
 
 
-@pytest.mark.gpu
-def test_so_is_the_table_of_a_run(export, tmp_path):
-    samples = {tmp_path / f"{steps:03}.npy": sequences(steps) for steps in (*CONFUSED, 90)}
+def saved(folder, lengths):
+    samples = {folder / f"{steps:03}.npy": sequences(steps) for steps in sorted(lengths)}
     for file, inputs in samples.items():
         np.save(file, inputs["x"][0])
-    perform(jobs.RunExport(export.folder, tuple(samples), destination=tmp_path / "results.csv"))
-    with (tmp_path / "results.csv").open(encoding="utf-8-sig") as table:
+    return samples
+
+
+def test_so_is_the_table_of_a_run(export, tmp_path, is_confused):
+    samples = saved(tmp_path, (*CONFUSED, 90))
+    perform(jobs.RunExport(export.folder, tuple(samples), destination=tmp_path / "results"))
+    with (tmp_path / "results/results.csv").open(encoding="utf-8-sig") as table:
         assert_right([np.array(row[-8:], float) for row in list(csv.reader(table))[1:]], samples.values())
+    assert "ran on the CPU" in (tmp_path / "results/run.json").read_text("utf-8") or not is_confused
+
+
+def test_a_sample_of_such_a_size_does_not_spoil_the_verdict(tmp_path, is_confused):
+    results = converted(tmp_path, samples=tuple(saved(tmp_path, (20, 40, 60, 74, 90)))).manifest.results
+    assert results.verdict == "verified"
+    assert "such sizes" in results.engine.comparison.remark or not is_confused
+
+
+@pytest.mark.parametrize(
+    "errs",
+    [
+        pytest.param(lambda x: np.array_equal(x, sequences(74)["x"]), id="one sample"),
+        pytest.param(lambda x: x.shape[1] in (60, 74), id="many sizes"),
+        pytest.param(lambda x: x.shape[1] == 100, id="the usual size"),
+    ],
+)
+def test_any_other_fault_still_does(tmp_path, monkeypatch, errs):
+    confused_gpu.install(monkeypatch, lambda inputs: errs(inputs["x"]))
+    export = converted(tmp_path, samples=tuple(saved(tmp_path, (20, 40, 60, 74, 100))), accept_mismatch=True)
+    assert export.manifest.results.verdict == "mismatch"

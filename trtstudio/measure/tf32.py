@@ -15,6 +15,7 @@ from trtstudio.ir.graph import Editor
 from trtstudio.ir.shapes import Shapes
 from trtstudio.measure.compare import ReferenceOutputs, in_batch_of, unproved
 from trtstudio.measure.devices import device_name
+from trtstudio.measure.faulty_sizes import cpu_answers
 from trtstudio.measure.rounding import PRODUCTS, run_rewritten
 from trtstudio.rewrite.full_precision import round_to_tf32
 from trtstudio.runtime.batches import batch_range
@@ -24,6 +25,7 @@ from trtstudio.runtime.spec import Arrays
 
 MARGIN = 3  # the GPU rounds and adds in its own way, so its error is only of the same order
 MAX_TOLERANCE = 0.1
+_AT_SOME_SIZES = "The engine is wrong at a few of the samples' sizes. Inputs of such sizes run on the CPU."
 _SHRINK = 1 - 0.72 * 2**-11  # many kernels cut an activation's bits off, which on average shrinks it this much
 
 
@@ -46,6 +48,10 @@ def compare_model(
 
     got, rows = model.run_from_start(inputs), batch_range(model.export_spec).max
     alone = judged(range(len(inputs)), got)
+    if alone.outcome == "failed" and (mended := cpu_answers(model, inputs, got, reference_outputs, tolerance)):
+        got = [mended.get(run, own) for run, own in enumerate(got)]
+        alone = judged(range(len(inputs)), got)
+        alone = replace(alone, remark=f"{_AT_SOME_SIZES} {alone.remark}".strip())
     if not (full_batch and model.gpu) or alone.outcome == "failed":
         return alone
     if not (answers := run_in_batches(model, model.export_spec, inputs, got, rows)):

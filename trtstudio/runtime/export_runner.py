@@ -22,7 +22,7 @@ from .manifest import needs_verifying, read_export_spec
 from .reference import require_same_answers, standard_of
 from .runners.base import Runner, RunnerSettings
 from .runners.chain import ChainRunner
-from .runners.size_check import SizeCheck, has_ranges
+from .runners.size_check import SizeCheck, needs_size_check
 from .runners.tensorrt import EngineRunner
 from .spec import EVERY_CELL, Array, Arrays, Detector, ExportSpec
 from .tasks.segment import Segmentation
@@ -83,7 +83,7 @@ class ExportRunner(Runner):
     def check_new_sizes(self, export: Path) -> None:
         """From now on. Whatever judges or times an engine must see it bare."""
         for segment, runner in zip(self.export_spec.segments, self.chain.runners, strict=True):
-            if isinstance(runner, EngineRunner) and runner.trt.flavour == "rtx" and has_ranges(segment):
+            if isinstance(runner, EngineRunner) and needs_size_check(runner.trt.flavour, segment):
                 tolerance, stored = standard_of(export)
                 trusts_made_up = bool(stored) and not stored.get("of_built_graph")
                 runner.size_check = SizeCheck(self.folder, self.export_spec, segment, tolerance, trusts_made_up)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..batches import batch_range, rows_in
+from ..flavours import Flavour
 from ..libraries import import_library
 from ..manifest import segment_file
 from ..outcome import by_error_alone
@@ -27,7 +28,11 @@ MARGIN = 2  # over the verdict's tolerance, since few rows give a column a small
 Shapes = tuple[tuple[int, ...], ...]
 
 
-def has_ranges(segment: Segment, from_axis: int = 0) -> bool:
+def needs_size_check(flavour: Flavour, segment: Segment) -> bool:
+    return flavour == "rtx" and _has_ranges(segment)
+
+
+def _has_ranges(segment: Segment, from_axis: int = 0) -> bool:
     return any(isinstance(size, SizeRange) for spec in segment.profile for size in (spec.shape or ())[from_axis:])
 
 
@@ -45,7 +50,7 @@ class SizeCheck:
         self._has_rows = is_whole and export_spec.batched and not (export_spec.states or export_spec.seeded)
         self._takes_fewer = self._has_rows and sizes.min == 1
         self._agreed: collections.Counter[Shapes] = collections.Counter()
-        if trusts_made_up or not has_ranges(segment, from_axis=self._has_rows):
+        if trusts_made_up or not _has_ranges(segment, from_axis=self._has_rows):
             self._agreed.update(dict.fromkeys(self._verified_shapes(export_spec), ROWS))
         self.has_stood_in = False
 
