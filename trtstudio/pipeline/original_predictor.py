@@ -24,6 +24,7 @@ class FrameworkFailed(Exception):
 
 class _OriginalAsExport(ExportRunner):
     _turn = threading.Lock()  # that for deep pictures shares the runner, and so the pipe to TensorFlow
+    cpu_stood_in = False
 
     def __init__(self, folder: Path, export_spec: ExportSpec, source: OriginalModel, runner: SourceRunner) -> None:
         self.folder, self.export_spec, self.title = folder, export_spec, runner.title

@@ -31,8 +31,6 @@ from .tasks.segment import Segmentation
 class ExportRunner(Runner):
     """All of Model that works on arrays."""
 
-    _size_checks: tuple[SizeCheck, ...] = ()
-
     def __init__(
         self,
         folder: str | Path,
@@ -78,7 +76,7 @@ class ExportRunner(Runner):
 
     @property
     def cpu_stood_in(self) -> bool:
-        return any(check.has_stood_in for check in self._size_checks)
+        return any(runner.cpu_stood_in for runner in self.chain.runners)
 
     def check_new_sizes(self, export: Path) -> None:
         """From now on. Whatever judges or times an engine must see it bare."""
@@ -87,7 +85,6 @@ class ExportRunner(Runner):
                 tolerance, stored = standard_of(export)
                 trusts_made_up = bool(stored) and not stored.get("of_built_graph")
                 runner.size_check = SizeCheck(self.folder, self.export_spec, segment, tolerance, trusts_made_up)
-                self._size_checks += (runner.size_check,)
 
     def run(self, inputs: Arrays) -> Arrays:
         """The outputs by name, in the source's order. More rows than one batch holds are run in turn and joined.
@@ -154,7 +151,6 @@ class ExportRunner(Runner):
         if self._resident:
             self._resident.close()
         self.engine = self._resident = None
-        self._size_checks = ()
         self.chain.close()
 
     def _is_usual(self, inputs: Arrays) -> bool:

@@ -26,6 +26,11 @@ class Runner(ABC):
         return 0
 
     @property
+    def cpu_stood_in(self) -> bool:
+        """For an engine, at a size where that was wrong."""
+        return False
+
+    @property
     def device(self) -> str:
         return self.gpu.name if self.gpu else "CPU"
 

@@ -76,6 +76,10 @@ class EngineRunner(Runner):
     def gpu_bytes(self) -> int:
         return self._reserved_bytes
 
+    @property
+    def cpu_stood_in(self) -> bool:
+        return bool(self.size_check and self.size_check.has_stood_in)
+
     def run(self, inputs: Arrays, borrow: bool = False) -> Arrays:
         """With `borrow`, the outputs are not copied, and hold only until the next batch is asked for."""
         if self._fixed_profiles or self._in_flight:
