@@ -158,6 +158,16 @@ def test_a_sample_of_such_a_size_does_not_spoil_the_verdict(tmp_path, is_confuse
     assert "such sizes" in results.engine.comparison.remark or not is_confused
 
 
+@pytest.mark.parametrize("how", ["kept in the export", "given to verify"])
+def test_the_usual_size_is_checked_where_the_verdict_rests_on_samples_of_other_sizes(tmp_path, monkeypatch, how):
+    samples = tuple(saved(tmp_path, (20, 40, 60)))
+    export = converted(tmp_path, samples=samples, keep_samples=how == "kept in the export")
+    confused_gpu.install(monkeypatch, lambda inputs: inputs["x"].shape[1] == 100)
+    assert perform(jobs.Verify(export.folder, samples=samples)).manifest.results.verdict == "verified"
+    with Model(export.folder) as model:
+        assert_right([model.run(sequences(100))["y"]], [sequences(100)])
+
+
 @pytest.mark.parametrize(
     "errs",
     [

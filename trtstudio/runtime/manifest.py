@@ -101,6 +101,13 @@ def needs_verifying(folder: Path, gpu: str) -> bool:
         return not accepted and gpu not in manifest["verified_on"]
 
 
+def rests_on_made_up(folder: Path) -> bool:
+    """Whether the verdict holds the made-up inputs to the original. A user's samples may have had other sizes."""
+    with reading_manifest(folder) as manifest:
+        stored, is_made_up = manifest["stored"], manifest["results"]["reference"]["sample_kind"] == "generated"
+        return is_made_up and bool(stored) and not stored.get("of_built_graph")
+
+
 def segment_file(folder: Path, name: str) -> Path:
     """One of an export's files, as it was written. A folder in which engines are still being built has no manifest."""
     if not (folder / name).is_file():

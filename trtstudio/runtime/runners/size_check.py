@@ -1,7 +1,7 @@
 """Holds an engine to its own graph on the CPU, at sizes that it was not verified at.
 
 At scattered sizes inside a range, TensorRT-RTX runs one matrix product with the widths of another. It does so at every
-run of that size, and no setting prevents it.
+run of that size, and no setting is known to prevent it.
 """
 
 from __future__ import annotations
