@@ -15,11 +15,10 @@ def is_tied(prediction, found):
     return np.count_nonzero(np.abs(scores - found.score) < TIE) > 1
 
 
-def shared_pixels(box, other):
-    """Those inside both. A mask ends at its box, so a hair's difference there adds or drops a whole row."""
-    left, top = np.ceil(np.maximum(box[:2], other[:2])).astype(int)
-    right, bottom = np.ceil(np.minimum(box[2:], other[2:])).astype(int)
-    return slice(top, bottom), slice(left, right)
+def pixels_inside(box, shape):
+    inside, (left, top, right, bottom) = np.zeros(shape, bool), np.ceil(box).astype(int)
+    inside[top:bottom, left:right] = True
+    return inside
 
 
 def gaps(export, pictures, recorded, cpu=True):
@@ -73,8 +72,9 @@ def gaps(export, pictures, recorded, cpu=True):
             if "masks" in own:
                 ours, wanted = np.zeros(prediction.size[::-1], bool), own["masks"][at] > 0
                 ours[it.mask.window] = it.mask.pixels
-                if not cpu:
-                    ours, wanted = (mask[shared_pixels(box, row[:4])] for mask in (ours, wanted))
+                if not cpu:  # a mask ends at its box, so a hair's difference there adds or drops a whole row
+                    alike = pixels_inside(box, ours.shape) == pixels_inside(row[:4], ours.shape)
+                    ours, wanted = ours[alike], wanted[alike]
                 note("mask", (ours & wanted).sum() / (ours | wanted).sum(), 1)
         found["alone"] += len(unmatched)
     return found
