@@ -82,12 +82,23 @@ def test_a_size_is_trusted_after_enough_right_rows_in_a_row(export):
     assert check.has_passed(inputs) and not check.has_passed(sequences(50, 2))
 
 
-def test_one_row_of_many_values_settles_it(tmp_path, monkeypatch):
+@pytest.fixture
+def negating(tmp_path):
     graph = models.graph_of([TensorSpec("x", "float32", (None, None, 16))], lambda add, _, x: {"y": add("n", "Neg", x)})
-    check, ran, run = check_of(convert(graph, tmp_path, inputs=(InputShape("x", SHAPE),))), [], OnnxRunner.run
+    return convert(graph, tmp_path, inputs=(InputShape("x", SHAPE),))
+
+
+def test_one_row_of_many_values_settles_it(negating, monkeypatch):
+    check, ran, run = check_of(negating), [], OnnxRunner.run
     monkeypatch.setattr(OnnxRunner, "run", lambda self, inputs: ran.append(len(inputs["x"])) or run(self, inputs))
     inputs = sequences(50, 4)
     assert [check.correction(inputs, {"y": -inputs["x"]}) for _ in range(3)] == [None] * 3 and ran == [1]
+
+
+def test_a_first_row_that_is_right_hides_no_others(negating):
+    inputs = sequences(50, 4)
+    outputs = {"y": np.concatenate([-inputs["x"][:1], inputs["x"][1:]])}
+    assert np.array_equal(check_of(negating).correction(inputs, outputs)["y"], -inputs["x"])
 
 
 def test_without_onnx_runtime_a_new_size_is_refused_with_the_remedy(export, monkeypatch):

@@ -64,7 +64,8 @@ class SizeCheck:
         shapes, rows = self._shapes(inputs), rows_in(inputs) if self._has_rows else 1
         is_telling = sum(outputs[name].size for name in self._compared) >= rows * TELLING_VALUES
         tried = min(rows, 1 if is_telling else ROWS) if self._takes_fewer else rows
-        part = slice(tried) if tried < rows else ...
+        # The last rows, since a product of the wrong width may leave the first in its place.
+        part = slice(-tried, None) if tried < rows else ...
         wanted = self._graph.run({name: array[part] for name, array in inputs.items()})
         errors = self._task.compare(
             [{name: wanted[name] for name in self._compared}],
