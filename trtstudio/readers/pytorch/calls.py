@@ -9,7 +9,8 @@ from typing import ClassVar
 from trtstudio.core.graph import SourceNode
 from trtstudio.ir.lowered import FrameworkName, OriginalRunner
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, ModelFacts, StampedLoader
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.errors import CpuRunFailed
+from trtstudio.runtime.spec import Arrays, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,15 @@ def export(recipe: StampedLoader, request: ExportRequest, path: Path) -> Exporte
     from trtstudio.readers.pytorch.child import exporting, loading
 
     return exporting.export(loading.loaded(recipe), request, path)
+
+
+def answer(original: PyTorchOriginal) -> tuple[Arrays, Arrays] | None:
+    """Inputs of the usual sizes, and what the model gives for them. None where it does not run at those sizes."""
+    from trtstudio.readers.pytorch.child.loading import loaded, uneven_examples
+
+    tensors = uneven_examples(loaded(original.recipe), original.inputs)
+    inputs = {spec.name: tensor.numpy() for spec, tensor in zip(original.inputs, tensors, strict=True)}
+    try:
+        return inputs, original.open().run(inputs)
+    except CpuRunFailed:
+        return None

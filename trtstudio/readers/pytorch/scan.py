@@ -24,6 +24,7 @@ from trtstudio.readers.inputs import given_shapes, is_open, known_sizes, require
 from trtstudio.readers.onnx.model import OnnxScan
 from trtstudio.readers.pytorch import calls
 from trtstudio.readers.pytorch.calls import PyTorchOriginal
+from trtstudio.readers.pytorch.free_sizes import holding_export
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, Loader, StampedLoader
 from trtstudio.runtime.spec import ImagePreprocessing, SizeRange, TensorSpec
 
@@ -101,9 +102,15 @@ class PyTorchScan:
         except UserError:
             if one == self._inputs:
                 raise
-        if any(isinstance(spec.shape[0], SizeRange) for spec in self._inputs if spec.shape):
+        asked = self._inputs
+        self._inputs = tuple(
+            replace(it, shape=(it.opt_shape[0], *it.shape[1:])) if it.shape and it.name in batched else it
+            for it in asked
+        )
+        inspection = self._read(self._inputs, set())  # which raises where the fault is not the batch's
+        if self._inputs != asked:
             raise UserError("The model's code fixes the size of the batch, so it cannot be a range. Give one number.")
-        return self._read(self._inputs, set())
+        return inspection
 
     def _follows_batch(self, inspection: Inspection) -> bool:
         firsts = {spec.shape[0] for spec in inspection.inputs if spec.shape}
@@ -117,11 +124,12 @@ class PyTorchScan:
             )
             for spec in traced
         }  # fmt: skip
-        self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free))))
+        any_size = not (self.facts.text and self.facts.text.pads)  # or else it has a few lengths, each of them verified
+        self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free), any_size)))
         ends = self._options.outputs
         self._ends_early = bool(self._export.problems and ends and self._export.layers.keys() >= set(ends))
         if self._ends_early:
-            self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free, ends))))
+            self._export, path, _ = _export(pickle.dumps((self._recipe, ExportRequest(traced, free, ends), any_size)))
         if self._export.problems:
             graph = self._graph(list(self._export.layers.values()))
             return Inspection(self._files, graph, self._inputs, problems=self._export.problems)
@@ -221,8 +229,11 @@ def _export(request: bytes) -> tuple[Exported, Path, object]:
     emit(Progress(None, "Following its layers"))
     folder = tempfile.TemporaryDirectory()
     path = Path(folder.name, "model.onnx")
-    recipe, wanted = pickle.loads(request)
-    return pytorch_sidecar().call(calls.export, recipe, wanted, path), path, folder
+    recipe, wanted, any_size = pickle.loads(request)
+    exported = pytorch_sidecar().call(calls.export, recipe, wanted, path)
+    if any_size:
+        exported, path = holding_export(recipe, wanted, exported, path)
+    return exported, path, folder
 
 
 @functools.lru_cache(maxsize=4)

@@ -13,55 +13,6 @@ import torch
 from torch.nn import functional
 
 
-def _adaptive(pool: Callable[[Any, Any], Any], rank: int) -> Callable[..., Any]:
-    """Windows of unequal widths are gathered at one width, with their last value repeated."""
-
-    def pooled(input: Any, output_size: Any, return_indices: bool = False) -> Any:
-        sizes = output_size if isinstance(output_size, list | tuple) else [output_size] * rank
-        axes = {axis: size for axis, size in enumerate(sizes, input.dim() - rank) if size is not None}
-        if return_indices or (len(axes) == rank and all(input.shape[axis] % axes[axis] == 0 for axis in axes)):
-            return None
-        for axis, size in axes.items():
-            rows, length = input.transpose(axis, -1), input.shape[axis]
-            edges = torch.arange(size)[:, None] * length
-            places, ends = edges // size + torch.arange(length // size + 2), (edges + length + size - 1) // size
-            input = pool(rows[..., torch.minimum(places, ends - 1)], (places < ends).to(input.dtype)).transpose(
-                axis, -1
-            )
-        return input
-
-    return pooled
-
-
-def _means(windows: Any, counted: Any) -> Any:
-    return (windows * (counted / counted.sum(1, keepdim=True))).sum(-1)
-
-
-def _maxima(windows: Any, _: Any) -> Any:
-    return windows.amax(-1)
-
-
-def _summing(rank: int) -> Callable[..., Any]:
-    """The exporter takes no notice of a divisor."""
-
-    def pooled(
-        input: Any,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Any:
-        if not divisor_override or ceil_mode:
-            return None
-        window = torch.Size(kernel_size).numel() if isinstance(kernel_size, list | tuple) else kernel_size**rank
-        means = getattr(functional, f"avg_pool{rank}d")(input, kernel_size, stride or kernel_size, padding)
-        return means * (window / divisor_override)
-
-    return pooled
-
-
 def _kthvalue(input: Any, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
     found = (own.select(dim, -1) for own in input.topk(k, dim, largest=False))
     return torch.return_types.kthvalue([own.unsqueeze(dim) if keepdim else own for own in found])
@@ -204,9 +155,6 @@ def _deform_conv2d(input: Any, weight: Any, offset: Any, mask: Any, bias: Any, *
 
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
-    **{f"adaptive_avg_pool{rank}d": _adaptive(_means, rank) for rank in (1, 2, 3)},
-    **{f"adaptive_max_pool{rank}d": _adaptive(_maxima, rank) for rank in (1, 2, 3)},
-    **{f"avg_pool{rank}d": _summing(rank) for rank in (2, 3)},
     "cdist": _cdist,
     "copysign": _copysign,
     "deform_conv2d": _deform_conv2d,

@@ -20,7 +20,7 @@ from trtstudio.core.graph import shortened
 from trtstudio.readers.base import require_weights_within_limit
 from trtstudio.readers.pytorch.child.guard import audit
 from trtstudio.readers.pytorch.loader import LoadedModel, StampedLoader
-from trtstudio.runtime.spec import TensorSpec
+from trtstudio.runtime.spec import SizeRange, TensorSpec
 
 WAS_TRAINING = Change("The model was saved in training mode. It is converted in evaluation mode, as after eval().")
 _kept: list[tuple[StampedLoader, LoadedModel]] = []
@@ -106,3 +106,17 @@ def examples(model: LoadedModel, inputs: Sequence[TensorSpec]) -> tuple[Any, ...
         if "mask" in spec.name and len(spec.opt_shape) > 1 and spec.opt_shape[-1] > 1:
             made[-1][..., -1] = 0
     return tuple(made)
+
+
+def uneven_examples(model: LoadedModel, inputs: Sequence[TensorSpec]) -> tuple[Any, ...]:
+    """They rise along each free axis, and its last step stands out. Even noise would not show a step that is lost."""
+    made = examples(model, inputs)
+    for tensor, spec in zip(made, inputs, strict=True):
+        for axis, size in enumerate(spec.shape or ()):
+            if isinstance(size, SizeRange) and size.opt > 1:
+                steps = tensor.transpose(axis, -1)
+                if tensor.is_floating_point():
+                    steps[..., :-1] *= torch.linspace(0.3, 0.6, size.opt - 1)
+                else:
+                    steps[..., -1] = 0
+    return made
