@@ -17,6 +17,7 @@ from trtstudio.runtime import flavours
 from trtstudio.runtime.errors import MachineError
 from trtstudio.runtime.gpu.resident import on_host
 from trtstudio.runtime.gpu_arrays import GpuArray, layout_at
+from trtstudio.runtime.manifest import passed_made_up
 from trtstudio.runtime.model import Model
 from trtstudio.runtime.runners.onnxruntime import OnnxRunner
 from trtstudio.runtime.runners.size_check import ROWS, SizeCheck
@@ -177,6 +178,16 @@ def test_the_usual_size_is_checked_where_the_verdict_rests_on_samples_of_other_s
     assert perform(jobs.Verify(export.folder, samples=samples)).manifest.results.verdict == "verified"
     with Model(export.folder) as model:
         assert_right([model.run(sequences(100))["y"]], [sequences(100)])
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_made_up_inputs_that_passed_beside_the_samples_spare_the_usual_size_its_check(tmp_path, monkeypatch, is_right):
+    confused_gpu.install(monkeypatch, lambda inputs: inputs["x"].shape[1] == 100 and not is_right)
+    export = converted(tmp_path, samples=tuple(saved(tmp_path, (20, 40, 60))))
+    with Model(export.folder) as model:
+        assert model.engine.size_check.has_passed(sequences(100)) == is_right
+        assert_right([model.run(sequences(100))["y"]], [sequences(100)])
+    assert not passed_made_up(export.folder, "another GPU")
 
 
 @pytest.mark.parametrize(

@@ -241,6 +241,7 @@ class StoredReference:
     unprovable: str = ""  # why no difference can count as a mismatch
     by_error_alone: bool = False  # for an engine within the budget, whose close answers may go either way
     noise: dict[str, float] = field(default_factory=dict)  # by output: what a quantised original's rounding explains
+    passed_on: str = ""  # the GPU on which this engine passed them too, where the verdict rests on the user's samples
 
 
 @dataclass(frozen=True)

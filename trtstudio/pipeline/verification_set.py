@@ -141,7 +141,7 @@ def synthetic_set(
             return test_set
         with open_model(folder, export_spec, machine or Machine(), cpu=machine is None) as model:
             if engine.precision != "int8" and test_set.compare(model, engine.precision).outcome != "failed":
-                return test_set
+                return replace(test_set, stored=replace(test_set.stored, passed_on=model.gpu.name if model.gpu else ""))
             # It is right on real data, which INT8 is calibrated for. Inputs unlike those must not overturn that.
             name = f"the engine on the {model.gpu.name}" if model.gpu else "the ONNX graph that was built"
             expected = model.run_from_start(samples.batches)

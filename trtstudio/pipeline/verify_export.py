@@ -220,6 +220,7 @@ def _with_engines_of(export: Export, model: Model) -> Export:
         export_spec=replace(manifest.export_spec, flavour=built.flavour, built_for=built.built_for, segments=segments),
         versions=versions | {tensorrt: version},
         verified_on=(),
+        stored=manifest.stored and replace(manifest.stored, passed_on=""),
         results=results.with_engine(replace(results.engine, engine_bytes=size)),
     )
 

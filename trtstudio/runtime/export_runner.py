@@ -18,7 +18,7 @@ from .cuda import open_gpu
 from .detections import DetectorOutputs, final_boxes
 from .errors import UserError
 from .gpu_arrays import is_on_gpu
-from .manifest import needs_verifying, read_export_spec, rests_on_made_up
+from .manifest import needs_verifying, passed_made_up, read_export_spec
 from .reference import require_same_answers, standard_of
 from .runners.base import Runner, RunnerSettings
 from .runners.chain import ChainRunner
@@ -82,7 +82,7 @@ class ExportRunner(Runner):
         """From now on. Whatever judges or times an engine must see it bare."""
         for segment, runner in zip(self.export_spec.segments, self.chain.runners, strict=True):
             if isinstance(runner, EngineRunner) and needs_size_check(runner.trt.flavour, segment):
-                (tolerance, _), trusts_made_up = standard_of(export), rests_on_made_up(export)
+                (tolerance, _), trusts_made_up = standard_of(export), passed_made_up(export, runner.gpu.name)
                 runner.size_check = SizeCheck(self.folder, self.export_spec, segment, tolerance, trusts_made_up)
 
     def run(self, inputs: Arrays) -> Arrays:

@@ -101,11 +101,11 @@ def needs_verifying(folder: Path, gpu: str) -> bool:
         return not accepted and gpu not in manifest["verified_on"]
 
 
-def rests_on_made_up(folder: Path) -> bool:
-    """Whether the verdict holds the made-up inputs to the original. A user's samples may have had other sizes."""
+def passed_made_up(folder: Path, gpu: str) -> bool:
+    """Whether the engine was held to the original on the made-up inputs. A user's samples may have had other sizes."""
     with reading_manifest(folder) as manifest:
         stored, is_made_up = manifest["stored"], manifest["results"]["reference"]["sample_kind"] == "generated"
-        return is_made_up and bool(stored) and not stored.get("of_built_graph")
+        return bool(stored) and not stored.get("of_built_graph") and (is_made_up or stored.get("passed_on") == gpu)
 
 
 def segment_file(folder: Path, name: str) -> Path:
