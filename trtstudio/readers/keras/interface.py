@@ -15,8 +15,8 @@ from trtstudio.readers.inputs import given_shapes, settle
 from trtstudio.readers.keras.architecture import Layer, declared_shape
 from trtstudio.readers.keras.failures import FAILURES, damaged
 from trtstudio.readers.keras.operations.static_values import dtype_of
+from trtstudio.readers.keras.tensors.dims import from_size
 from trtstudio.readers.keras.tensors.emit import claim
-from trtstudio.readers.keras.tensors.nodes import from_size
 from trtstudio.readers.keras.tensors.shaping import broadcast
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift, placeholder
 from trtstudio.readers.keras.trace import LayerOutput, Trace
@@ -63,7 +63,7 @@ class KerasInterface:
 
 def _fed(spec: TensorSpec, shape: Sequence[Any], node: str) -> Tensor:
     try:
-        x = placeholder([from_size(size) for size in shape], spec.dtype, name=spec.name)
+        x = placeholder([from_size(size, axis) for axis, size in enumerate(shape)], spec.dtype, name=spec.name)
     except FAILURES as failure:
         raise UserError(f"The input '{spec.name}' cannot be {shape_text(tuple(shape))}: {failure}") from None
     held = x.to("float32" if spec.dtype == "uint8" else dtype_of(spec.dtype))

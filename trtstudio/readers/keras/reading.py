@@ -27,7 +27,8 @@ from trtstudio.readers.keras.questions import DROPOUT, QUESTIONS, own_name_quest
 from trtstudio.readers.keras.serial import leaves
 from trtstudio.readers.keras.shared import SHARED, recognise
 from trtstudio.readers.keras.sizes import Form, Shapes
-from trtstudio.readers.keras.tensors.nodes import ancestors, from_size
+from trtstudio.readers.keras.tensors.dims import from_size
+from trtstudio.readers.keras.tensors.nodes import ancestors
 from trtstudio.readers.keras.tensors.tensor import Tensor, agreed_shape, lift, placeholder
 from trtstudio.readers.keras.trace import LayerOutput, Step, Trace
 from trtstudio.runtime.spec import TensorSpec

@@ -18,6 +18,7 @@ import numpy as np
 from trtstudio.core.errors import UserError
 from trtstudio.core.events import Progress, emit
 from trtstudio.core.graph import shape_text
+from trtstudio.readers.between import OFFSETS, sizes_between
 from trtstudio.readers.frameworks import pytorch_sidecar
 from trtstudio.readers.pytorch import calls
 from trtstudio.readers.pytorch.loader import Exported, ExportRequest, StampedLoader
@@ -30,28 +31,19 @@ Miss: TypeAlias = Literal["fails", "differs"]
 
 TOLERANCE = 1e-3
 MOST_TRACES = 3
-ROUND = 32  # few networks halve a picture more than five times
-# From a round size, for alternate axes. The first two leave a remainder at every halving, rounded down or up.
-OFFSETS = ((-1, -1), (1, 1), (2, -6), (-4, 12), (8, -8), (-16, 16), (32, 32))
 
 
 def probes(inputs: Probe) -> list[Probe]:
     """Sizes in between, and then the ends of the ranges."""
 
-    def near(size: SizeRange, offset: int) -> int:
-        step = min(ROUND, 1 << (max(size.opt, 1).bit_length() - 1))
-        sizes = (size.opt // step * step + own for own in (offset, offset + step, offset - step, -offset))
-        return next((own for own in sizes if size.min <= own <= size.max), size.opt)
-
-    def moved(spec: TensorSpec, way: tuple[int, int] | str) -> TensorSpec:
-        shape, offsets = list(spec.shape or ()), itertools.cycle(way if isinstance(way, tuple) else ())
+    def moved(spec: TensorSpec, point: int) -> TensorSpec:
+        shape, axes = list(spec.shape or ()), itertools.count()  # a mask may lack its picture's axis of channels
         for axis, size in enumerate(shape):
             if isinstance(size, SizeRange):
-                opt = getattr(size, way) if isinstance(way, str) else near(size, next(offsets))
-                shape[axis] = replace(size, opt=opt)
+                shape[axis] = replace(size, opt=(*sizes_between(size, next(axes)), size.min, size.max)[point])
         return replace(spec, shape=tuple(shape))
 
-    found = (tuple(moved(spec, way) for spec in inputs) for way in (*OFFSETS, "min", "max"))
+    found = (tuple(moved(spec, point) for spec in inputs) for point in range(len(OFFSETS) + 2))
     return [probe for probe in dict.fromkeys(found) if probe != inputs]
 
 

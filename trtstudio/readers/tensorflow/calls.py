@@ -7,7 +7,9 @@ from typing import Any
 
 from trtstudio.runtime.spec import Array
 
-Shapes = tuple[tuple[int, ...], ...]  # of one tensor, at each size of the model's inputs
+Shapes = tuple[
+    tuple[int, ...], ...
+]  # of one tensor, at the least, usual and most of the model's inputs, then any others
 
 
 @dataclass(frozen=True)

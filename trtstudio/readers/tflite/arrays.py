@@ -11,7 +11,8 @@ import numpy as np
 from trtstudio.core import limits
 from trtstudio.readers.keras.failures import DoesNotFit
 from trtstudio.readers.keras.tensors import shaping
-from trtstudio.readers.keras.tensors.nodes import Dim, PendingNode, PendingValue, Span, apply, integers
+from trtstudio.readers.keras.tensors.dims import Dim, Span, integers
+from trtstudio.readers.keras.tensors.nodes import PendingNode, PendingValue, apply
 from trtstudio.readers.keras.tensors.shaping import broadcast, count_to, cut, expand_dims, gather, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, clip, lift, where, with_rank
 from trtstudio.readers.tflite.call import EMPTY, OperatorCall, Result, Value
@@ -84,16 +85,9 @@ def _equal_parts(x: Tensor, axis: int, count: int) -> list[Tensor]:
 
 
 def _pad(call: OperatorCall) -> Tensor:
-    amounts = pairs(call.sizes(1))  # type: ignore[arg-type]
-    x = call.x()
     if call.operator.op == "MIRROR_PAD":
-        return shaping.pad(x, pairs(call.integers(1)), ("reflect", "symmetric")[call.options.mode])
-    fill = call.array(2).item() if call.has(2) else 0
-    if not any(isinstance(amount, Span) for pair in amounts.values() for amount in pair):
-        return shaping.pad(x, amounts, fill=fill)
-    widths = integers([amounts[axis][side] for side in (0, 1) for axis in x.order])
-    shape = tuple(dim + sum(amounts[axis]) for axis, dim in enumerate(x.shape))
-    return Tensor(apply("Pad", x.value, widths, lift(fill).to(x.dtype).value), shape, x.dtype, x.order)
+        return shaping.pad(call.x(), pairs(call.sizes(1)), ("reflect", "symmetric")[call.options.mode])
+    return shaping.pad(call.x(), pairs(call.sizes(1)), fill=call.array(2).item() if call.has(2) else 0)
 
 
 def _gather(call: OperatorCall) -> Tensor:

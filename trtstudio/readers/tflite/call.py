@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
-from trtstudio.readers.keras.tensors.nodes import Dim, Span, literal
+from trtstudio.readers.keras.tensors.dims import Dim, Span
+from trtstudio.readers.keras.tensors.nodes import literal
 from trtstudio.readers.keras.tensors.tensor import Tensor, clip, lift, unary, where
 from trtstudio.readers.tflite.file import LiteTensor, Operator
 from trtstudio.readers.tflite.known import KnownValues

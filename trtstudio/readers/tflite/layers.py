@@ -11,7 +11,14 @@ import numpy as np
 from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.tensors import conv_pool, resizing
 from trtstudio.readers.keras.tensors.conv_pool import Window, per_axis
-from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, integers, product, vary
+from trtstudio.readers.keras.tensors.dims import (
+    Dim,
+    Span,
+    integers,
+    product,
+    vary,
+)
+from trtstudio.readers.keras.tensors.nodes import apply
 from trtstudio.readers.keras.tensors.reductions import matmul, project
 from trtstudio.readers.keras.tensors.shaping import cut, move_axis, pad, reshape, transpose
 from trtstudio.readers.keras.tensors.tensor import Tensor, unary, where
@@ -130,12 +137,12 @@ def _space_to_depth(call: OperatorCall) -> Tensor:
     return move_axis(Tensor(apply("SpaceToDepth", x.laid(), blocksize=block), shape, x.dtype), 1, -1)
 
 
-def pairs(numbers: Sequence[int], first_axis: int = 0) -> dict[int, Sequence[int]]:
+def pairs(numbers: Sequence[Dim], first_axis: int = 0) -> dict[int, Sequence[Dim]]:
     return dict(enumerate(zip(numbers[::2], numbers[1::2], strict=True), first_axis))
 
 
 def _space_to_batch(call: OperatorCall) -> Tensor:
-    blocks, x = call.integers(1), pad(call.x(), pairs(call.integers(2), 1))
+    blocks, x = call.integers(1), pad(call.x(), pairs(call.sizes(2), 1))
     count, (batch, *sizes) = len(blocks), x.shape
     coarse, rest = [size // block for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
     x = reshape(x, [batch, *(size for pair in zip(coarse, blocks, strict=True) for size in pair), *rest])
@@ -150,7 +157,8 @@ def _batch_to_space(call: OperatorCall) -> Tensor:
     paired = (axis for inner in range(count) for axis in (count + 1 + inner, inner))
     x = transpose(x, [count, *paired, *range(2 * count + 1, x.rank)])
     x = reshape(x, [batch, *(size * block for size, block in zip(sizes, blocks, strict=False)), *sizes[count:]])
-    return cut(x, {axis: slice(start, -end or None) for axis, (start, end) in pairs(call.integers(2), 1).items()})
+    crops = pairs(call.sizes(2), 1)
+    return cut(x, {axis: slice(start, x.shape[axis] - end if end else None) for axis, (start, end) in crops.items()})
 
 
 def _fourier(call: OperatorCall) -> Complex:

@@ -22,8 +22,9 @@ from trtstudio.ir.lowered import InputHint, Lowered
 from trtstudio.readers.base import Scanner, damaged
 from trtstudio.readers.inputs import is_open, require_within_limit, settle, shape_question
 from trtstudio.readers.keras.failures import FAILURES, DoesNotFit
+from trtstudio.readers.keras.tensors.dims import from_size, to_size
 from trtstudio.readers.keras.tensors.emit import claim, emit
-from trtstudio.readers.keras.tensors.nodes import apply, from_size, to_size
+from trtstudio.readers.keras.tensors.nodes import apply
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift, placeholder
 from trtstudio.readers.onnx.sizes import input_hints
 from trtstudio.readers.tflite import drawing
@@ -168,7 +169,9 @@ class LiteScan:
         part, trace, given = self._part, LiteTrace(self._file), {}
         try:
             fed = {
-                it.name: placeholder([from_size(n) for n in it.shape or () if n], it.dtype, name=it.name)
+                it.name: placeholder(
+                    [from_size(n, axis) for axis, n in enumerate(it.shape or ()) if n], it.dtype, name=it.name
+                )
                 for it in inputs
             }
             for name, x in (fed | {name: lift(value) for name, value in part.fixed.items()}).items():

@@ -14,7 +14,7 @@ from trtstudio.readers.keras.layers.activation import masked_softmax, softmax_ze
 from trtstudio.readers.keras.layers.merging import drops_masks
 from trtstudio.readers.keras.layers.stochastic import dropped
 from trtstudio.readers.keras.layers.table import Counts, Use, layer
-from trtstudio.readers.keras.tensors.nodes import Dim
+from trtstudio.readers.keras.tensors.dims import Dim
 from trtstudio.readers.keras.tensors.reductions import einsum, matmul, project, reduce
 from trtstudio.readers.keras.tensors.shaping import count_to, expand_dims, move_axis, repeat, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, unary, where

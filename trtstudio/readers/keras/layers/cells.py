@@ -14,6 +14,7 @@ from trtstudio.readers.keras.layers.activation import activation_name, activatio
 from trtstudio.readers.keras.layers.stochastic import refuse_if_random
 from trtstudio.readers.keras.layers.table import Counts, Use
 from trtstudio.readers.keras.tensors.activations import hard_sigmoid_slope
+from trtstudio.readers.keras.tensors.dims import fit_together
 from trtstudio.readers.keras.tensors.nodes import PendingNode, PendingValue, literal
 from trtstudio.readers.keras.tensors.noise import dropout_mask
 from trtstudio.readers.keras.tensors.reductions import project
@@ -107,7 +108,7 @@ def sweep(use: Use, step: Step, x: Tensor, states: list[Tensor], run: RecurrentC
         return following, [output] if wants_steps else []
 
     first = [*states, *([broadcast(0.0, states[0].shape)] if holds_output else [])]
-    if run.mask is not None and run.mask.shape[:2] != x.shape[:2]:
+    if run.mask is not None and not fit_together(run.mask.shape[:2], x.shape[:2]):
         raise DoesNotFit("its mask is not as long as its input")
     last, outputs = scan(body, first, [x] if run.mask is None else [x, run.mask], run.backwards)
     if not wants_steps:

@@ -11,6 +11,7 @@ from trtstudio.readers.keras.architecture import Layer
 from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.layers.stochastic import check_augmentation
 from trtstudio.readers.keras.layers.table import Counts, Use, layer
+from trtstudio.readers.keras.tensors.dims import sizes_of
 from trtstudio.readers.keras.tensors.reductions import one_hot, reduce
 from trtstudio.readers.keras.tensors.resizing import crop_centre, crop_to_aspect, fit, on_images, resize
 from trtstudio.readers.keras.tensors.shaping import along, expand_dims, squeeze
@@ -79,7 +80,7 @@ def _filling(height: int, width: int) -> Callable[[Tensor], Tensor]:
 @layer(_GROUP, "CenterCrop")
 def _centre_crop(_: Use, x: Tensor, *, height: int, width: int, data_format: Any = None) -> Tensor:
     def transform(y: Tensor) -> Tensor:
-        small = any(isinstance(dim, int) and dim < size for dim, size in zip(y.shape[2:], (height, width), strict=True))
+        small = any(min(sizes_of(dim)) < size for dim, size in zip(y.shape[2:], (height, width), strict=True))
         return _filling(height, width)(y) if small else crop_centre(y, (height, width))
 
     return on_images(x, data_format, transform)

@@ -10,7 +10,7 @@ from trtstudio.readers.keras.dialect import Dialect
 from trtstudio.readers.keras.layers.table import Use, layer
 from trtstudio.readers.keras.questions import UPSAMPLING
 from trtstudio.readers.keras.tensors.conv_pool import channels_first, per_axis
-from trtstudio.readers.keras.tensors.nodes import product
+from trtstudio.readers.keras.tensors.dims import product
 from trtstudio.readers.keras.tensors.resizing import enlarge, resize
 from trtstudio.readers.keras.tensors.shaping import (
     broadcast,

@@ -15,7 +15,8 @@ from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.operations.static_values import as_tensor, dtype_of, from_numpy, is_plain, whole
 from trtstudio.readers.keras.operations.table import enter, operation
 from trtstudio.readers.keras.tensors import reductions
-from trtstudio.readers.keras.tensors.nodes import apply, integers, literal
+from trtstudio.readers.keras.tensors.dims import integers
+from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.reductions import reduce
 from trtstudio.readers.keras.tensors.shaping import expand_dims, move_axis, reshape
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, clip, unary, where

@@ -20,7 +20,8 @@ from trtstudio.readers.keras.operations.static_values import (
 )
 from trtstudio.readers.keras.operations.table import enter, operation
 from trtstudio.readers.keras.tensors import shaping
-from trtstudio.readers.keras.tensors.nodes import Span, apply, product
+from trtstudio.readers.keras.tensors.dims import Span, product
+from trtstudio.readers.keras.tensors.nodes import apply
 from trtstudio.readers.keras.tensors.reductions import one_hot
 from trtstudio.readers.keras.tensors.shaping import broadcast, cut, expand_dims, move_axis, reshape, transpose
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift, where

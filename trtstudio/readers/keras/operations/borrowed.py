@@ -11,7 +11,8 @@ from trtstudio.readers.keras.context import Context
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
 from trtstudio.readers.keras.operations import asking
 from trtstudio.readers.keras.operations.static_values import from_numpy
-from trtstudio.readers.keras.tensors.nodes import COMPLEX, PendingNode, PendingValue, Span, apply, sizes_of, vary
+from trtstudio.readers.keras.tensors.dims import Span, points_of, vary
+from trtstudio.readers.keras.tensors.nodes import COMPLEX, PendingNode, PendingValue, apply
 from trtstudio.readers.keras.tensors.shaping import count_to
 from trtstudio.readers.keras.tensors.tensor import Tensor
 from trtstudio.readers.tensorflow.calls import LibraryCall, Operand, Translation
@@ -74,7 +75,8 @@ def _sent(item: Any, given: dict[str, PendingValue]) -> Any:
         given.update((f"{name}.{side}", part) for side, part in enumerate(value.node.inputs) if part)
     else:
         given[name] = value
-    shapes = tuple(tuple(sizes_of(dim)[size] for dim in x.shape) for size in range(3))
+    points = zip(*map(points_of, x.shape), strict=True) if x.rank else [()] * 3
+    shapes = tuple(shape for shape in points if None not in shape)
     return Operand(name, x.dtype, shapes, isinstance(item, Span))
 
 

@@ -13,7 +13,7 @@ from trtstudio.readers.keras.operations.neural import data_format_of
 from trtstudio.readers.keras.operations.static_values import sizes
 from trtstudio.readers.keras.operations.table import enter, operation
 from trtstudio.readers.keras.questions import BILINEAR
-from trtstudio.readers.keras.tensors.nodes import product
+from trtstudio.readers.keras.tensors.dims import product
 from trtstudio.readers.keras.tensors.reductions import reduce, variance
 from trtstudio.readers.keras.tensors.resizing import Grid, fit, on_images, resize
 from trtstudio.readers.keras.tensors.shaping import along, cut, flip, reshape, transpose

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtstudio.readers.keras.failures import DoesNotFit
 from trtstudio.readers.keras.serial import leaves
-from trtstudio.readers.keras.tensors.nodes import Dim, Span
+from trtstudio.readers.keras.tensors.dims import Dim, Span
 from trtstudio.readers.keras.tensors.shaping import stack
 from trtstudio.readers.keras.tensors.tensor import Tensor, lift
 

@@ -10,7 +10,8 @@ from typing import Any
 from trtstudio.core.graph import shape_text
 from trtstudio.ir.padding import same_pads
 from trtstudio.readers.keras.failures import DoesNotFit
-from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, literal
+from trtstudio.readers.keras.tensors.dims import Dim, Span
+from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.shaping import move_axis, pad
 from trtstudio.readers.keras.tensors.tensor import Tensor
 from trtstudio.runtime.spec import Array

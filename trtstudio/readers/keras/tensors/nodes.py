@@ -1,18 +1,15 @@
-"""ONNX nodes that are not yet in a graph, and sizes that are known only when it runs."""
+"""ONNX nodes that are not yet in a graph."""
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trtstudio.core.graph import post_order
 from trtstudio.readers.keras.failures import Unreadable
-from trtstudio.runtime.spec import Size, SizeRange
 
 COMPLEX = "Complex"
 _MOVES = {"Expand", "Gather", "Reshape", "Slice", "Tile", "Transpose", "Unsqueeze"}
@@ -81,71 +78,3 @@ def ancestors(
     """The wanted nodes that `values` need, each after its own needs. The search stops at any other."""
     starts = filter(wanted, (value.node for value in values))
     return list(post_order(starts, lambda node: filter(wanted, node.needs())))
-
-
-def _arithmetic(op: str, function: Callable[[int, int], int], swap: bool = False) -> Callable[[Span, Any], Dim]:
-    def method(self: Span, other: Any) -> Dim:
-        if not isinstance(other, int | Span):
-            return NotImplemented  # type: ignore[no-any-return]
-        if (op, other) in (("Mul", 1), ("Add", 0)):
-            return self
-        left, right = (other, self) if swap else (self, other)
-        result = vary(function, left, right)
-        return (
-            Span(result.sizes, apply(op, integers([left]), integers([right]))) if isinstance(result, Span) else result
-        )
-
-    return method
-
-
-@dataclass(frozen=True)
-class Span:
-    """A free size, as it is when the inputs are at their least, usual and most. `value` holds it at run time."""
-
-    sizes: tuple[int, ...]
-    value: PendingValue | None = field(default=None, compare=False, repr=False)
-
-    __add__ = __radd__ = _arithmetic("Add", operator.add)
-    __mul__ = __rmul__ = _arithmetic("Mul", operator.mul)
-    __sub__ = _arithmetic("Sub", operator.sub)
-    __rsub__ = _arithmetic("Sub", operator.sub, swap=True)
-    __floordiv__ = _arithmetic("Div", operator.floordiv)
-    __rfloordiv__ = _arithmetic("Div", operator.floordiv, swap=True)
-
-    def __str__(self) -> str:
-        return ":".join(map(str, self.sizes))
-
-
-Dim: TypeAlias = int | Span
-
-
-def sizes_of(dim: Dim) -> tuple[int, ...]:
-    return dim.sizes if isinstance(dim, Span) else (dim,) * 3
-
-
-def vary(function: Callable[..., int], *dims: Any) -> Dim:
-    """A size worked out from others. It is free only if it changes with the inputs' sizes."""
-    sizes = tuple(map(function, *map(sizes_of, dims)))
-    return sizes[0] if len(set(sizes)) == 1 else Span(sizes)
-
-
-def product(dims: Iterable[Dim]) -> Dim:
-    return functools.reduce(operator.mul, dims, 1)
-
-
-def from_size(size: Size) -> Dim:
-    return Span((size.min, size.opt, size.max)) if isinstance(size, SizeRange) else size
-
-
-def to_size(dim: Dim) -> Size | None:
-    if isinstance(dim, int):
-        return dim
-    return SizeRange(*dim.sizes) if list(dim.sizes) == sorted(dim.sizes) else None
-
-
-def integers(dims: Sequence[Dim]) -> PendingValue:
-    """An int64 vector, put together at run time if any size is free."""
-    if not any(isinstance(dim, Span) for dim in dims):
-        return literal(dims, np.int64)
-    parts = [dim.value if isinstance(dim, Span) else literal([dim], np.int64) for dim in dims]
-    return parts[0] if len(parts) == 1 and parts[0] else apply("Concat", *parts, axis=0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from trtstudio.readers.keras.tensors.nodes import Dim
+from trtstudio.readers.keras.tensors.dims import Dim
 from trtstudio.readers.keras.tensors.shaping import broadcast
 from trtstudio.readers.keras.tensors.tensor import Tensor, unary
 

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from trtstudio.core.graph import shape_text
 from trtstudio.readers.keras.failures import DoesNotFit
-from trtstudio.readers.keras.tensors.nodes import Dim, apply, integers, literal, product
+from trtstudio.readers.keras.tensors.dims import Dim, fit_together, integers, product
+from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.shaping import count_to, expand_dims, move_axis, reshape, squeeze, transpose
 from trtstudio.readers.keras.tensors.tensor import Tensor, binary, broadcast_shape, lift, unary, where
 from trtstudio.runtime.spec import Array
@@ -105,7 +106,7 @@ def matmul(left: Any, right: Any) -> Tensor:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if a.rank == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
-    if a.shape[-1] != b.shape[-2]:
+    if not fit_together(a.shape[-1:], b.shape[-2:-1]):
         raise DoesNotFit(f"it multiplies matrices of {shape_text(a.shape)} and {shape_text(b.shape)}")
     shape = (*broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
     return Tensor(apply("MatMul", a.laid(), b.laid()), shape)

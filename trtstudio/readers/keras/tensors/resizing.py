@@ -9,7 +9,8 @@ import numpy as np
 
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
 from trtstudio.readers.keras.tensors.conv_pool import channels_first
-from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, integers, literal
+from trtstudio.readers.keras.tensors.dims import Dim, Span, integers
+from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.reductions import matmul
 from trtstudio.readers.keras.tensors.shaping import cut, expand_dims, gather, move_axis, pad, squeeze
 from trtstudio.readers.keras.tensors.tensor import Tensor

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,17 @@ import numpy as np
 from trtstudio.core import limits
 from trtstudio.core.graph import shape_text
 from trtstudio.readers.keras.failures import DoesNotFit
-from trtstudio.readers.keras.tensors.nodes import Dim, Span, apply, integers, literal, product, sizes_of, vary
+from trtstudio.readers.keras.tensors.dims import (
+    Dim,
+    Span,
+    fit_together,
+    integers,
+    joined,
+    product,
+    sizes_of,
+    vary,
+)
+from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.tensor import (
     Tensor,
     broadcast_shape,
@@ -42,8 +53,8 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def reshape(x: Tensor, target: Sequence[Dim]) -> Tensor:
     total, known = product(x.shape), product(dim for dim in target if dim != -1)
-    shape = tuple(vary(lambda whole, part: whole // part, total, known) if dim == -1 else dim for dim in target)
-    if product(shape) != total or list(target).count(-1) > 1:
+    shape = tuple(_rest(total, known) if dim == -1 else dim for dim in target)
+    if not fit_together([product(shape)], [total]) or list(target).count(-1) > 1:
         raise DoesNotFit(f"it cannot reshape {shape_text(x.shape)} to {shape_text(tuple(target))}")
     if shape == x.shape:
         return x.masked(None)
@@ -58,6 +69,12 @@ def reshape(x: Tensor, target: Sequence[Dim]) -> Tensor:
     return Tensor(value, shape, x.dtype, order)
 
 
+def _rest(total: Dim, known: Dim) -> Dim:
+    """In between, a count of channels may change where the layers that follow would not run."""
+    rest = vary(operator.floordiv, total, known)
+    return sizes_of(rest)[0] if len(set(sizes_of(rest))) == 1 else rest
+
+
 def _order_after_reshape(x: Tensor, shape: tuple[Dim, ...]) -> tuple[int, ...] | None:
     """The layout in which the result needs nothing moved. There is one if the axes that merge lie together."""
     lying = [axis for axis in x.order if x.shape[axis] != 1]
@@ -69,7 +86,7 @@ def _order_after_reshape(x: Tensor, shape: tuple[Dim, ...]) -> tuple[int, ...] |
         size = product(shape[index] for index in new)
         while waiting and sizes_of(product(x.shape[index] for index in old))[-1] < sizes_of(size)[-1]:
             old.append(waiting.pop(0))
-        if old and product(x.shape[index] for index in old) == size:
+        if old and fit_together([product(x.shape[index] for index in old)], [size]):
             start = lying.index(old[0])
             if lying[start : start + len(old)] != old:
                 return None
@@ -99,11 +116,12 @@ def along(vector: Any, x: Tensor, axes: Sequence[int]) -> Tensor:
 def concatenate(items: Sequence[Any], axis: int) -> Tensor:
     parts = [lift(item) for item in items]
     axis = parts[0].axis(axis)
-    if len({(x.rank, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
+    others = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in parts]
+    if len({x.rank for x in parts}) > 1 or not fit_together(*others):
         raise DoesNotFit(f"it joins tensors of {' and '.join(shape_text(x.shape) for x in parts)}")
     order, dtype = common_order(parts), common_dtype(parts)
-    shape = list(parts[0].shape)
-    shape[axis] = sum(x.shape[axis] for x in parts)
+    shape = list(map(joined, zip(*others, strict=True)))
+    shape.insert(axis, sum(x.shape[axis] for x in parts))
     value = apply("Concat", *(x.to(dtype).laid(order) for x in parts), axis=order.index(axis))
     return Tensor(value, tuple(shape), dtype, order)
 
@@ -164,19 +182,22 @@ def split(x: Tensor, sections: int | Sequence[Dim], axis: int) -> list[Tensor]:
             raise DoesNotFit(f"it splits {length} values into {sections} parts")
         sections = [length // sections] * sections
     sizes = [length - sum(sections) - 1 if size == -1 else size for size in sections]
-    if sum(sizes) != length:
+    if not fit_together([sum(sizes)], [length]):
         raise DoesNotFit(f"its parts do not add up to the {length} values that it splits")
     return [cut(x, {axis: slice(*ends)}) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
-def pad(x: Tensor, amounts: dict[int, Sequence[int]], mode: str = "constant", fill: float = 0) -> Tensor:
+def pad(x: Tensor, amounts: Mapping[int, Sequence[Any]], mode: str = "constant", fill: float = 0) -> Tensor:
     """`amounts` gives, by axis, how much goes before and after."""
     pairs = [amounts.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode == "symmetric":
+        if any(isinstance(amount, Span) for pair in pairs for amount in pair):
+            raise DoesNotFit("it mirrors its edges, which needs one fixed size, not a range")
         return functools.reduce(lambda y, axis: _mirror(y, axis, *pairs[axis]), range(x.rank), x)
-    if mode == "reflect" and any(max(pair) >= min(sizes_of(dim)) for pair, dim in zip(pairs, x.shape, strict=True)):
+    sides = [(amount, dim) for pair, dim in zip(pairs, x.shape, strict=True) for amount in pair]
+    if mode == "reflect" and any(any(map(operator.ge, sizes_of(amount), sizes_of(dim))) for amount, dim in sides):
         raise DoesNotFit("it mirrors more than its input holds")
-    if mode not in ("constant", "reflect", "edge") or min(map(min, pairs)) < 0:
+    if mode not in ("constant", "reflect", "edge") or any(min(sizes_of(amount)) < 0 for amount, _ in sides):
         raise ValueError(f"padding of {pairs} in the mode {mode}")
     shape = tuple(dim + before + after for dim, (before, after) in zip(x.shape, pairs, strict=True))
     pads = integers([pairs[axis][side] for side in (0, 1) for axis in x.order])

@@ -17,7 +17,16 @@ from onnx import helper
 from trtstudio.core import limits
 from trtstudio.core.graph import shape_text
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
-from trtstudio.readers.keras.tensors.nodes import Dim, PendingValue, Span, apply, integers, literal, sizes_of, to_size
+from trtstudio.readers.keras.tensors.dims import (
+    Dim,
+    Span,
+    fit_together,
+    integers,
+    joined,
+    sizes_of,
+    to_size,
+)
+from trtstudio.readers.keras.tensors.nodes import PendingValue, apply, literal
 from trtstudio.runtime.spec import Size
 
 MAX_RANK = 8  # TensorRT's own bound
@@ -43,7 +52,7 @@ class Tensor:
         _check_shape(self.shape)
         # A free size is read from the tensor in hand, so that no chain of arithmetic leads back to the inputs.
         self.shape = tuple(
-            Span(dim.sizes, apply("Shape", self.value, start=place, end=place + 1)) if isinstance(dim, Span) else dim
+            replace(dim, value=apply("Shape", self.value, start=place, end=place + 1)) if isinstance(dim, Span) else dim
             for dim, place in zip(self.shape, self.places, strict=True)
         )
 
@@ -190,10 +199,11 @@ def common_order(tensors: Sequence[Tensor]) -> tuple[int, ...]:
 
 def broadcast_shape(shapes: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
     rank = max(map(len, shapes))
-    columns = [{*dims} - {1} for dims in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes), strict=True)]
-    if any(len(column) > 1 for column in columns):
+    padded = ((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)
+    columns = [[dim for dim in dims if dim != 1] or [1] for dims in zip(*padded, strict=True)]
+    if not all(fit_together(*([dim] for dim in column)) for column in columns):
         raise DoesNotFit(f"it joins tensors of {' and '.join(shape_text(tuple(shape)) for shape in shapes)}")
-    return tuple(column.pop() if column else 1 for column in columns)
+    return tuple(map(joined, columns))
 
 
 def with_rank(x: Tensor, rank: int) -> Tensor:
