@@ -11,6 +11,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from trtstudio.core.search_path import added_folders
+
 CODE_SUFFIXES = (".py", ".ipynb")
 OF_SETTINGS = "(conf|cfg|param|arg|opt|setting)"  # what tells a JSON file of settings from one of data
 _SETTINGS = re.compile(rf"(?i)[\w ./-]*(\.ya?ml|{OF_SETTINGS}[\w.-]*\.json)")
@@ -33,10 +35,16 @@ def parse_code(file: Path) -> ast.Module:
 
 
 def import_roots(code: Path) -> list[Path]:
-    """Its own folder and the one above, as for models/net.py; more where it lies deeper in a package."""
+    """Its own folder and the one above, as for models/net.py; more where it lies deeper in a package.
+
+    Then come those that it adds to `sys.path`, by itself or through a neighbour such as _init_paths.py.
+    """
     folders = code.absolute().parents
     packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), folders))
-    return list(folders[: max(len(packages) + 1, 2)])
+    roots = folders[: max(len(packages) + 1, 2)]
+    neighbours = dict.fromkeys(folders[0] / f"{it.name}.py" for it in _modules(code, _nodes(code), folders[0]))
+    added = (folder for file in (code, *neighbours) for folder in added_folders(_nodes(file), file, roots))
+    return list(dict.fromkeys((*roots, *added)))
 
 
 def settings_file(name: object, roots: Iterable[Path]) -> Path | None:

@@ -328,6 +328,17 @@ def test_a_file_of_settings_outside_the_project_is_not_taken_along(tmp_path):
     assert with_imports(code) == [code]
 
 
+def test_a_model_in_a_folder_that_the_script_adds_to_its_path(tmp_path):
+    file, code = weights(tmp_path, kit.NET, "Net(3)")
+    (tmp_path / "src").mkdir()
+    code.rename(tmp_path / "src/networks.py")
+    code.write_text(
+        "import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), 'src'))\n"
+        "from networks import Net\nmodel = Net(3)"
+    )
+    kit.gives_the_answer(file, "1x1x28x28", custom_code=code)
+
+
 def test_code_for_a_gpu_an_earlier_numpy_and_a_registry(tmp_path):
     file, code = weights(tmp_path, kit.NET, "Net(3)")
     source = kit.NET.replace("class Net", "@MODELS.register_module()\nclass Net").replace(
