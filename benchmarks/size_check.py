@@ -103,7 +103,7 @@ def main() -> None:
     for name in arguments.cases:
         run = functools.partial(seconds, *cases[name](arguments.text_model, arguments.work))
         run(False)
-        checked, bare = in_turns(functools.partial(run, True), functools.partial(run, False), rounds=1)
+        checked, bare = in_turns(functools.partial(run, True), functools.partial(run, False), rounds=2)
         print(f"| {name} | {checked:.2f} | {bare:.2f} | {checked / bare:.2f} |", flush=True)
 
 
