@@ -7,6 +7,7 @@ starts, and the files are in the page cache. It needs torch, torchvision and PyN
 
 import argparse
 import contextlib
+import functools
 import shutil
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,12 +32,16 @@ MODELS = {
 }
 
 
+def converted(folder: Path, *arguments: object) -> Path:
+    if not folder.exists():
+        flags = [*map(str, arguments), "--precision", "fp16", "--no-timing", "-o", folder]
+        subprocess.run([sys.executable, "-m", "trtstudio", "convert", *flags], check=True, stdout=sys.stderr)
+    return folder
+
+
 def export(models: Path, work: Path, name: str) -> Path:
-    if not (work / name).exists():
-        file, *flags = MODELS[name]
-        flags += ["--precision", "fp16", "--no-timing", "-o", str(work / name)]
-        subprocess.run([sys.executable, "-m", "trtstudio", "convert", models / file, *flags], check=True)
-    return work / name
+    file, *flags = MODELS[name]
+    return converted(work / name, models / file, *flags)
 
 
 @contextlib.contextmanager
@@ -152,17 +158,23 @@ def slide(models: Path, work: Path) -> None:
     row(f"U-Net, {tiles:,} tiles of a TIFF", peer, tiles, seconds, max(reading, engine))
 
 
-def main() -> None:
-    cases = {case.__name__: case for case in (jpegs, jpegs_on_cpu, evaluate, video, slide)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", type=Path)
+def chosen_cases(description: str | None, source: str, *cases: Callable[[Path, Path], Any]) -> dict[str, Any]:
+    """Those that the command line names, each with its two folders filled in."""
+    named = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source", type=Path, metavar=source)
     parser.add_argument("work", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(cases), metavar="CASE", help=", ".join(cases))
+    parser.add_argument("cases", nargs="*", default=list(named), metavar="CASE", help=", ".join(named))
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
+    return {name: functools.partial(named[name], arguments.source, arguments.work) for name in arguments.cases}
+
+
+def main() -> None:
+    cases = chosen_cases(__doc__, "models", jpegs, jpegs_on_cpu, evaluate, video, slide)
     print("| Work | Peer | Ours, a second | The peer's | Ours / the peer's |")
-    for name in arguments.cases:
-        cases[name](arguments.models, arguments.work)
+    for case in cases.values():
+        case()
 
 
 if __name__ == "__main__":

@@ -4,18 +4,15 @@ TEXT_MODEL is a Hugging Face folder, such as DistilBERT's. The data and the expo
 run opens its export anew, as `trtstudio run` does, and finds the kernels that an earlier run compiled. It needs torch.
 """
 
-import argparse
 import contextlib
 import functools
 import runpy
 import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
-from files_to_table import in_turns
+from files_to_table import chosen_cases, converted, in_turns
 
 from trtstudio.results.folder import run_to_folder
 from trtstudio.runtime.model import Model
@@ -38,13 +35,6 @@ class Encoder(nn.Module):
 
 model = Encoder()
 """
-
-
-def converted(export: Path, *arguments: object) -> Path:
-    if not export.exists():
-        flags = [*map(str, arguments), "--precision", "fp16", "--no-timing", "-o", export]
-        subprocess.run([sys.executable, "-m", "trtstudio", "convert", *flags], check=True, stdout=sys.stderr)
-    return export
 
 
 def written_texts(file: Path, count: int) -> Path:
@@ -92,16 +82,10 @@ def seconds(export: Path, data: Path, checks: bool) -> float:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (texts, texts_with_samples, signals)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("text_model", type=Path)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("cases", nargs="*", default=list(cases), metavar="CASE", help=", ".join(cases))
-    arguments = parser.parse_args()
-    arguments.work.mkdir(parents=True, exist_ok=True)
+    cases = chosen_cases(__doc__, "text_model", texts, texts_with_samples, signals)
     print("| Work | With the check, s | Without | With / without |")
-    for name in arguments.cases:
-        run = functools.partial(seconds, *cases[name](arguments.text_model, arguments.work))
+    for name, case in cases.items():
+        run = functools.partial(seconds, *case())
         run(False)
         checked, bare = in_turns(functools.partial(run, True), functools.partial(run, False), rounds=2)
         print(f"| {name} | {checked:.2f} | {bare:.2f} | {checked / bare:.2f} |", flush=True)

@@ -42,8 +42,10 @@ def import_roots(code: Path) -> list[Path]:
     folders = code.absolute().parents
     packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), folders))
     roots = folders[: max(len(packages) + 1, 2)]
-    neighbours = dict.fromkeys(folders[0] / f"{it.name}.py" for it in _modules(code, _nodes(code), folders[0]))
-    added = (folder for file in (code, *neighbours) for folder in added_folders(_nodes(file), file, roots))
+    nodes = _nodes(code)
+    added = list(added_folders(nodes, code, roots))
+    for file in dict.fromkeys(folders[0] / f"{it.name}.py" for it in _modules(code, nodes, folders[0])):
+        added += added_folders(_nodes(file), file, roots)
     return list(dict.fromkeys((*roots, *added)))
 
 

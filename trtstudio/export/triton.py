@@ -21,7 +21,7 @@ from trtstudio.core.presets import scaling_text
 from trtstudio.core.results import Export
 from trtstudio.ir.builder import tensor_spec
 from trtstudio.runtime.manifest import segment_file
-from trtstudio.runtime.spec import SEED, ExportSpec, Segment, SizeRange, TensorSpec
+from trtstudio.runtime.spec import SEED, ExportSpec, Segment, SizeRange, TensorSpec, has_ranges
 
 # A protobuf message: a list is a repeated field, and a dict a nested message.
 Message: TypeAlias = dict[str, Any]
@@ -134,7 +134,7 @@ def _write_segment(export: Export, segment: Segment, folder: Path) -> Message:
 
 def _profile(inputs: Sequence[TensorSpec]) -> dict[str, str]:
     """Without the ranges, the server would build the engine again whenever a request is larger than any before."""
-    free = [spec for spec in inputs if any(isinstance(size, SizeRange) for size in spec.shape or ())]
+    free = [spec for spec in inputs if has_ranges([spec])]
     if not free or any(re.search("[:,]", spec.name) for spec in free):  # the option has no way to quote these
         return {}
     return {

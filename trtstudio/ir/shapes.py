@@ -19,7 +19,7 @@ from trtstudio.ir.graph import attributes, operand, operator
 from trtstudio.ir.provenance import all_nodes
 from trtstudio.ir.symbolic_sizes import Term, difference, terms_of, total
 from trtstudio.ir.type_inference import CONTRIBUTED, UNKNOWN, TensorType, ask_onnx, ask_onnxruntime, read_type
-from trtstudio.runtime.spec import Array, Size, SizeRange, TensorSpec
+from trtstudio.runtime.spec import Array, Size, SizeRange, TensorSpec, has_ranges
 
 SMALL = 256  # elements; a larger tensor is not a shape
 
@@ -339,8 +339,7 @@ class Sizes:
             return Shapes(model, {name: tuple(getattr(s, end, s) for s in shape) for name, shape in shapes.items()})
 
         self.opt = at("opt")
-        ranged = any(isinstance(size, SizeRange) for spec in inputs for size in spec.shape or ())
-        self.ends = (at("min"), at("max")) if ranged else ()
+        self.ends = (at("min"), at("max")) if has_ranges(inputs) else ()
 
     def spec(self, name: str) -> TensorSpec:
         opt = self.opt[name]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -86,6 +87,10 @@ class TensorSpec:
     @property
     def opt_shape(self) -> tuple[int, ...]:
         return tuple(size.opt if isinstance(size, SizeRange) else size or 0 for size in self.shape or ())
+
+
+def has_ranges(specs: Iterable[TensorSpec], from_axis: int = 0) -> bool:
+    return any(isinstance(size, SizeRange) for spec in specs for size in (spec.shape or ())[from_axis:])
 
 
 # A graph's inputs and outputs under this prefix are the runtime's business, and are hidden from the user.

@@ -10,7 +10,7 @@ import numpy as np
 
 from trtstudio.runtime.batches import engine_batches, narrowed
 from trtstudio.runtime.building import profile_batches
-from trtstudio.runtime.spec import Arrays, ExportSpec, Size, SizeRange, TensorSpec
+from trtstudio.runtime.spec import Arrays, ExportSpec, Size, SizeRange, TensorSpec, has_ranges
 from trtstudio.runtime.tokens import text_lengths
 from trtstudio.tune.recipe import REWRITES, GraphRecipe
 
@@ -90,7 +90,7 @@ def changes(variant: Variant) -> Iterator[VariantStep]:
 def _fixed_shapes(export_spec: ExportSpec) -> tuple[tuple[TensorSpec, ...], ...]:
     """Those that the engine has no profile for yet. What passes between segments may have any size."""
     (segment, *others), sizes = export_spec.segments, input_sizes(export_spec)
-    is_ranged = any(isinstance(size, SizeRange) for spec in segment.profile for size in spec.shape or ())
+    is_ranged = has_ranges(segment.profile)
     if others or not is_ranged:
         return ()
     fixed = profile_batches(segment.profile) if export_spec.flavour == "rtx" else ()

@@ -7,9 +7,8 @@ from typing import Any
 
 from trtstudio.runtime.spec import Array
 
-Shapes = tuple[
-    tuple[int, ...], ...
-]  # of one tensor, at the least, usual and most of the model's inputs, then any others
+# Of one tensor: at the least, usual and most of the model's inputs, and then at any sizes in between.
+Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,7 @@ import numpy as np
 from trtstudio.readers.keras.failures import Unreadable
 from trtstudio.readers.keras.tensors import conv_pool, resizing
 from trtstudio.readers.keras.tensors.conv_pool import Window, per_axis
-from trtstudio.readers.keras.tensors.dims import (
-    Dim,
-    Span,
-    integers,
-    product,
-    vary,
-)
+from trtstudio.readers.keras.tensors.dims import Dim, Span, integers, product, vary
 from trtstudio.readers.keras.tensors.nodes import apply
 from trtstudio.readers.keras.tensors.reductions import matmul, project
 from trtstudio.readers.keras.tensors.shaping import cut, move_axis, pad, reshape, transpose

@@ -21,7 +21,7 @@ from trtstudio.ir.provenance import sources_of
 from trtstudio.ir.shapes import Shapes
 from trtstudio.rewrite.heads import darknet
 from trtstudio.rewrite.heads.base import Cells, DecodeBuilder, HeadKind
-from trtstudio.runtime.spec import Array, Arrays, Detector, ImagePreprocessing, SizeRange
+from trtstudio.runtime.spec import Array, Arrays, Detector, ImagePreprocessing, has_ranges
 
 
 class _Version(NamedTuple):
@@ -69,7 +69,7 @@ def recognise(lowered: Lowered, options: Options) -> None:
     grids = _grids(lowered, image) if image else []
     each = len(options.anchors) // 2 // max(len(grids), 1) or 3
     is_yolo = bool(grids) and any(grids[0].channels % n == 0 and grids[0].channels // n > 5 for n in (3, each))
-    is_free = any(isinstance(size, SizeRange) for spec in lowered.inputs for size in (spec.shape or ())[1:])
+    is_free = has_ranges(lowered.inputs, from_axis=1)
     if not (image and is_yolo) or is_free:
         if not (options.anchors or answer):
             return

@@ -16,7 +16,7 @@ from ..flavours import Flavour
 from ..libraries import import_library
 from ..manifest import segment_file
 from ..outcome import by_error_alone
-from ..spec import EVERY_CELL, Arrays, ExportSpec, Segment, SizeRange, TaskSpec
+from ..spec import EVERY_CELL, Arrays, ExportSpec, Segment, TaskSpec, has_ranges
 from ..tasks import task_for
 from ..tokens import text_lengths
 from .onnxruntime import OnnxRunner
@@ -29,11 +29,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 def needs_size_check(flavour: Flavour, segment: Segment) -> bool:
-    return flavour == "rtx" and _has_ranges(segment)
-
-
-def _has_ranges(segment: Segment, from_axis: int = 0) -> bool:
-    return any(isinstance(size, SizeRange) for spec in segment.profile for size in (spec.shape or ())[from_axis:])
+    return flavour == "rtx" and has_ranges(segment.profile)
 
 
 class SizeCheck:
@@ -50,7 +46,7 @@ class SizeCheck:
         self._has_rows = is_whole and export_spec.batched and not (export_spec.states or export_spec.seeded)
         self._takes_fewer = self._has_rows and sizes.min == 1
         self._agreed: collections.Counter[Shapes] = collections.Counter()
-        if trusts_made_up or not _has_ranges(segment, from_axis=self._has_rows):
+        if trusts_made_up or not has_ranges(segment.profile, from_axis=self._has_rows):
             self._agreed.update(dict.fromkeys(self._verified_shapes(export_spec), ROWS))
         self.has_stood_in = False
 

@@ -108,7 +108,7 @@ def sweep(use: Use, step: Step, x: Tensor, states: list[Tensor], run: RecurrentC
         return following, [output] if wants_steps else []
 
     first = [*states, *([broadcast(0.0, states[0].shape)] if holds_output else [])]
-    if run.mask is not None and not fit_together(run.mask.shape[:2], x.shape[:2]):
+    if run.mask is not None and (run.mask.rank < 2 or not all(map(fit_together, run.mask.shape, x.shape[:2]))):
         raise DoesNotFit("its mask is not as long as its input")
     last, outputs = scan(body, first, [x] if run.mask is None else [x, run.mask], run.backwards)
     if not wants_steps:

@@ -98,9 +98,9 @@ def vary(function: Callable[..., int], *dims: Any) -> Dim:
     return from_points([*(function(*it) for it in columns[:3]), *(in_between(*it) for it in columns[3:])])
 
 
-def fit_together(*shapes: Sequence[Dim]) -> bool:
+def fit_together(*dims: Dim) -> bool:
     """Whether they are equal at the three sizes. A model need not run at every size in between."""
-    return len({tuple(map(sizes_of, shape)) for shape in shapes}) == 1
+    return len(set(map(sizes_of, dims))) == 1
 
 
 def joined(dims: Sequence[Dim]) -> Dim:

@@ -106,7 +106,7 @@ def matmul(left: Any, right: Any) -> Tensor:
         return squeeze(matmul(a, expand_dims(b, 1)), -1)
     if a.rank == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
-    if not fit_together(a.shape[-1:], b.shape[-2:-1]):
+    if not fit_together(a.shape[-1], b.shape[-2]):
         raise DoesNotFit(f"it multiplies matrices of {shape_text(a.shape)} and {shape_text(b.shape)}")
     shape = (*broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
     return Tensor(apply("MatMul", a.laid(), b.laid()), shape)

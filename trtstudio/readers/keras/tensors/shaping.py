@@ -13,16 +13,7 @@ import numpy as np
 from trtstudio.core import limits
 from trtstudio.core.graph import shape_text
 from trtstudio.readers.keras.failures import DoesNotFit
-from trtstudio.readers.keras.tensors.dims import (
-    Dim,
-    Span,
-    fit_together,
-    integers,
-    joined,
-    product,
-    sizes_of,
-    vary,
-)
+from trtstudio.readers.keras.tensors.dims import Dim, Span, fit_together, integers, joined, product, sizes_of, vary
 from trtstudio.readers.keras.tensors.nodes import apply, literal
 from trtstudio.readers.keras.tensors.tensor import (
     Tensor,
@@ -54,7 +45,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 def reshape(x: Tensor, target: Sequence[Dim]) -> Tensor:
     total, known = product(x.shape), product(dim for dim in target if dim != -1)
     shape = tuple(_rest(total, known) if dim == -1 else dim for dim in target)
-    if not fit_together([product(shape)], [total]) or list(target).count(-1) > 1:
+    if not fit_together(product(shape), total) or list(target).count(-1) > 1:
         raise DoesNotFit(f"it cannot reshape {shape_text(x.shape)} to {shape_text(tuple(target))}")
     if shape == x.shape:
         return x.masked(None)
@@ -86,7 +77,7 @@ def _order_after_reshape(x: Tensor, shape: tuple[Dim, ...]) -> tuple[int, ...] |
         size = product(shape[index] for index in new)
         while waiting and sizes_of(product(x.shape[index] for index in old))[-1] < sizes_of(size)[-1]:
             old.append(waiting.pop(0))
-        if old and fit_together([product(x.shape[index] for index in old)], [size]):
+        if old and fit_together(product(x.shape[index] for index in old), size):
             start = lying.index(old[0])
             if lying[start : start + len(old)] != old:
                 return None
@@ -117,7 +108,7 @@ def concatenate(items: Sequence[Any], axis: int) -> Tensor:
     parts = [lift(item) for item in items]
     axis = parts[0].axis(axis)
     others = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in parts]
-    if len({x.rank for x in parts}) > 1 or not fit_together(*others):
+    if len({x.rank for x in parts}) > 1 or not all(map(fit_together, *others)):
         raise DoesNotFit(f"it joins tensors of {' and '.join(shape_text(x.shape) for x in parts)}")
     order, dtype = common_order(parts), common_dtype(parts)
     shape = list(map(joined, zip(*others, strict=True)))
@@ -182,7 +173,7 @@ def split(x: Tensor, sections: int | Sequence[Dim], axis: int) -> list[Tensor]:
             raise DoesNotFit(f"it splits {length} values into {sections} parts")
         sections = [length // sections] * sections
     sizes = [length - sum(sections) - 1 if size == -1 else size for size in sections]
-    if not fit_together([sum(sizes)], [length]):
+    if not fit_together(sum(sizes), length):
         raise DoesNotFit(f"its parts do not add up to the {length} values that it splits")
     return [cut(x, {axis: slice(*ends)}) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 

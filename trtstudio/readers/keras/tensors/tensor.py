@@ -17,15 +17,7 @@ from onnx import helper
 from trtstudio.core import limits
 from trtstudio.core.graph import shape_text
 from trtstudio.readers.keras.failures import DoesNotFit, Unreadable
-from trtstudio.readers.keras.tensors.dims import (
-    Dim,
-    Span,
-    fit_together,
-    integers,
-    joined,
-    sizes_of,
-    to_size,
-)
+from trtstudio.readers.keras.tensors.dims import Dim, Span, fit_together, integers, joined, sizes_of, to_size
 from trtstudio.readers.keras.tensors.nodes import PendingValue, apply, literal
 from trtstudio.runtime.spec import Size
 
@@ -201,7 +193,7 @@ def broadcast_shape(shapes: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
     rank = max(map(len, shapes))
     padded = ((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)
     columns = [[dim for dim in dims if dim != 1] or [1] for dims in zip(*padded, strict=True)]
-    if not all(fit_together(*([dim] for dim in column)) for column in columns):
+    if not all(fit_together(*column) for column in columns):
         raise DoesNotFit(f"it joins tensors of {' and '.join(shape_text(tuple(shape)) for shape in shapes)}")
     return tuple(map(joined, columns))
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch.overrides import TorchFunctionMode
 
 from trtstudio.readers.pytorch.child import complex_numbers, decompositions, pooling
-from trtstudio.runtime.spec import SizeRange, TensorSpec
+from trtstudio.runtime.spec import SizeRange, TensorSpec, has_ranges
 
 
 class Decomposer(TorchFunctionMode):
@@ -22,9 +22,7 @@ class Decomposer(TorchFunctionMode):
             for spec in inputs
         )
         self._table = decompositions.DECOMPOSITIONS | decompositions.scans(growth) | complex_numbers.DECOMPOSITIONS
-        self._table |= pooling.decompositions(
-            any(isinstance(size, SizeRange) for spec in inputs for size in spec.shape or ())
-        )
+        self._table |= pooling.decompositions(has_ranges(inputs))
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, (name, overload, _) = kwargs or {}, getattr(function, "__name__", "").partition(".")

@@ -17,13 +17,13 @@ from typing import Any
 import onnx
 import onnx.inliner
 import torch
-from torch.onnx import symbolic_helper
 
 from trtstudio.core.errors import UserError
 from trtstudio.core.findings import Problem
 from trtstudio.core.graph import SourceNode, shape_text
 from trtstudio.ir.builder import OPSET
 from trtstudio.ir.graph import reads
+from trtstudio.readers.pytorch.child import symbolics
 from trtstudio.readers.pytorch.child.decomposing import Decomposer
 from trtstudio.readers.pytorch.child.loading import examples, named_outputs, words_of
 from trtstudio.readers.pytorch.child.naming import layers_by_weights, name_after_layers
@@ -128,18 +128,9 @@ def _with_squeezes(model: LoadedModel, request: ExportRequest, recorded: Sequenc
     return None
 
 
-def _unflatten(g: Any, x: Any, dim: Any, sizes: Any) -> Any:
-    """After the exporter's own, as in `nn.MultiheadAttention`, every size is fixed at that of the trace."""
-    rank = symbolic_helper._get_tensor_rank(x)
-    dim = symbolic_helper._get_const(dim, "i", "dim") % rank
-    shape = g.op("Shape", x)
-    kept = [g.op("Gather", shape, g.op("Constant", value_t=torch.tensor([axis]))) for axis in range(rank)]
-    return g.op("Reshape", x, g.op("Concat", *kept[:dim], sizes, *kept[dim + 1 :], axis_i=0))
-
-
 def _by_tracing(flat: _Flat, inputs: tuple[Any, ...], request: ExportRequest) -> onnx.ModelProto:
     axes = {name: {axis: f"{name}_{axis}" if axis else "batch" for axis in free} for name, free in request.free.items()}
-    torch.onnx.register_custom_op_symbolic("aten::unflatten", _unflatten, OPSET)
+    symbolics.register()
     torch.onnx.export(
         flat if flat.recorder else torch.jit.trace(flat, inputs, check_trace=False),
         inputs,

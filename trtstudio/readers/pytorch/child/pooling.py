@@ -66,7 +66,7 @@ def _average(rank: int) -> Callable[..., Any]:
             return input.mean(list(range(-rank, 0)), keepdim=True)
         if not divisor_override or ceil_mode:
             return None
-        window = torch.Size(kernel_size).numel() if isinstance(kernel_size, list | tuple) else kernel_size**rank
+        window = torch.Size(_for_each_axis(kernel_size, rank)).numel()
         means = getattr(functional, f"avg_pool{rank}d")(input, kernel_size, stride or kernel_size, padding)
         return means * (window / divisor_override)
 

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from trtstudio.core.errors import UserError
-from trtstudio.readers.pytorch.child import fused
 from trtstudio.readers.pytorch.child.loading import WAS_TRAINING, words_of
 from trtstudio.readers.pytorch.loader import LoadedModel, ModelFacts
 from trtstudio.readers.pytorch.pickles import traced_inputs
@@ -23,7 +22,6 @@ _HAVE_A_MODE = ("dropout", "feature_dropout", "alpha_dropout", "batch_norm", "ls
 def load_script(path: Path) -> LoadedModel:
     import torchvision  # noqa: F401  # which brings operators of its own
 
-    fused.register()
     try:
         with path.open("rb") as file:
             module = torch.jit.load(file, map_location="cpu", _extra_files=(extra := {_NOTES: b""}))

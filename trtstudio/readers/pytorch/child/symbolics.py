@@ -1,4 +1,7 @@
-"""The fused operators that `nn.TransformerEncoder` leaves in a TorchScript file, written as ONNX."""
+"""Operators that TorchScript's exporter lacks or fixes at one size, written as ONNX.
+
+The fused ones are those that `nn.TransformerEncoder` leaves in a TorchScript file.
+"""
 
 from __future__ import annotations
 
@@ -74,6 +77,14 @@ def _encoder_layer(g: Any, x: Any, width: Any, heads: Any, *rest: Any) -> Any:
     return x
 
 
+def _unflatten(g: Any, x: Any, dim: Any, sizes: Any) -> Any:
+    """After the exporter's own, as in `nn.MultiheadAttention`, every size is fixed at that of the trace."""
+    rank, shape = symbolic_helper._get_tensor_rank(x), g.op("Shape", x)
+    dim, kept = _value(dim) % rank, [g.op("Gather", shape, _constant(g, [axis])) for axis in range(rank)]
+    return g.op("Reshape", x, g.op("Concat", *kept[:dim], sizes, *kept[dim + 1 :], axis_i=0))
+
+
 def register() -> None:
+    torch.onnx.register_custom_op_symbolic("aten::unflatten", _unflatten, OPSET)
     torch.onnx.register_custom_op_symbolic("aten::_native_multi_head_attention", _self_attention, OPSET)
     torch.onnx.register_custom_op_symbolic("aten::_transformer_encoder_layer_fwd", _encoder_layer, OPSET)
